@@ -1,0 +1,24 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# Tests run side by side, and torch's threads would fight over the cores.
+os.environ["OMP_NUM_THREADS"] = "1"
+
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    path = Path(os.environ.get("ARCKIT_SHARED", "unset"))
+    if not path.is_dir():
+        pytest.skip("set ARCKIT_SHARED to the folder with the public data sets")
+    return path
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
