@@ -1,0 +1,24 @@
+"""The ways in which a command fails."""
+
+
+class InputError(ValueError):
+    """A mistake in what the user gave us. The message is one line: file, place, cause."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(printable(message))
+
+
+class RunError(RuntimeError):
+    """Part of a run failed. What had finished is saved, and the submission is valid."""
+
+
+def printable(text: str) -> str:
+    """File names and task ids are the user's text, and may hold line breaks or escapes."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """By name and text, because torch has no one type for it and need not be imported here."""
+    signs = ("outofmemory", "out of memory", "can't allocate memory", "alloc_failed")
+    text = f"{type(error).__name__} {error}".lower()
+    return isinstance(error, MemoryError) or any(sign in text for sign in signs)

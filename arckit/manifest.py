@@ -1,0 +1,53 @@
+"""An output folder belongs to one job: the same job resumes there, any other is refused."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from arckit.errors import InputError
+from arckit.files import read_versioned, write_json
+from arckit.settings import flatten
+
+_VERSION = 1
+
+
+@contextmanager
+def claim(
+    manifest: Path, job: Mapping[str, Any], outputs: list[str], node: int = 0
+) -> Iterator[None]:
+    """Hold the folder of `manifest` for `job`, which is going to write `outputs` there."""
+    folder = manifest.parent
+    lock = FileLock(folder / f".lock-{node}", blocking=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"{folder}: another run is using this folder") from None
+    except OSError as error:
+        raise InputError(f"{folder}: cannot write there ({error.strerror})") from None
+    try:
+        with FileLock(folder / ".lock"):  # the nodes of a run all arrive at once
+            if manifest.exists():
+                _check_same(manifest, job)
+            elif taken := [name for name in outputs if (folder / name).exists()]:
+                raise InputError(f"{folder}: would overwrite {taken[0]}; choose another folder")
+            else:
+                write_json(manifest, {"format_version": _VERSION, **job}, indent=1)
+        yield
+    finally:
+        lock.release()
+
+
+def _check_same(manifest: Path, job: Mapping[str, Any]) -> None:
+    before = flatten(read_versioned(manifest, _VERSION))
+    for key, value in flatten(json.loads(json.dumps(job))).items():
+        # A setting that is newer than the folder does not lock the folder's owner out.
+        if before.get(key, value) != value:
+            raise InputError(
+                f"{manifest.parent}: holds a run with {key} = {before[key]}, not {value}; "
+                "choose another folder"
+            )

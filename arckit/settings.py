@@ -1,0 +1,68 @@
+"""Dotted keys, as `--set` and notebooks give them, applied to nested frozen dataclasses."""
+
+import difflib
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from arckit.errors import InputError
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+Settings = Mapping[str, Any]
+ConfigT = TypeVar("ConfigT", bound="DataclassInstance")
+
+
+def override(config: ConfigT, settings: Settings) -> ConfigT:
+    """A checked copy of `config`. Values may be text, and keys nested as well as dotted."""
+    if not isinstance(settings, Mapping):
+        raise InputError(f"settings: expected a dictionary of dotted keys, got {settings!r}")
+    tree = asdict(config)
+    known = flatten(tree)
+    for key, value in flatten(settings).items():
+        if key not in known:
+            raise unknown("setting", key, known)
+        if isinstance(known[key], tuple) and isinstance(value, str):
+            value = re.findall(r"""[^\s,\[\]"']+""", value)
+        *sections, name = key.split(".")
+        section = tree
+        for part in sections:
+            section = section[part]
+        section[name] = value
+    try:
+        return TypeAdapter(type(config)).validate_python(tree)
+    except ValidationError as error:
+        raise InputError(f"setting {describe(error)}") from None
+
+
+def flatten(tree: Settings, prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def describe(error: ValidationError) -> str:
+    first = error.errors()[0]
+    key = ".".join(part for part in first["loc"] if isinstance(part, str))
+    cause = first["msg"].removeprefix("Value error, ")
+    value = "" if isinstance(first["input"], Mapping) else f", got {first['input']!r}"
+    return f"{key}: {cause[0].lower()}{cause[1:]}{value}"
+
+
+def check_whole(minimum: int = 1, /, **options: object) -> None:
+    for name, value in options.items():
+        if value is not None and (type(value) is not int or value < minimum):
+            raise InputError(f"{name}: expected a whole number from {minimum} up, got {value!r}")
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=0)
+    return InputError(f"unknown {kind} {name}; the nearest is {nearest[0]}")

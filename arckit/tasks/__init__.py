@@ -1,0 +1,1 @@
+"""Tasks: their types, files, views and generators."""

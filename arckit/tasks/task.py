@@ -1,0 +1,106 @@
+"""Grids, pairs and tasks."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arckit.errors import InputError
+
+Grid = NDArray[np.int8]  # [rows, columns], colors 0 to 9
+
+COLORS = 10
+COMPETITION_SIDE = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    input: Grid
+    output: Grid | None = None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Pair) and self.to_json() == other.to_json()
+
+    @property
+    def grids(self) -> tuple[Grid, ...]:
+        return (self.input,) if self.output is None else (self.input, self.output)
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(zip(("input", "output"), (grid.tolist() for grid in self.grids), strict=False))
+
+
+@dataclass(frozen=True)
+class Task:
+    id: str
+    train: tuple[Pair, ...]
+    test: tuple[Pair, ...]
+
+    @property
+    def visible_grids(self) -> list[Grid]:
+        """Every grid but the test outputs."""
+        return [grid for pair in self.train for grid in pair.grids] + [p.input for p in self.test]
+
+    @property
+    def size(self) -> int:
+        """Roughly its length in tokens, which is what its cost goes by."""
+        return 64 + sum(grid.size + len(grid) + 2 for grid in self.visible_grids)
+
+    @property
+    def max_side(self) -> int:
+        """The longest side that an answer may have."""
+        return max(COMPETITION_SIDE, *(max(grid.shape) for grid in self.visible_grids))
+
+    @property
+    def has_answers(self) -> bool:
+        return all(pair.output is not None for pair in self.test)
+
+    def without_answers(self) -> "Task":
+        return replace(self, test=tuple(Pair(pair.input) for pair in self.test))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "train": [pair.to_json() for pair in self.train],
+            "test": [pair.to_json() for pair in self.test],
+        }
+
+
+class TaskSet(Sequence[Task]):
+    """Tasks in order, indexable by position, slice or id."""
+
+    def __init__(self, tasks: Iterable[Task]) -> None:
+        self._tasks = tuple(tasks)
+        self._by_id: dict[str, Task] = {}
+        for task in self._tasks:
+            if task.id in self._by_id:
+                raise InputError(f"task {task.id} appears more than once")
+            self._by_id[task.id] = task
+
+    @overload
+    def __getitem__(self, key: int | str) -> Task: ...
+    @overload
+    def __getitem__(self, key: slice) -> "TaskSet": ...
+    def __getitem__(self, key: int | str | slice) -> "Task | TaskSet":
+        if isinstance(key, slice):
+            return TaskSet(self._tasks[key])
+        return self._by_id[key] if isinstance(key, str) else self._tasks[key]
+
+    def __contains__(self, item: object) -> bool:
+        return item in self._by_id if isinstance(item, str) else item in self._tasks
+
+    def __iter__(self) -> Iterator[Task]:
+        return iter(self._tasks)
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    def __repr__(self) -> str:
+        return f"<TaskSet of {len(self)} tasks>"
+
+    @property
+    def ids(self) -> list[str]:
+        return list(self._by_id)
+
+    def to_json(self) -> dict[str, Any]:
+        return {task.id: task.to_json() for task in self}
