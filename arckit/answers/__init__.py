@@ -1,0 +1,1 @@
+"""Answers: candidates, ranking rules, submissions and the metric."""

@@ -1,0 +1,75 @@
+"""What a solver returns: grids with their evidence, and what they cost."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import astuple, dataclass, field
+from statistics import fmean
+from time import perf_counter
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import PlainSerializer, PlainValidator
+
+from arckit.tasks.parsing import parse_grid
+from arckit.tasks.task import Grid
+from arckit.tasks.views import View
+
+StoredGrid = Annotated[
+    Grid, PlainValidator(lambda rows: parse_grid(rows, "grid")), PlainSerializer(np.ndarray.tolist)
+]
+
+
+@dataclass(eq=False)
+class Candidate:
+    """A possible answer. Both tables go from a view's index to the log-probability there."""
+
+    grid: StoredGrid
+    found: dict[int, float] = field(default_factory=dict)  # the search views that found it
+    scores: dict[int, float] = field(default_factory=dict)  # the scoring views
+
+    @property
+    def mass(self) -> float:
+        """Its probabilities, summed over the views that found it."""
+        return sum(map(math.exp, self.found.values()))
+
+
+@dataclass
+class Cost:
+    train: float = 0  # seconds, like search and score
+    search: float = 0
+    score: float = 0
+    model_calls: int = 0  # in search and scoring, like tokens
+    tokens: int = 0
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+
+    @contextmanager
+    def timing(self, stage: Literal["train", "search", "score"]) -> Iterator[None]:
+        start = perf_counter()
+        try:
+            yield
+        finally:
+            setattr(self, stage, getattr(self, stage) + perf_counter() - start)
+
+
+@dataclass
+class Result:
+    task_id: str
+    candidates: list[list[Candidate]]  # for each test input
+    search_views: list[View] = field(default_factory=list)
+    score_views: list[View] = field(default_factory=list)
+    cost: Cost = field(default_factory=Cost)
+    effort: float = 1  # as in `Budget`
+    complete: bool = True  # false if the deadline cut the work short
+
+    @property
+    def answered(self) -> bool:
+        return all(self.candidates)
+
+    @property
+    def doubt(self) -> float:
+        """From 0, if every view is sure of one answer, to 1, if none found any."""
+        best = [max((c.mass for c in rivals), default=0) for rivals in self.candidates]
+        return 1 - fmean(best) / max(len(self.search_views), 1)

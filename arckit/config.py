@@ -1,0 +1,101 @@
+"""Every setting, and the named presets. The defaults are the ARChitects' for a local run."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from arckit.answers.ranking import RuleName
+from arckit.settings import Settings, override, unknown
+from arckit.tasks.views import ViewConfig
+
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+PositiveAmount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+@dataclass(frozen=True)
+class LoopConfig:
+    """The training loop, which pre-training and test-time training share."""
+
+    lora_rank: NonNegativeInt = 64  # 0 trains all weights
+    lora_alpha: PositiveAmount = 16
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    learning_rate: Amount = 1e-4
+    embedding_learning_rate: Amount = 1e-5
+    weight_decay: Amount = 0
+    schedule: Literal["cosine", "linear", "constant"] = "cosine"
+    warmup: Amount = 0.25  # below 1 a share of the steps, from 1 on a number of steps
+    batch_size: PositiveInt = 2
+    accumulation: PositiveInt = 2
+    max_tokens: PositiveInt = 8192
+    first_output: bool = True
+    gradient_checkpointing: bool = False
+    checkpoint_seconds: Amount = 120
+
+
+@dataclass(frozen=True)
+class TrainConfig(LoopConfig):
+    enabled: bool = True
+    mode: Literal["joint", "per_task", "sequential"] = "joint"
+    sequences: PositiveInt = 48  # for each task
+
+
+@dataclass(frozen=True)
+class SearchConfig:
+    engine: Literal["batched", "reference"] = "batched"
+    method: Literal["dfs", "greedy", "sample"] = "dfs"
+    views: PositiveInt = 16
+    min_probability: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    temperature: PositiveAmount = 1
+    greedy_fallback: bool = False
+    fallback_views: PositiveInt = 4
+    agreement: NonNegativeInt = 0  # stop once this many views back one answer; 0 never stops
+    max_tokens: Annotated[int, Field(ge=3)] = 8192
+    memory_gib: Amount = 0  # for search and scoring; 0 takes it from the device
+
+
+@dataclass(frozen=True)
+class ScoreConfig:
+    views: NonNegativeInt = 8
+    rule: RuleName = "sum_log_prob"
+    on_search_views: bool = False
+    drop_hopeless: bool = False
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    train_share: Annotated[float, Field(ge=0, lt=1)] = 0.5  # of a time limit, at most
+    max_effort: Annotated[float, Field(ge=1)] = 4  # spare time buys up to this many times the views
+    hang_seconds: PositiveAmount = 600  # a worker that is silent for so long is restarted
+
+
+@dataclass(frozen=True)
+class Config:
+    views: ViewConfig = ViewConfig()
+    train: TrainConfig = TrainConfig()
+    search: SearchConfig = SearchConfig()
+    score: ScoreConfig = ScoreConfig()
+    run: RunConfig = RunConfig()
+
+
+PRESETS: dict[str, Settings] = {
+    "starter": {
+        "views.keep_rows": True,
+        "views.colors": "keep_black",
+        "train.lora_rank": 16,
+        "train.learning_rate": 2e-4,
+        "train.embedding_learning_rate": 2e-5,
+        "train.batch_size": 4,
+        "train.accumulation": 1,
+        "train.sequences": 16,
+        "train.first_output": False,
+        "search.greedy_fallback": True,
+        "score.rule": "architects",
+    },
+}
+
+
+def configure(preset: str = "starter", settings: Settings | None = None) -> Config:
+    if preset not in PRESETS:
+        raise unknown("preset", preset, PRESETS)
+    return override(override(Config(), PRESETS[preset]), settings or {})
