@@ -1,0 +1,1 @@
+"""The ARChitects' method. torch loads only with the modules that need it."""

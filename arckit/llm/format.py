@@ -1,0 +1,132 @@
+"""The 64-token format: grids to token ids, positions and loss masks, and back.
+
+<bos>ABC…xyzI12\\n34\\nO5\\n<eos>I67\\nO   and the reply   8\\n9\\n<eos>
+"""
+
+import string
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import PositiveInt
+
+from arckit.tasks.task import Grid, Pair
+
+BOS, EOS, PAD = "<bos>", "<eos>", "<pad>"
+LETTERS = "ABCDEFGHJKLMNPQRSTUVWXYZabcdefghjklmnpqrstuvwxyz"
+VOCABULARY = (*string.digits, "\n", "I", "O", BOS, EOS, PAD, *LETTERS)
+
+Tokens = tuple[int, ...]
+
+
+class Example(NamedTuple):
+    """One training sequence."""
+
+    tokens: Sequence[int]
+    positions: Sequence[int]
+    learn: Sequence[bool]  # which tokens carry loss
+
+
+@dataclass(frozen=True)
+class Format:
+    """With strides, each grid and each row starts at a multiple of its stride, so a cell and
+    its counterpart in the input are always the same distance apart. 1 and 1 is sequential."""
+
+    pre_prompt: str = LETTERS
+    row_stride: PositiveInt = 1
+    grid_stride: PositiveInt = 1
+    vocabulary: tuple[str, ...] = VOCABULARY
+
+    def __post_init__(self) -> None:
+        needed = [*string.digits, "\n", "I", "O", BOS, EOS, PAD, *self.pre_prompt]
+        if missing := [token for token in needed if token not in self.vocabulary]:
+            raise ValueError(f"the vocabulary has no token {missing[0]!r}")
+
+    @cached_property
+    def ids(self) -> dict[str, int]:
+        return {token: index for index, token in enumerate(self.vocabulary)}
+
+    @cached_property
+    def digits(self) -> Tokens:
+        return self._encode(string.digits)
+
+    @cached_property
+    def newline(self) -> int:
+        return self.ids["\n"]
+
+    @cached_property
+    def eos(self) -> int:
+        return self.ids[EOS]
+
+    def text(self, tokens: Iterable[int]) -> str:
+        return "".join(self.vocabulary[token] for token in tokens)
+
+    def reply(self, grid: Grid) -> Tokens:
+        return (*self._cells(grid), self.eos)
+
+    def parse(self, reply: Sequence[int]) -> Grid | None:
+        """The grid that `reply` spells, if it spells one."""
+        *rows, end = self.text(reply).split("\n")
+        if end != EOS or len(set(map(len, rows))) != 1 or not "".join(rows).isdigit():
+            return None
+        return np.array([list(map(int, row)) for row in rows], np.int8)
+
+    def prompt(self, train: Sequence[Pair], test_input: Grid, max_tokens: int) -> Tokens | None:
+        """As many demonstrations as fit, then the question; None if that alone is too long."""
+        opening, question = self._opening(), self._question(test_input)
+        if (room := max_tokens - len(opening) - len(question)) < 0:
+            return None
+        turns = self._fitting(train, room)
+        return (*opening, *(token for turn in turns for part in turn for token in part), *question)
+
+    def example(self, pairs: Sequence[Pair], max_tokens: int, first_output: bool) -> Example:
+        """As many pairs as fit, with loss on the outputs."""
+        tokens = list(self._opening())
+        learn = [False] * len(tokens)
+        turns = self._fitting(pairs, max_tokens - len(tokens))
+        for index, (question, reply) in enumerate(turns):
+            # A lone pair has nothing but its first output to teach.
+            counts = first_output or index > 0 or len(turns) == 1
+            tokens += question + reply
+            learn += [False] * len(question) + [counts] * len(reply)
+        return Example(tokens, self.positions(tokens), learn)
+
+    def positions(self, tokens: Iterable[int], position: int = -1, previous: int = -1) -> list[int]:
+        """The positions of `tokens`, which follow the token `previous` at `position`."""
+        markers, newline = (self.ids["I"], self.ids["O"]), self.newline
+        positions = []
+        for token in tokens:
+            position += 1
+            if token in markers:  # right before the first cell
+                position += -(position + 1) % self.grid_stride
+            elif previous == newline:
+                position += -position % self.row_stride
+            positions.append(position)
+            previous = token
+        return positions
+
+    def _encode(self, tokens: Iterable[str]) -> Tokens:
+        return tuple(self.ids[token] for token in tokens)
+
+    def _opening(self) -> Tokens:
+        return self._encode([BOS, *self.pre_prompt])
+
+    def _cells(self, grid: Grid) -> list[int]:
+        rows = np.full((grid.shape[0], grid.shape[1] + 1), self.newline)
+        rows[:, :-1] = np.take(self.digits, grid)
+        return list(rows.ravel().tolist())
+
+    def _question(self, grid: Grid) -> Tokens:
+        return (self.ids["I"], *self._cells(grid), self.ids["O"])
+
+    def _fitting(self, pairs: Sequence[Pair], room: int) -> list[tuple[Tokens, Tokens]]:
+        turns = []
+        for pair in pairs:
+            if pair.output is not None:
+                question, reply = self._question(pair.input), self.reply(pair.output)
+                if len(question) + len(reply) <= room:
+                    turns.append((question, reply))
+                    room -= len(question) + len(reply)
+        return turns

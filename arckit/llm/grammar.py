@@ -1,0 +1,54 @@
+"""Which token sequences a search may follow."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from arckit.llm.format import Format
+
+
+class Cursor(NamedTuple):
+    rows: int = 0  # that are finished
+    column: int = 0
+    width: int = 0  # once the first row is finished
+
+
+@dataclass(frozen=True)
+class GridGrammar:
+    """Only grids: equal rows, no side above `max_side`, and no more than `max_length` tokens."""
+
+    format: Format
+    max_side: int
+    max_length: int
+    start = Cursor()
+    _known: dict[Cursor, dict[int, Cursor | None]] = field(default_factory=dict, compare=False)
+
+    def moves(self, state: Cursor) -> dict[int, Cursor | None]:
+        if state not in self._known:
+            self._known[state] = self._moves(*state)
+        return self._known[state]
+
+    def _moves(self, rows: int, column: int, width: int) -> dict[int, Cursor | None]:
+        moves: dict[int, Cursor | None] = {}
+        shortest_with_another_cell = (rows + 1) * ((width or column + 1) + 1) + 1
+        fits = rows < self.max_side and shortest_with_another_cell <= self.max_length
+        if fits and column < (width or self.max_side):
+            moves |= dict.fromkeys(self.format.digits, Cursor(rows, column + 1, width))
+        if column and width in (0, column):
+            moves[self.format.newline] = Cursor(rows + 1, 0, column)
+        if rows and not column:
+            moves[self.format.eos] = None
+        return moves
+
+
+@dataclass(frozen=True)
+class FreeGrammar:
+    """Any tokens, up to the end token or a length, as in the paper. The state is the length."""
+
+    format: Format
+    max_length: int
+    start = 0
+
+    def moves(self, state: int) -> dict[int, int | None]:
+        following = state + 1 if state + 1 < self.max_length else None
+        moves = dict.fromkeys(range(len(self.format.vocabulary)), following)
+        return moves | {self.format.eos: None}

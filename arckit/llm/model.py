@@ -1,0 +1,145 @@
+"""A language model together with its card: create, load, adapt and save."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from arckit.config import LoopConfig
+from arckit.errors import InputError, is_out_of_memory
+from arckit.files import PathLike
+from arckit.llm.folder import Card, find_model, read_card
+from arckit.llm.format import Format
+from arckit.llm.vocabulary import cut_vocabulary, make_tokenizer, special_ids
+from arckit.seeds import seeded
+
+_PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
+
+
+@dataclass
+class Model:
+    network: Any  # a causal language model of transformers, wrapped by peft once adapted
+    card: Card
+
+    @classmethod
+    def create(cls, format: Format, width: int, layers: int, heads: int, seed: int) -> "Model":
+        """A Llama with random weights."""
+        shape: dict[str, Any] = {
+            "vocab_size": len(format.vocabulary),
+            "hidden_size": width,
+            "intermediate_size": 3 * width,
+            "num_hidden_layers": layers,
+            "num_attention_heads": heads,
+            "max_position_embeddings": 32768,
+        }
+        config = transformers.LlamaConfig(**shape, **special_ids(format))
+        with _torch_seed(seed, "weights"):
+            network = transformers.AutoModelForCausalLM.from_config(config)
+        return cls(network.to(_device()).eval(), Card(format))
+
+    @classmethod
+    def load(cls, model: PathLike = "starter") -> "Model":
+        folder = find_model(model)
+        card = read_card(folder)
+        return cls(_load_network(folder).to(_device()), card)
+
+    @classmethod
+    def cut(cls, base: PathLike, format: Format | None = None) -> "Model":
+        """A Hugging Face model, by folder or hub name, with its vocabulary cut to the format's."""
+        format = format or Format()
+        network = _load_network(base)
+        with _loading(base):
+            tokenizer = transformers.AutoTokenizer.from_pretrained(base)
+        cut_vocabulary(network, tokenizer, format)
+        name = Path(base).resolve().name if Path(base).exists() else str(base)
+        return cls(network.to(_device()), Card(format, base=name))
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device(self.network.device)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The type to compute in. Weights that train are float32 regardless."""
+        return _dtype(self.device)
+
+    @property
+    def trainable(self) -> dict[str, torch.nn.Parameter]:
+        return {name: p for name, p in self.network.named_parameters() if p.requires_grad}
+
+    def autocast(self) -> AbstractContextManager[object]:
+        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+
+    def adapt(self, config: LoopConfig, seed: int) -> None:
+        """Decide what trains: every weight, or LoRA adapters and the two embedding matrices."""
+        if config.gradient_checkpointing:
+            self.network.gradient_checkpointing_enable({"use_reentrant": False})
+        if config.lora_rank:
+            import peft  # slow to import, and only training needs it
+
+            lora: dict[str, Any] = {
+                "r": config.lora_rank,
+                "lora_alpha": config.lora_alpha,
+                "use_rslora": True,
+                "target_modules": _PROJECTIONS,
+                "modules_to_save": ["embed_tokens", "lm_head"],
+            }
+            with _torch_seed(seed, "adapter"):
+                self.network = peft.get_peft_model(self.network, peft.LoraConfig(**lora)).eval()
+        for parameter in self.trainable.values():
+            parameter.data = parameter.data.float()
+
+    def save(self, folder: PathLike) -> None:
+        """Write a model folder. An adapter is first merged into this model's weights."""
+        if hasattr(self.network, "merge_and_unload"):
+            self.network = self.network.merge_and_unload().requires_grad_()
+        self.network.to(self.dtype).save_pretrained(folder)
+        make_tokenizer(self.card.format).save_pretrained(folder)
+        self.card.save(Path(folder))  # last, because the card marks the folder as whole
+
+
+def _device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def _dtype(device: torch.device) -> torch.dtype:
+    if device.type != "cuda":
+        return torch.float32
+    # is_bf16_supported() counts emulation, so it is true on a T4.
+    return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+
+
+def _load_network(source: PathLike) -> Any:
+    loader: Any = transformers.AutoModelForCausalLM
+    with _loading(source):
+        network, problems = loader.from_pretrained(
+            source, dtype=_dtype(_device()), output_loading_info=True, ignore_mismatched_sizes=True
+        )
+    # transformers fills such gaps with random numbers and carries on.
+    misfits = [*problems["missing_keys"], *problems["unexpected_keys"]]
+    if misfits := misfits + [name for name, *_ in problems["mismatched_keys"]]:
+        raise InputError(f"{source}: the weights do not fit config.json, first at {min(misfits)}")
+    return network
+
+
+@contextmanager
+def _loading(source: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # transformers has no common type for a bad folder
+        if is_out_of_memory(error):
+            raise
+        cause = " ".join(str(error).split())
+        raise InputError(f"{source}: cannot load the model ({cause})") from error
+
+
+@contextmanager
+def _torch_seed(seed: int, purpose: str) -> Iterator[None]:
+    """transformers and peft initialise weights from torch's global generator: lend it a seed."""
+    with torch.random.fork_rng():
+        torch.manual_seed(seeded(seed, purpose).integers(2**31))
+        yield

@@ -1,0 +1,109 @@
+import math
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+from helpers import small_tasks
+from networks import ALIGNED, full_pass, tiny_model, weights
+
+from arckit import InputError, load_tasks
+from arckit.config import LoopConfig, configure
+from arckit.llm import batches, training
+from arckit.llm.adaptation import demonstrations
+from arckit.llm.training import rate_factor, summed_loss, train
+
+LORA = LoopConfig(lora_rank=4, learning_rate=1e-2, embedding_learning_rate=1e-2, accumulation=1)
+MUON = replace(LORA, lora_rank=0, optimizer="muon")
+EXAMPLES = demonstrations(small_tasks(4), ALIGNED, configure(settings={"train.sequences": 6}), 0)
+
+
+def trained(config, **options):
+    model = tiny_model()
+    model.adapt(config, seed=0)
+    return model, train(model, EXAMPLES, config, **options)
+
+
+@pytest.mark.parametrize("config", [LORA, MUON, replace(LORA, gradient_checkpointing=True)])
+def test_the_loss_falls(config):
+    _, losses = trained(config)
+    assert len(losses) == 12 and losses[-1] < 0.7 * losses[0]
+
+
+def test_a_padded_batch_gives_the_loss_of_its_sequences():
+    model, batch = tiny_model(), [EXAMPLES.make(index) for index in range(4)]
+    assert len({len(example.tokens) for example in batch}) > 1
+    expected = 0
+    for tokens, positions, learn in batch:
+        log_probs = full_pass(model.network, tokens, positions)
+        expected -= sum(log_probs[i - 1, tokens[i]] for i in range(len(tokens)) if learn[i])
+    assert summed_loss(model, batch).item() == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize("config", [LORA, replace(MUON, accumulation=2)])
+def test_a_resumed_run_equals_an_unbroken_one(config, monkeypatch):
+    def interrupt(share, loss):
+        if share > 0.4:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(batches, "_POOL", 4)
+    config, checkpoint = replace(config, checkpoint_seconds=0), Path("c.safetensors")
+    with pytest.raises(KeyboardInterrupt):
+        trained(config, checkpoint=checkpoint, on_step=interrupt)
+    shares = []
+    resumed, losses = trained(config, checkpoint=checkpoint, on_step=lambda s, _: shares.append(s))
+    unbroken, expected = trained(config)
+    assert shares[0] > 0.4 and losses == expected
+    assert torch.equal(weights(resumed), weights(unbroken))
+
+
+def test_a_damaged_checkpoint_is_named():
+    Path("c.safetensors").write_bytes(b"cut off")
+    with pytest.raises(InputError, match=r"c\.safetensors: damaged"):
+        trained(LORA, checkpoint=Path("c.safetensors"))
+
+
+def test_embeddings_have_their_own_rate_and_the_base_stays():
+    def moved(config):
+        before = tiny_model()
+        before.adapt(config, seed=0)
+        old, new = before.network.state_dict(), trained(config)[0].network.state_dict()
+        return [name for name in old if not torch.equal(old[name], new[name])]
+
+    assert len(moved(replace(LORA, learning_rate=0))) == 2
+    adapters = moved(replace(LORA, embedding_learning_rate=0))
+    assert len(adapters) == 2 * 7 * 2 and all("lora_" in name for name in adapters)
+
+
+def test_schedules():
+    assert [rate_factor(step, 8, LORA) for step in (0, 1, 2, 5)] == pytest.approx([0.5, 1, 1, 0.5])
+    assert rate_factor(49, 400, replace(LORA, warmup=100)) == 0.5
+    assert rate_factor(3, 4, replace(LORA, warmup=0, schedule="linear")) == 0.25
+
+
+def test_a_deadline_shrinks_the_schedule_instead_of_cutting_it(monkeypatch):
+    def slow_step(*arguments):
+        clock.append("a second")
+        return 1.0
+
+    clock, shares = [], []
+    monkeypatch.setattr(training, "time", SimpleNamespace(time=clock.__len__))
+    monkeypatch.setattr(training, "_step", slow_step)
+    trained(LORA, deadline=4, on_step=lambda share, _: shares.append(share))
+    assert shares == pytest.approx([0.25, 0.5, 0.75, 1])
+
+
+def test_nan_is_an_error():
+    with pytest.raises(FloatingPointError):
+        trained(replace(LORA, learning_rate=math.inf))
+
+
+@pytest.mark.parametrize("share", [1, 50])
+def test_batches_cover_everything_with_little_padding(share, shared):
+    tasks = load_tasks(shared / "data/arc-agi-1/evaluation")[:share]
+    examples = demonstrations(tasks, ALIGNED, configure(), 0)
+    lengths = [[len(example.tokens) for example in batch] for batch in examples.batches(4)]
+    assert len(list(chain(*lengths))) == examples.count
+    assert sum(map(sum, lengths)) > 0.95 * sum(max(batch) * len(batch) for batch in lengths)
