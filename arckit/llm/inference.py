@@ -1,0 +1,181 @@
+"""From one task to scored candidates: grids become queries, and replies become evidence."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache, partial
+from itertools import chain
+
+import numpy as np
+
+from arckit.answers.candidate import Candidate
+from arckit.answers.ranking import RULES, rank
+from arckit.config import Config
+from arckit.llm.format import Format
+from arckit.llm.grammar import FreeGrammar, GridGrammar
+from arckit.llm.search.policies import Sample, Threshold, greedy
+from arckit.llm.search.query import Engine, Grammar, Policy, Prompt, Scoring, Search, Tokens
+from arckit.seeds import seeded
+from arckit.tasks.task import Grid, Task
+from arckit.tasks.views import View, draw_views
+
+_GUESSES = 4  # candidates to draft from
+
+
+class Inference:
+    """Call `search`, then `score`. Each returns false if the deadline cut it short."""
+
+    def __init__(
+        self, task: Task, format: Format, engine: Engine, config: Config, seed: int
+    ) -> None:
+        self.task, self.format, self.engine, self.config = task, format, engine, config
+        self.seed = seed
+        self.search_views = self._draw(config.search.views, "search")
+        self.score_views = self._draw(
+            config.score.views, "search" if config.score.on_search_views else "score"
+        )
+        self.candidates: list[list[Candidate]] = [[] for _ in task.test]
+        side = task.max_side
+        self._grids = GridGrammar(
+            format, side, min(side * (side + 1) + 1, config.search.max_tokens)
+        )
+        self._prompt = cache(self._build_prompt)
+        self._replies: dict[tuple[View, Candidate], Tokens] = {}
+
+    def search(self, start: int = 0) -> bool:
+        """The views before `start` have been searched, and their finds are in `candidates`."""
+        config, tests = self.config.search, list(range(len(self.task.test)))
+        wave = config.agreement or config.views
+        for first in range(start, config.views, wave):
+            views = range(first, min(first + wave, config.views))
+            if not self._search(views, tests, config.method):
+                return False
+            tests = [test for test in tests if not self._views_agree(test)]
+        if config.greedy_fallback:
+            empty = [test for test in tests if not self.candidates[test]]
+            return self._search(range(min(config.fallback_views, config.views)), empty, "greedy")
+        return True
+
+    def score(self) -> bool:
+        views = range(len(self.score_views))
+        for candidate in chain.from_iterable(self.candidates):
+            candidate.scores = {}  # any from before may be another adapter's
+        finished = (
+            self._score_hopeful(views)
+            if self.config.score.drop_hopeless
+            else self._score(views, self.candidates)
+        )
+        # Sums over different views cannot be compared, so keep those that everyone has.
+        for rivals in filter(None, self.candidates):
+            shared = sorted(set(views).intersection(*(rival.scores for rival in rivals)))
+            for rival in rivals:
+                rival.scores = {view: rival.scores[view] for view in shared}
+        return finished
+
+    def _search(self, views: Sequence[int], tests: Sequence[int], method: str) -> bool:
+        grammar: Grammar = self._grids
+        if method == "dfs" and self.config.search.engine == "reference":
+            grammar = FreeGrammar(self.format, self._grids.max_length)
+        queries = [
+            Search(
+                prompt,
+                grammar,
+                self._policy(method, view, test),
+                partial(self._guesses, self.search_views[view], test),
+                partial(self._record, view, test),
+            )
+            for view in views
+            for test in tests
+            if (prompt := self._prompt(self.search_views[view], test))
+        ]
+        return self.engine.search(queries)
+
+    def _policy(self, method: str, view: int, test: int) -> Policy:
+        if method == "sample":
+            seed = seeded(self.seed, self.task.id, "sample", view, test).integers(2**63)
+            return Sample(self.config.search.temperature, int(seed))
+        return Threshold(self.config.search.min_probability) if method == "dfs" else greedy
+
+    def _guesses(self, view: View, test: int) -> list[Tokens]:
+        likely = sorted(self.candidates[test], key=lambda c: c.mass, reverse=True)[:_GUESSES]
+        copy = self.format.reply(view.apply(self.task.test[test].input))
+        return [self._reply(view, candidate) for candidate in likely] + [copy]
+
+    def _record(self, view: int, test: int, reply: Tokens, log_prob: float) -> None:
+        seen = self.format.parse(reply)
+        if seen is None or max(seen.shape) > self._grids.max_side:
+            return
+        grid, known = self.search_views[view].undo(seen), self.candidates[test]
+        candidate = next((c for c in known if np.array_equal(c.grid, grid)), None)
+        if candidate is None:
+            known.append(candidate := Candidate(grid))
+        candidate.found[view] = log_prob
+
+    def _views_agree(self, test: int) -> bool:
+        needed = self.config.search.agreement
+        majorities = (sum(np.exp(list(c.found.values())) > 0.5) for c in self.candidates[test])
+        return needed > 0 and any(count >= needed for count in majorities)
+
+    def _score(self, views: Sequence[int], chosen: Sequence[Sequence[Candidate]]) -> bool:
+        def query(view: int, prompt: Prompt, candidates: Sequence[Candidate]) -> Scoring:
+            by_reply = {self._reply(self.score_views[view], c): c for c in candidates}
+
+            def report(reply: Tokens, log_prob: float) -> None:
+                by_reply[reply].scores[view] = log_prob
+
+            return Scoring(prompt, list(by_reply), report)
+
+        queries = [
+            query(view, prompt, candidates)
+            for view in views
+            for test, candidates in enumerate(chosen)
+            if candidates and (prompt := self._prompt(self.score_views[view], test))
+        ]
+        return self.engine.score(queries)
+
+    def _score_hopeful(self, views: range) -> bool:
+        """Score the two likeliest in full, and the others for as long as they could pass them."""
+        merit = RULES[self.config.score.rule]
+        leaders = [rank(rivals, self.config.score.rule)[:2] for rivals in self.candidates]
+        if not self._score(views, leaders):
+            return False
+        for done in range(0, len(views), 2):
+            for rivals, best in zip(self.candidates, leaders, strict=True):
+                bar = min((merit(leader, rivals) for leader in best), default=0)
+                # At best, every view to come gives a probability of one.
+                hopes = [replace(c, scores=dict.fromkeys(views, 0.0) | c.scores) for c in rivals]
+                rivals[:] = [
+                    c
+                    for c, hope in zip(rivals, hopes, strict=True)
+                    if c in best or merit(hope, rivals) >= bar
+                ]
+            others = [
+                [c for c in rivals if c not in best]
+                for rivals, best in zip(self.candidates, leaders, strict=True)
+            ]
+            if not self._score(views[done : done + 2], others):
+                return False
+        return True
+
+    def _draw(self, count: int, purpose: str) -> list[View]:
+        rng = seeded(self.seed, self.task.id, purpose)
+        return draw_views(self.task, count, self.config.views, rng)
+
+    def _reply(self, view: View, candidate: Candidate) -> Tokens:
+        if (view, candidate) not in self._replies:
+            self._replies[view, candidate] = self.format.reply(view.apply(candidate.grid))
+        return self._replies[view, candidate]
+
+    def _build_prompt(self, view: View, test: int) -> Prompt | None:
+        task = view.of(self.task)
+        question = task.test[test].input
+        room = self.config.search.max_tokens - _likely_length(task, question)
+        tokens = self.format.prompt(task.train, question, room)
+        return Prompt(tokens, self.format.positions, family=view) if tokens else None
+
+
+def _likely_length(task: Task, question: Grid) -> int:
+    """Of the reply: the question's own if shapes are kept, else the largest output's."""
+    shapes = [(pair.input.shape, pair.grids[-1].shape) for pair in task.train]
+    kept = all(before == after for before, after in shapes)
+    outputs = [question.shape] if kept else [after for _, after in shapes]
+    return int(max(rows * (columns + 1) + 1 for rows, columns in outputs))

@@ -1,0 +1,143 @@
+"""Our own forward pass over a model's leaf modules, on our own cache.
+
+`model.forward` is no use for search: under unsloth a single-token step reads a private
+buffer and silently ignores the cache that it is given.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+
+from arckit.llm.search.attention import Attention
+from arckit.llm.search.cache import Cache, LogProbs, Span, aligned
+
+# Tokens of one row in one pass. A long prompt in pieces needs only thin masks, and each
+# piece skips the keys that come after it.
+CHUNK = 1024
+
+
+class Decoder:
+    """Works for Llama, Mistral, Qwen2 and Qwen3, with or without adapters."""
+
+    def __init__(
+        self,
+        network: Any,
+        dtype: torch.dtype = torch.float32,
+        on_pass: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.dtype, self.device, self.on_pass = dtype, network.device, on_pass
+        self.calls = self.tokens = 0
+        self._config = network.config
+        self._body, self._head = network.get_decoder(), network.get_output_embeddings()
+        self._head_size: int = self._body.layers[0].self_attn.head_dim
+        self._heads: int = self._config.num_key_value_heads
+        self._group: int = self._config.num_attention_heads // self._heads
+        self._rotations = torch.empty(2, 0)
+
+    def new_cache(self, rows: int, slots: int) -> Cache:
+        shape = (len(self._body.layers), 2, rows, self._heads, aligned(slots), self._head_size)
+        with torch.inference_mode():
+            return Cache(torch.empty(shape, dtype=self.dtype, device=self.device))
+
+    def row_bytes(self, slots: int) -> int:
+        values = len(self._body.layers) * 2 * self._heads * aligned(slots) * self._head_size
+        return values * self.dtype.itemsize
+
+    def token_bytes(self, slots: int) -> int:
+        """An upper estimate of what one token of a pass holds at once: activations and masks."""
+        activations = 4 * self._config.intermediate_size + 8 * self._config.hidden_size
+        return int(4 * activations + 13 * self._group * slots)
+
+    def run(self, cache: Cache, spans: Sequence[Span], limit: int = CHUNK) -> list[LogProbs]:
+        """Feed `spans`, at most `limit` tokens a pass. A span may build on earlier ones."""
+        parts: list[list[LogProbs]] = [[] for _ in spans]
+        for owners, pieces in _passes(spans, limit):
+            log_probs, start = self._pass(cache, pieces), 0
+            self.on_pass()
+            for owner, piece in zip(owners, pieces, strict=True):
+                parts[owner].append(log_probs[start : (start := start + piece.wanted)])
+        return [np.concatenate(pieces) for pieces in parts]
+
+    @torch.inference_mode()
+    def _pass(self, cache: Cache, spans: Sequence[Span]) -> LogProbs:
+        counts, wanted = [len(s.tokens) for s in spans], [s.wanted for s in spans]
+        self.calls += 1
+        self.tokens += sum(counts)
+        inputs = np.empty((5, sum(counts)), np.int64)
+        inputs[0] = list(chain.from_iterable(span.tokens for span in spans))
+        inputs[1] = list(chain.from_iterable(span.positions for span in spans))
+        inputs[2] = np.repeat([span.row for span in spans], counts)
+        inputs[3] = np.concatenate([span.path[-len(span.tokens) :] for span in spans])
+        inputs[4] = np.arange(sum(counts)) >= np.repeat(np.cumsum(counts) - wanted, counts)
+        tokens, positions, rows, slots = torch.from_numpy(inputs[:4]).to(self.device)
+        asked = torch.from_numpy(np.flatnonzero(inputs[4])).to(self.device)
+        rotation = self._rotation_table(int(inputs[1].max()))[:, positions, None]
+        attend = attend_last = Attention(cache, spans, counts, self._group)
+        if any(wanted) and wanted != counts:
+            attend_last = Attention(cache, spans, wanted, self._group)
+
+        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
+            x = self._body.embed_tokens(tokens).to(self.dtype)  # [tokens, width]
+            for layer, store in zip(self._body.layers, cache.store, strict=True):
+                attention, mlp = layer.self_attn, layer.mlp
+                h = layer.input_layernorm(x)
+                store[0, rows, :, slots] = self._project(attention, "k", h, rotation)
+                store[1, rows, :, slots] = self._project(attention, "v", h)
+                if layer is self._body.layers[-1] and wanted != counts:
+                    # Of the other tokens, later ones need only the keys and values.
+                    if not any(wanted):
+                        return np.empty((0, self._config.vocab_size), np.float32)
+                    x, h, rotation, attend = x[asked], h[asked], rotation[:, asked], attend_last
+                x = x + attention.o_proj(attend(self._project(attention, "q", h, rotation), store))
+                h = layer.post_attention_layernorm(x)
+                x = x + mlp.down_proj(mlp.act_fn(mlp.gate_proj(h)) * mlp.up_proj(h))
+            logits = self._head(self._body.norm(x))
+        log_probs: LogProbs = logits.float().log_softmax(-1).cpu().numpy()  # the one device sync
+        if np.isnan(log_probs).any():
+            raise FloatingPointError("the model's logits are not finite")
+        return log_probs
+
+    def _project(
+        self, attention: Any, kind: str, h: torch.Tensor, rotation: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        x: torch.Tensor = getattr(attention, f"{kind}_proj")(h).unflatten(1, (-1, self._head_size))
+        if norm := getattr(attention, f"{kind}_norm", None):  # Qwen3
+            x = norm(x)
+        if rotation is not None:
+            x = torch.addcmul(x * rotation[0], x.roll(self._head_size // 2, -1), rotation[1])
+        return x.to(self.dtype)  # [tokens, heads, head size]
+
+    def _rotation_table(self, last: int) -> torch.Tensor:
+        """Cosines and signed sines. A table, because unsloth's module syncs on every call."""
+        if last >= self._rotations.shape[1]:
+            positions = torch.arange(2 ** last.bit_length(), device=self.device)[None]
+            like = torch.empty(0, dtype=self.dtype, device=self.device)
+            self._rotations = torch.cat(self._body.rotary_emb(like, positions))
+            self._rotations[1, :, : self._head_size // 2] *= -1
+        return self._rotations
+
+
+def _passes(spans: Sequence[Span], limit: int) -> Iterator[tuple[list[int], list[Span]]]:
+    """Pieces of spans, with the index of the span that each is from, pass by pass."""
+    queues: dict[int, deque[tuple[int, Span]]] = defaultdict(deque)
+    for owner, span in enumerate(spans):
+        queues[span.row].append((owner, span))
+    while rows := sorted(row for row, queue in queues.items() if queue):
+        width = min(CHUNK, limit, max(sum(len(s.tokens) for _, s in queues[r]) for r in rows))
+        owners, pieces = [], []
+        # Attention pads every row to `width`, idle ones in between too, so all of them count.
+        for row in (row for row in rows if row < rows[0] + limit // width):
+            room = width
+            while room and queues[row]:
+                owner, piece = queues[row].popleft()
+                if len(piece.tokens) > room:
+                    piece, rest = piece.split(room)
+                    queues[row].appendleft((owner, rest))
+                room -= len(piece.tokens)
+                owners.append(owner)
+                pieces.append(piece)
+        yield owners, pieces

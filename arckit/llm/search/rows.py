@@ -1,0 +1,48 @@
+"""Cache rows, and the prompts that they hold."""
+
+from collections.abc import Generator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from arckit.llm.search.cache import Cache, LogProbs, Span
+from arckit.llm.search.query import Prompt, Tokens, common_prefix
+
+# Work in one row: it yields the spans for the next pass and is sent their log-probabilities.
+Job = Generator[list[Span], list[LogProbs], None]
+
+
+class Stem(NamedTuple):
+    """A row whose first slots hold a prompt but for its last token, which replies start with."""
+
+    row: int
+    length: int
+    slots: int  # of the whole row
+    token: int
+    position: int
+
+
+class Rows:
+    def __init__(self, cache: Cache) -> None:
+        self.cache = cache
+        self._held: list[Tokens] = [()] * cache.rows
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(self._held)
+
+    def load(self, row: int, prompt: Prompt) -> tuple[Stem, list[Span]]:
+        """Take what any row has of the prompt, and return the span that is still to be fed."""
+        tokens, positions = prompt.tokens[:-1], prompt.positions(prompt.tokens)
+        shared = [common_prefix(held, tokens) for held in self._held]
+        if shared[row] < (kept := max(shared)):
+            with torch.inference_mode():
+                self.cache.copy(shared.index(kept), row, kept)
+        self._held[row] = tokens[:kept]
+        stem = Stem(row, len(tokens), self.cache.slots, prompt.tokens[-1], positions[-1])
+        rest = Span(row, tokens[kept:], positions[kept:-1], np.arange(len(tokens)), wanted=0)
+        return stem, [rest] if rest.tokens else []
+
+    def loaded(self, row: int, prompt: Prompt) -> None:
+        self._held[row] = prompt.tokens[:-1]

@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+import torch
+from networks import ALIGNED, full_pass, tiny_network
+
+from arckit.config import LoopConfig
+from arckit.llm.folder import ARCHITECTURES, Card
+from arckit.llm.model import Model
+from arckit.llm.search.cache import Span
+from arckit.llm.search.decoder import Decoder
+
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "rope_theta": 5e5,
+    "factor": 32.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+
+
+def assert_matches_transformers(network, limit=1024):
+    """Rows of different lengths, in scattered slots of a cache that is full of NaN."""
+    rng, decoder = np.random.default_rng(0), Decoder(network)
+    cache = decoder.new_cache(rows=4, slots=64)
+    with torch.inference_mode():
+        cache.store.fill_(torch.nan)
+    spans = []
+    for row, length, wanted in [(3, 40, 40), (0, 17, 3), (1, 1, 1)]:
+        tokens = rng.integers(16, size=length).tolist()
+        path = rng.permutation(64)[:length]
+        spans.append(Span(row, tokens, ALIGNED.positions(tokens), path, wanted))
+    for span, ours in zip(spans, decoder.run(cache, spans, limit), strict=True):
+        theirs = full_pass(network, span.tokens, span.positions)[-span.wanted :]
+        np.testing.assert_allclose(ours, theirs, atol=2e-4)
+    assert decoder.tokens == 58
+
+
+@pytest.mark.parametrize("limit", [1, 7, 1024])
+@pytest.mark.parametrize("kind", ARCHITECTURES)
+def test_logits_equal_transformers(kind, limit):
+    assert_matches_transformers(tiny_network(kind), limit)
+
+
+def test_llama3_rope_scaling():
+    assert_matches_transformers(tiny_network(rope_parameters=LLAMA3_ROPE))
+
+
+@pytest.mark.parametrize("kind", ARCHITECTURES)
+def test_adapters_take_part(kind):
+    model = Model(tiny_network(kind), Card(ALIGNED))
+    model.adapt(LoopConfig(lora_rank=4, lora_alpha=1), seed=0)
+    for weight in model.trainable.values():
+        torch.nn.init.normal_(weight, std=0.2)
+    assert_matches_transformers(model.network)
+
+
+def test_half_precision_is_close():
+    network, tokens = tiny_network(initializer_range=0.1), list(range(20))
+    expected = full_pass(network, tokens, tokens)
+    decoder = Decoder(network.half(), torch.float16)
+    [ours] = decoder.run(decoder.new_cache(1, 20), [Span(0, tokens, tokens, np.arange(20), 20)])
+    np.testing.assert_allclose(ours, expected, atol=0.02)
+
+
+def test_nan_is_an_error():
+    network = tiny_network()
+    network.lm_head.weight.data[0] = torch.nan
+    decoder = Decoder(network)
+    with pytest.raises(FloatingPointError):
+        decoder.run(decoder.new_cache(1, 1), [Span(0, [1], [0], np.arange(1), 1)])

@@ -1,0 +1,169 @@
+"""Both engines against brute force through transformers, on a vocabulary of four tokens."""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from networks import full_pass, tiny_network
+
+from arckit.llm.search.batched import BatchedEngine
+from arckit.llm.search.decoder import Decoder
+from arckit.llm.search.policies import Sample, Threshold, greedy
+from arckit.llm.search.query import Prompt, Scoring, Search
+from arckit.llm.search.reference import ReferenceEngine
+
+END, LENGTH = 3, 6
+NETWORK = tiny_network(vocabulary=4)
+PROMPTS = [(0, 1, 2, 2, 1, 0, 1), (0, 1, 2, 2, 0), (2,), (0, 1, *[1, 0, 2] * 8), (0, 1, 2, 2, 0)]
+REPLIES = [(*body, END) for size in range(LENGTH) for body in product(range(END), repeat=size)]
+engines = pytest.mark.parametrize("engine", [BatchedEngine, ReferenceEngine])
+guesses = st.lists(st.lists(st.integers(0, END), max_size=9).map(tuple), max_size=3)
+
+
+@dataclass
+class Short:
+    start, max_length = 0, LENGTH
+
+    def moves(self, state):
+        return dict.fromkeys(range(END if state + 1 < LENGTH else 0), state + 1) | {END: None}
+
+
+def positions(tokens, position=-1, previous=-1):
+    """They jump after a 2, as they do after a newline."""
+    before = (previous, *tokens)[:-1]
+    return [position := position + (5 if token == 2 else 1) for token in before]
+
+
+@cache
+def brute_force(prompt):
+    def log_prob(reply):
+        log_probs = full_pass(NETWORK, prompt + reply, positions(prompt + reply))
+        return float(log_probs[len(prompt) - 1 :][range(len(reply)), reply].sum())
+
+    return {reply: log_prob(reply) for reply in REPLIES}
+
+
+def search(engine, policy, guesses=(), families=99):
+    found = [{} for _ in PROMPTS]
+    queries = [
+        Search(Prompt(p, positions, i % families), Short(), policy, lambda: guesses, f.__setitem__)
+        for i, (p, f) in enumerate(zip(PROMPTS, found, strict=True))
+    ]
+    assert engine.search(queries)
+    return found
+
+
+def assert_complete(found, probability):
+    for prompt, replies in zip(PROMPTS, found, strict=True):
+        likely = {r: p for r, p in brute_force(prompt).items() if p > math.log(probability)}
+        assert replies == pytest.approx(likely, abs=1e-3)
+
+
+@engines
+@given(st.sampled_from([0.1, 0.01, 0.002]), guesses)
+def test_search_equals_brute_force_whatever_the_drafts(engine, probability, guesses):
+    assert_complete(search(engine(Decoder(NETWORK)), Threshold(probability), guesses), probability)
+
+
+@given(st.integers(10, 21), st.integers(1, 5), guesses)
+def test_memory_budgets_and_batch_sizes_change_nothing(exponent, families, guesses):
+    engine = BatchedEngine(Decoder(NETWORK), memory=2**exponent)
+    assert_complete(search(engine, Threshold(0.01), guesses, families), 0.01)
+
+
+def test_more_branches_than_a_row_holds():
+    found = search(BatchedEngine(Decoder(NETWORK)), Threshold(1e-7))
+    assert_complete(found, 1e-7)
+    assert min(map(len, found)) > 100
+
+
+@engines
+@given(st.lists(st.sampled_from(REPLIES), min_size=1, max_size=30))
+def test_cached_scores_equal_full_passes(engine, replies):
+    scores = [{} for _ in PROMPTS]
+    queries = [
+        Scoring(Prompt(prompt, positions, index % 3), replies, scores[index].__setitem__)
+        for index, prompt in enumerate(PROMPTS)
+    ]
+    assert engine(Decoder(NETWORK)).score(queries)
+    for prompt, scored in zip(PROMPTS, scores, strict=True):
+        assert scored == pytest.approx({r: brute_force(prompt)[r] for r in replies}, abs=1e-3)
+
+
+@engines
+def test_greedy_takes_the_likeliest_token_each_time(engine):
+    for prompt, found in zip(PROMPTS, search(engine(Decoder(NETWORK)), greedy), strict=True):
+        tokens = prompt
+        while tokens[-1] != END:
+            best = int(full_pass(NETWORK, tokens, positions(tokens))[-1].argmax())
+            tokens += (best if len(tokens) - len(prompt) + 1 < LENGTH else END,)
+        assert list(found) == [tokens[len(prompt) :]]
+
+
+@given(st.integers(0, 99), guesses)
+def test_a_seed_gives_the_same_sample_in_both_engines(seed, guesses):
+    ours = search(BatchedEngine(Decoder(NETWORK)), Sample(2, seed), guesses)
+    plain = search(ReferenceEngine(Decoder(NETWORK)), Sample(2, seed))
+    assert list(map(list, ours)) == list(map(list, plain))
+
+
+@pytest.mark.parametrize(("temperature", "share"), [(1, 0.75), (0.5, 0.9)])
+def test_samples_follow_the_distribution(temperature, share):
+    log_probs = [math.log(0.25), math.log(0.75)]
+    draws = [Sample(temperature, seed)([0, 1], log_probs, 0, 0)[0] for seed in range(2000)]
+    assert sum(draws) / 2000 == pytest.approx(share, abs=0.03)
+
+
+def test_out_of_memory_splits_the_batch():
+    class Cramped(Decoder):
+        def _pass(self, cache, spans):
+            if cache.rows > 2 or sum(len(span.tokens) for span in spans) > 6:
+                raise torch.OutOfMemoryError
+            return super()._pass(cache, spans)
+
+    assert_complete(search(BatchedEngine(Cramped(NETWORK)), Threshold(0.01)), 0.01)
+
+
+def test_out_of_memory_for_good_is_raised():
+    class Full(Decoder):
+        def new_cache(self, rows, slots):
+            raise torch.OutOfMemoryError
+
+    with pytest.raises(torch.OutOfMemoryError):
+        search(BatchedEngine(Full(NETWORK)), greedy)
+
+
+def test_caches_and_passes_stay_within_the_budget():
+    class Metered(Decoder):
+        def _pass(self, cache, spans):
+            tokens = sum(len(span.tokens) for span in spans)
+            used.append(cache.store.nbytes + tokens * self.token_bytes(cache.slots))
+            return super()._pass(cache, spans)
+
+    used = []
+    search(BatchedEngine(Metered(NETWORK), memory=100_000), Threshold(0.01))
+    assert 50_000 < max(used) <= 100_000
+
+
+@engines
+def test_the_deadline_stops_a_search_with_what_it_has(engine):
+    def report(reply, log_prob):
+        found[reply], running.deadline = log_prob, 0
+
+    found, running, prompt = {}, engine(Decoder(NETWORK)), Prompt(PROMPTS[0], positions, 0)
+    assert not running.search([Search(prompt, Short(), Threshold(1e-7), tuple, report)])
+    assert 0 < len(found) < 50
+    assert not running.score([Scoring(prompt, REPLIES, report)])
+
+
+def test_prompts_are_fed_once():
+    engine = BatchedEngine(decoder := Decoder(NETWORK))
+    opening, replies = (0, 1) * 20, [(0, 1, END), (0, 2, END)]
+    prompts = [Prompt((*opening, last, 0), positions, last) for last in range(3)]
+    assert engine.score([Scoring(prompt, replies, lambda *_: None) for prompt in prompts])
+    assert decoder.tokens == len(opening) + 3 * (2 + 3)

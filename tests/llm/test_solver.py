@@ -1,0 +1,152 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import QUICK, grid, small_tasks
+from networks import full_pass, weights
+
+from arckit import Arc1D, Pair, Task
+from arckit.answers.solver import Budget
+from arckit.config import configure
+from arckit.llm.model import Model
+from arckit.llm.solver import LanguageModelSolver
+
+TASKS = [task.without_answers() for task in small_tasks(3, tests=2)]
+PUZZLING = Arc1D(("recolor_cnt+flip",), max_width=14, tests=2).task(0).without_answers()
+SQUARE = Task("square", (Pair(grid([1, 2], [3, 4]), grid([5], [6])),), (Pair(grid([7, 0, 9])),))
+
+
+def solver(settings, checkpoints=None):
+    return LanguageModelSolver(Model.load(), configure(settings=settings), 0, checkpoints)
+
+
+def solved(task, **settings):
+    return solver({"train.enabled": False, **settings}).solve(task)
+
+
+def evidence(result):
+    return {
+        (test, str(c.grid.tolist()), kind, view): log_prob
+        for test, rivals in enumerate(result.candidates)
+        for c in rivals
+        for kind, table in (("found", c.found), ("score", c.scores))
+        for view, log_prob in table.items()
+    }
+
+
+def attempts(result):
+    return [[c.grid.tolist() for c in rivals[:2]] for rivals in result.candidates]
+
+
+@pytest.mark.parametrize("task", [TASKS[0], PUZZLING, SQUARE], ids=lambda task: task.id)
+@pytest.mark.parametrize("method", ["dfs", "greedy", "sample"])
+def test_the_engines_agree(task, method):
+    search = {"method": method, "views": 6}
+    ours = solved(task, search=search, score={"views": 3})
+    plain = solved(task, search=search | {"engine": "reference"}, score={"views": 3})
+    assert ours.answered and attempts(ours) == attempts(plain)
+    assert evidence(ours) == pytest.approx(evidence(plain), abs=1e-3)
+    assert ours.cost.model_calls < plain.cost.model_calls
+
+
+def test_the_evidence_is_the_models_probability_under_each_view():
+    model, result = Model.load(), solved(PUZZLING)
+    format, best = model.card.format, result.candidates[1][0]
+    for views, table in ((result.search_views, best.found), (result.score_views, best.scores)):
+        assert table
+        for index, log_prob in table.items():
+            seen, reply = views[index].of(PUZZLING), format.reply(views[index].apply(best.grid))
+            tokens = format.prompt(seen.train, seen.test[1].input, 9999) + reply
+            log_probs = full_pass(model.network, tokens, format.positions(tokens))
+            expected = log_probs[-len(reply) - 1 : -1][range(len(reply)), reply].sum()
+            assert log_prob == pytest.approx(expected, abs=1e-3)
+
+
+def test_greedy_steps_in_when_nothing_clears_the_threshold():
+    strict = {"min_probability": 0.9999999}
+    assert solved(SQUARE, search=strict).answered
+    assert not solved(SQUARE, search=strict | {"greedy_fallback": False}).answered
+
+
+def test_a_question_over_the_token_limit_is_left_unanswered():
+    assert solved(TASKS[0], search={"max_tokens": 60}).candidates == [[], []]
+
+
+@pytest.mark.parametrize("rule", ["sum_log_prob", "architects", "min_prob", "nvarc"])
+def test_dropping_hopeless_candidates_keeps_the_attempts(rule):
+    search = {"min_probability": 0.02}
+    full = solved(PUZZLING, search=search, score={"rule": rule})
+    lean = solved(PUZZLING, search=search, score={"rule": rule, "drop_hopeless": True})
+    assert attempts(lean) == attempts(full)
+    assert len(evidence(lean)) < len(evidence(full))
+
+
+def test_the_other_shortcuts_save_tokens():
+    full = solved(TASKS[0])
+    agreed = solved(TASKS[0], search={"agreement": 2})
+    reused = solved(TASKS[0], score={"on_search_views": True})
+    assert set(agreed.candidates[0][0].found) == {0, 1}
+    assert reused.score_views == reused.search_views[:8] != full.score_views
+    assert max(agreed.cost.tokens, reused.cost.tokens) < full.cost.tokens
+
+
+def test_a_refined_result_equals_one_made_at_once():
+    one = solver({"train.enabled": False})
+    first = one.solve(PUZZLING, Budget(effort=0.25))
+    assert (len(first.search_views), len(first.score_views)) == (4, 2)
+    refined, at_once = one.solve(PUZZLING, previous=first), one.solve(PUZZLING)
+    assert evidence(refined) == pytest.approx(evidence(at_once), abs=1e-3)
+    assert refined.cost.tokens < at_once.cost.tokens
+
+
+def test_a_passed_deadline_gives_an_incomplete_result():
+    assert not solver(QUICK).solve(TASKS[0], Budget(deadline=0)).complete
+
+
+def weights_after(mode, order, checkpoints=None):
+    one = solver({**QUICK, "train.mode": mode}, checkpoints)
+    for index in order:
+        one.prepare(TASKS)
+        one.solve(TASKS[index])
+    return weights(one.model)
+
+
+def test_joint_training_happens_once():
+    assert torch.equal(weights_after("joint", [0]), weights_after("joint", [1, 2]))
+    assert not torch.equal(weights_after("joint", [0]), weights_after("joint", []))
+
+
+def test_per_task_training_starts_afresh():
+    assert torch.equal(weights_after("per_task", [0, 1]), weights_after("per_task", [1]))
+    assert not torch.equal(weights_after("per_task", [0]), weights_after("per_task", [1]))
+
+
+def test_sequential_training_carries_on_even_across_a_restart():
+    unbroken = weights_after("sequential", [0, 1])
+    assert not torch.equal(unbroken, weights_after("sequential", [1]))
+    weights_after("sequential", [0], Path())
+    assert torch.equal(unbroken, weights_after("sequential", [1], Path()))
+
+
+def test_a_damaged_adapter_is_trained_anew():
+    expected = weights_after("joint", [0], Path())
+    [checkpoint] = Path().glob("*.safetensors")
+    checkpoint.write_bytes(checkpoint.read_bytes()[:999])
+    assert torch.equal(weights_after("joint", [0], Path()), expected)
+
+
+def test_a_discarded_adapter_leaves_the_base_model():
+    one, without = solver(QUICK), Budget(adapt=False)
+    one.prepare(TASKS)
+    one.prepare(TASKS, without)
+    expected = evidence(solved(TASKS[0], **QUICK))
+    assert evidence(one.solve(TASKS[0], without)) == pytest.approx(expected, abs=1e-4)
+
+
+def test_halvings_make_the_work_smaller():
+    task = Task(
+        "long", tuple(Pair(*np.full((2, 1, 30), n, np.int8)) for n in range(9)), SQUARE.test
+    )
+    one = solver({**QUICK, "train.mode": "per_task"})
+    assert one.solve(task, Budget(halvings=2)).cost.tokens < one.solve(task).cost.tokens
