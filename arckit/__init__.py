@@ -1,0 +1,20 @@
+"""A kit for the ARC Prize. `docs/python.md` lists the public names; the rest is internal."""
+
+from arckit.errors import InputError, RunError
+from arckit.run.report import Run
+from arckit.run.solving import solve
+from arckit.tasks.arc1d import Arc1D
+from arckit.tasks.reading import load_tasks
+from arckit.tasks.task import Pair, Task, TaskSet
+
+__all__ = [
+    "Arc1D",
+    "InputError",
+    "Pair",
+    "Run",
+    "RunError",
+    "Task",
+    "TaskSet",
+    "load_tasks",
+    "solve",
+]

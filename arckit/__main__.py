@@ -1,0 +1,3 @@
+from arckit.cli import main
+
+raise SystemExit(main())

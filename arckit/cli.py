@@ -1,0 +1,145 @@
+"""The `arckit` command."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from arckit.answers.submission import read_submission, score_submission
+from arckit.errors import InputError, RunError
+from arckit.pictures import as_text
+from arckit.run.solving import solve
+from arckit.settings import check_whole, unknown
+from arckit.tasks.reading import load_tasks
+from arckit.tasks.task import TaskSet
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        options = _parser().parse_args(argv)
+        options.command(options)
+    except (InputError, RunError) as error:
+        print(f"arckit: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("arckit: interrupted; the same command resumes", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # as in `arckit show | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0
+
+
+def _solve(options: argparse.Namespace) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    run = solve(
+        options.tasks,
+        solutions=options.solutions,
+        model=options.model,
+        preset=options.preset,
+        settings=dict(options.settings),
+        out=options.out,
+        workers=options.workers,
+        time_limit=options.time_limit,
+        limit=options.limit,
+        seed=options.seed,
+    )
+    print(run)
+
+
+def _score(options: argparse.Namespace) -> None:
+    tasks = _tasks(options)
+    submission = read_submission(options.submission, tasks)
+    if not any(task.has_answers for task in tasks):
+        raise InputError(
+            f"{options.tasks}: no test outputs; the submission is valid, "
+            "but its score needs --solutions"
+        )
+    both, first = (score_submission(submission, tasks, attempts) for attempts in (2, 1))
+    solved = f"{round(both * len(tasks), 2):g} of {len(tasks)} tasks"
+    print(f"Score: {both:.2%} ({solved}); first attempts alone: {first:.2%}")
+
+
+def _show(options: argparse.Namespace) -> None:
+    tasks = _tasks(options)
+    if options.task is not None and options.task not in tasks:
+        raise InputError(f"{options.tasks}: {unknown('task', options.task, tasks.ids)}")
+    task = tasks[0 if options.task is None else options.task]
+    attempts = read_submission(options.submission, tasks)[task.id] if options.submission else ()
+    if options.png:
+        from arckit import plots  # matplotlib is slow to import
+
+        try:
+            plots.task(task, attempts).savefig(options.png, format="png")
+        except OSError as error:
+            raise InputError(f"{options.png}: {error.strerror}") from None
+        print(f"Wrote {options.png}")
+    else:
+        print(as_text(task, attempts, color=sys.stdout.isatty() and "NO_COLOR" not in os.environ))
+    if options.task is None and len(tasks) > 1:
+        print(f"This is the first of {len(tasks)} tasks; --task ID picks another.")
+
+
+def _tasks(options: argparse.Namespace) -> TaskSet:
+    check_whole(limit=options.limit)
+    limit: int | None = options.limit
+    return load_tasks(options.tasks, options.solutions)[:limit]
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see {self.prog} --help)")
+
+
+def _setting(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"expected KEY=VALUE, got {text}")
+    return key.strip(), value.strip()
+
+
+def _add_tasks(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("tasks", metavar="TASKS", help="a challenges file, a task file or a folder")
+    add("--solutions", metavar="FILE", help="Kaggle's file of test outputs")
+    add("--limit", type=int, metavar="N", help="only the first N tasks")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="arckit", description="Solve ARC tasks with a language model.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    solve = commands.add_parser("solve", help="write a submission; run it again to resume")
+    solve.set_defaults(command=_solve)
+    _add_tasks(solve)
+    add = solve.add_argument
+    add("--model", default="starter", metavar="NAME_OR_DIR", help="default: starter")
+    add("--preset", default="starter", metavar="NAME", help="default: starter")
+    add(
+        "--set",
+        dest="settings",
+        type=_setting,
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change settings, such as train.enabled=false",
+    )
+    add("--out", metavar="DIR", help="default: a folder under runs/, named after the job")
+    add("--workers", type=int, metavar="N", help="default: one for each GPU, or one on the CPU")
+    add("--time-limit", metavar="DURATION", help="such as 11h30m or 90s; default: none")
+    add("--seed", type=int, default=0, metavar="N", help="default: 0")
+
+    score = commands.add_parser("score", help="validate a submission and give Kaggle's metric")
+    score.set_defaults(command=_score)
+    score.add_argument("submission", metavar="SUBMISSION")
+    _add_tasks(score)
+
+    show = commands.add_parser("show", help="draw a task, and a submission's attempts at it")
+    show.set_defaults(command=_show)
+    _add_tasks(show)
+    show.add_argument("--task", metavar="ID", help="default: the first")
+    show.add_argument("--submission", metavar="FILE", help="add its attempts, wrong cells marked")
+    show.add_argument("--png", metavar="FILE", help="write a picture instead of printing")
+    return parser

@@ -1,0 +1,103 @@
+"""Figures. Each is returned, for a notebook to show or for `savefig`."""
+
+from collections.abc import Sequence
+from io import BytesIO
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+
+from arckit.answers.submission import Attempts, Submission, score_task
+from arckit.errors import printable
+from arckit.pictures import PALETTE, Panel, panels
+from arckit.tasks.task import Task
+from arckit.tasks.views import View
+
+_WIDTH = 9  # inches
+
+
+class Picture(Figure):
+    """Shows itself in a notebook, without pyplot's global state."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(buffer := BytesIO(), format="png")
+        return buffer.getvalue()
+
+
+def task(task: Task, attempts: Sequence[Attempts] = ()) -> Figure:
+    """The pairs in the ARC palette, and any attempts with their wrong cells crossed."""
+    return _draw(panels(task, attempts), task.id)
+
+
+def views(task: Task, views: Sequence[View]) -> Figure:
+    """The first demonstration under each view."""
+    lines = [
+        list(map(Panel, (view.symmetry, "output"), map(view.apply, task.train[0].grids)))
+        for view in views
+    ]
+    return _draw(lines, task.id)
+
+
+def answers(tasks: Sequence[Task], submission: Submission, count: int = 6) -> Figure:
+    """The first test input, answer and attempts of some tasks, up to half of them misses."""
+    misses = [t for t in tasks if t.has_answers and score_task(submission[t.id], t) < 1]
+    shown = {task.id: task for task in [*misses[: count // 2], *tasks]}
+    lines = []
+    for task in list(shown.values())[:count]:
+        question, attempts = panels(task, submission[task.id])[len(task.train) :][:2]
+        lines.append([question[0]._replace(title=task.id), *question[1:], attempts[0]])
+    return _draw(lines)
+
+
+def losses(values: Sequence[float]) -> Figure:
+    figure = Picture(figsize=(_WIDTH, 3.5), layout="constrained")
+    axes = figure.subplots()
+    window = max(len(values) // 50, 1)
+    means = np.convolve(values, np.full(window, 1 / window), "valid")
+    axes.plot(range(1, len(values) + 1), values, color="lightgray", label="each step")
+    axes.plot(range(window, len(values) + 1), means, label=f"mean of {window}")
+    axes.set(xlabel="step", ylabel="loss", yscale="log")
+    axes.legend()
+    return figure
+
+
+def positions(positions: Sequence[int], learn: Sequence[bool]) -> Figure:
+    """Each token's position, and whether it carries loss."""
+    figure = Picture(figsize=(_WIDTH, 3.5), layout="constrained")
+    axes = figure.subplots()
+    for label, color, chosen in (("read", "gray", ~np.array(learn)), ("learnt", "C1", learn)):
+        tokens = np.flatnonzero(chosen)
+        axes.scatter(tokens, np.take(positions, tokens), 6, color, label=label)
+    axes.set(xlabel="token", ylabel="position")
+    axes.legend()
+    return figure
+
+
+def _draw(lines: Sequence[Sequence[Panel]], title: str = "") -> Figure:
+    columns = max(map(len, lines))
+    shapes = np.array([panel.grid.shape for line in lines for panel in line])
+    cell = min(_WIDTH / columns / shapes[:, 1].max(), 2.5 / shapes[:, 0].max(), 0.25)  # inches
+    heights = [cell * max(len(panel.grid) for panel in line) + 0.35 for line in lines]
+    width = max(cell * shapes[:, 1].max() + 0.3, 2)
+    top = 0.4 if title else 0.05
+    figure = Picture(figsize=(columns * width, sum(heights) + top))
+    figure.suptitle(printable(title), y=1 - 0.1 / figure.get_figheight(), parse_math=False)
+    for line, height, below in zip(lines, heights, sum(heights) - np.cumsum(heights), strict=True):
+        for column, panel in enumerate(line):
+            tall, wide = cell * np.array(panel.grid.shape)
+            inches = np.array([column * width + 0.15, below + height - 0.28 - tall, wide, tall])
+            _paint(figure.add_axes(tuple(inches / np.tile(figure.get_size_inches(), 2))), panel)
+    return figure
+
+
+def _paint(axes: Axes, panel: Panel) -> None:
+    colors = ListedColormap(PALETTE)
+    axes.pcolormesh(panel.grid, cmap=colors, vmin=0, vmax=9, edgecolors="#555555", linewidth=0.3)
+    if panel.wrong:
+        rows, columns = np.array(list(panel.wrong)).T + 0.5
+        size = (0.6 * 72 * axes.bbox.height / axes.figure.dpi / len(panel.grid)) ** 2
+        axes.scatter(columns, rows, size, "white", marker="X", edgecolors="black", linewidths=0.4)
+    axes.set(xlim=(0, panel.grid.shape[1]), ylim=(len(panel.grid), 0))
+    axes.set_title(printable(panel.title), loc="left", fontsize=9, pad=3, parse_math=False)
+    axes.set_axis_off()

@@ -1,0 +1,140 @@
+"""The run folder: results, the journal of each node, and the submission made from them."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from filelock import FileLock
+from pydantic import TypeAdapter
+
+from arckit.answers.candidate import Result
+from arckit.answers.submission import make_submission, write_submission
+from arckit.files import read_versioned, write_json
+from arckit.run.faults import Incident
+from arckit.run.machine import Node
+from arckit.seeds import stable_hash
+from arckit.tasks.task import TaskSet
+
+VERSION = 1
+_RESERVE = 8 * 2**20  # bytes held back, so that a full disk still takes the last submission
+T = TypeVar("T")
+
+
+@dataclass
+class Journal:
+    """What a node remembers from one start to the next, beside the results."""
+
+    shares: list[list[str]] = field(default_factory=list)  # kept, so that adapters stay of use
+    training: dict[int, dict[str, float]] = field(default_factory=dict)  # joint, by share
+    solver: dict[str, Any] = field(default_factory=dict)
+    incidents: list[Incident] = field(default_factory=list)
+    seconds: float = 0
+
+
+_RESULT, _JOURNAL = TypeAdapter(Result), TypeAdapter(Journal)
+
+
+class RunFolder:
+    """A write that fails is noted and tried again later; the run goes on from memory."""
+
+    def __init__(self, path: Path, tasks: TaskSet, node: Node) -> None:
+        self.path, self.tasks, self.node = path, tasks, node
+        self.checkpoints, self.submission = path / "checkpoints", path / "submission.json"
+        for name in ("candidates", "checkpoints", "logs", "nodes"):
+            (path / name).mkdir(exist_ok=True)
+        self.journal = Journal()
+        self.journal = self._read(self._journal_path(node.rank), _JOURNAL) or self.journal
+        self.results: dict[str, Result] = {}
+        self._unsaved: set[str] = set()
+        self._seen: dict[str, int] = {}  # when each result file was last changed
+        self._collect()
+        self._reserve = path / f".reserve-{node.rank}"
+        self.publish()
+        self.attempt(self._reserve, lambda path: path.write_bytes(bytes(_RESERVE)))
+
+    def log(self, worker: int) -> Path:
+        prefix = f"node-{self.node.rank}-" if self.node.count > 1 else ""
+        return self.path / "logs" / f"{prefix}worker-{worker}.log"
+
+    def add(self, result: Result) -> None:
+        self.results[result.task_id] = result
+        self._unsaved.add(result.task_id)
+        self._save_result(result.task_id)
+
+    def publish(self) -> None:
+        """Bring the submission and everything else on disk up to date."""
+        self.attempt(self.submission, self._write_submission)
+        for task_id in sorted(self._unsaved):
+            self._save_result(task_id)
+        self.attempt(self._journal_path(self.node.rank), partial(_write, _JOURNAL, self.journal))
+
+    def close(self) -> None:
+        self._reserve.unlink(missing_ok=True)
+        self.publish()
+
+    def journals(self) -> list[Journal]:
+        """Of every node that has started."""
+        ranks = (rank for rank in range(self.node.count) if rank != self.node.rank)
+        others = (self._read(self._journal_path(rank), _JOURNAL) for rank in ranks)
+        return [self.journal, *filter(None, others)]
+
+    def note(self, incident: Incident) -> None:
+        self.journal.incidents.append(incident)
+
+    def attempt(self, path: Path, write: Callable[[Path], object]) -> bool:
+        try:
+            write(path)
+        except OSError as error:
+            incident = Incident("run folder", "not written", str(error.strerror), "retried")
+            if incident not in self.journal.incidents:
+                self.note(incident)
+            return False
+        return True
+
+    def _write_submission(self, path: Path) -> None:
+        # Under the lock, the node that writes last has seen all that the others saved.
+        with FileLock(self.path / ".submission.lock", timeout=30):
+            if self.node.count > 1:
+                self._collect()
+            write_submission(path, make_submission(self.tasks, self.results))
+
+    def _save_result(self, task_id: str) -> None:
+        if self.attempt(
+            self._result_path(task_id), partial(_write, _RESULT, self.results[task_id])
+        ):
+            self._unsaved.discard(task_id)
+
+    def _collect(self) -> None:
+        for task in self.tasks:
+            path = self._result_path(task.id)
+            with suppress(FileNotFoundError):
+                changed = path.stat().st_mtime_ns
+                if task.id not in self._unsaved and changed != self._seen.get(task.id):
+                    self._seen[task.id] = changed
+                    result = self._read(path, _RESULT)
+                    if result and len(result.candidates) == len(task.test):
+                        self.results[task.id] = result
+
+    def _read(self, path: Path, adapter: TypeAdapter[T]) -> T | None:
+        try:
+            return adapter.validate_python(read_versioned(path, VERSION)) if path.exists() else None
+        except ValueError as error:
+            cause = str(error).removeprefix(f"{path}: ").splitlines()[0]
+            self.note(Incident(str(path.relative_to(self.path)), "unreadable", cause, "made anew"))
+            return None
+
+    def _result_path(self, task_id: str) -> Path:
+        # An id is the user's text. The hash keeps apart ids that differ only in case or symbols.
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", task_id)[:64]
+        return self.path / "candidates" / f"{name}.{stable_hash(task_id)[:8]}.json"
+
+    def _journal_path(self, rank: int) -> Path:
+        return self.path / "nodes" / f"{rank}.json"
+
+
+def _write(adapter: TypeAdapter[T], value: T, path: Path) -> None:
+    write_json(path, {"format_version": VERSION, **adapter.dump_python(value, mode="json")})

@@ -1,0 +1,56 @@
+"""This process's place among the nodes of a run, and the devices that its workers get."""
+
+import os
+import subprocess
+from dataclasses import dataclass
+
+_QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TOKENIZERS_PARALLELISM": "false"}
+# glibc would hand every large tensor back to the system and fault it in again on the next pass.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
+# Threads that spin while they wait make a worker many times slower on a busy machine.
+_YIELD_CORES = {"OMP_WAIT_POLICY": "PASSIVE"}
+
+
+@dataclass(frozen=True)
+class Node:
+    """One of the processes that `torchrun` starts. Without it, the only one."""
+
+    rank: int = 0
+    count: int = 1
+    local_rank: int = 0
+    local_count: int = 1
+
+    @classmethod
+    def current(cls) -> "Node":
+        names = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+        if not all(name in os.environ for name in names):
+            return cls()
+        return cls(*(int(os.environ[name]) for name in names))
+
+
+def worker_environments(workers: int | None, node: Node) -> list[dict[str, str]]:
+    """One for each worker. By default there is a worker for each GPU, or one on the CPU."""
+    gpus = _gpus()
+    gpus = gpus[node.local_rank :: node.local_count] or gpus
+    count = workers or len(gpus) or 1
+    threads = max(_cores() // (count * node.local_count), 1)
+    shared = {**_QUIET, **_KEEP_FREED_MEMORY, **_YIELD_CORES, **os.environ}
+    shared["OMP_NUM_THREADS"] = str(min(threads, int(shared.get("OMP_NUM_THREADS") or threads)))
+    return [
+        {**shared, "CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)] if gpus else ""}
+        for index in range(count)
+    ]
+
+
+def _gpus() -> list[str]:
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return [gpu for gpu in visible.replace(" ", "").split(",") if gpu not in ("", "-1")]
+    try:
+        command = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+        return subprocess.check_output(command, text=True, timeout=60).split()
+    except (OSError, subprocess.SubprocessError):
+        return []
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

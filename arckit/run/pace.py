@@ -1,0 +1,72 @@
+"""Budgets for jobs, from the speed measured so far and the time that is left."""
+
+import math
+import time
+
+from arckit.answers.candidate import Result
+from arckit.answers.solver import Budget
+from arckit.config import Config
+from arckit.run.clock import Clock
+from arckit.tasks.task import Task
+
+_MEMORY = 0.8  # of earlier measurements; tasks grow as the run goes, so recent ones count most
+_CAUTION = 0.6  # of a task's time that its first attempt plans to use; refinements get the rest
+
+
+class Pace:
+    def __init__(self, config: Config, clock: Clock, workers: int) -> None:
+        self.config, self.clock, self.workers = config, clock, workers
+        self._work = self._search_seconds = self._size = self._seconds = 0.0
+
+    @property
+    def limited(self) -> bool:
+        return math.isfinite(self.clock.limit)
+
+    def measure(self, task: Task, result: Result, effort: float) -> None:
+        searching = result.cost.search + result.cost.score
+        self._work = _MEMORY * self._work + task.size * effort
+        self._search_seconds = _MEMORY * self._search_seconds + searching
+        self._size = _MEMORY * self._size + task.size
+        self._seconds = _MEMORY * self._seconds + searching + result.cost.train
+
+    def seconds_for(self, size: int) -> float | None:
+        """For first attempts at tasks of this total size, at the recent pace."""
+        return size * self._seconds / self._size / self.workers if self._size else None
+
+    def training(self, untrained_shares: int) -> Budget:
+        if not self.limited:
+            return Budget()
+        rounds = math.ceil(untrained_shares / self.workers)
+        seconds = self.config.run.train_share * self.clock.left / rounds
+        return Budget(self.clock.deadline, time.time() + seconds)
+
+    def attempt(self, task: Task, waiting_size: int) -> Budget:
+        """As many views as let every waiting task have its turn."""
+        if not self.limited:
+            return Budget()
+        seconds = self.clock.left * min(self.workers * task.size / waiting_size, 1)
+        effort, views = 1.0, self.config.search.views
+        if self._search_seconds:
+            full = task.size * self._search_seconds / self._work
+            affordable = _CAUTION * (seconds - self._training_part(seconds)) / full
+            effort = min(max(math.floor(affordable * views), 1), views) / views
+        return self._budget(seconds, effort)
+
+    def refinement(self, previous: Result, rivals: int) -> Budget:
+        """Twice the views, but no more new ones than the settings name."""
+        effort = previous.effort
+        if not self.limited:
+            return Budget(effort=max(effort, 1))
+        if previous.complete:
+            effort = min(2 * effort, 1 if effort < 1 else effort + 1, self.config.run.max_effort)
+        return self._budget(self.clock.left * min(self.workers / rivals, 1), effort)
+
+    def _training_part(self, seconds: float) -> float:
+        train = self.config.train
+        return self.config.run.train_share * seconds * (train.enabled and train.mode != "joint")
+
+    def _budget(self, seconds: float, effort: float) -> Budget:
+        now = time.time()
+        # The bound is loose: it is only there so that no one task can eat the run.
+        deadline = min(now + max(3 * seconds, self.clock.limit / 20), self.clock.deadline)
+        return Budget(deadline, now + self._training_part(seconds), effort)

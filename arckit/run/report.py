@@ -1,0 +1,85 @@
+"""`report.json`, and the outcome of a run as Python sees it."""
+
+import platform
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+from arckit.answers.candidate import Cost, Result
+from arckit.answers.submission import Submission, make_submission, score_submission
+from arckit.run.folder import VERSION, RunFolder
+from arckit.tasks.task import TaskSet
+
+_PACKAGES = ("arckit-kaggle", "numpy", "torch", "transformers", "peft", "bitsandbytes", "unsloth")
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    tasks: TaskSet
+    results: dict[str, Result] = field(repr=False)
+    report: dict[str, Any] = field(repr=False)
+
+    @property
+    def score(self) -> float | None:
+        score: float | None = self.report["score"]
+        return score
+
+    @property
+    def submission(self) -> Submission:
+        return make_submission(self.tasks, self.results)
+
+    def __str__(self) -> str:
+        report = self.report
+        score = "unknown without the test outputs" if self.score is None else f"{self.score:.1%}"
+        lines = [
+            f"Answered:   {report['tasks_answered']} of {report['tasks']} tasks "
+            f"in {report['seconds']['total']:.0f} s",
+            f"Score:      {score}",
+            f"Submission: {self.folder / 'submission.json'}",
+        ]
+        if count := len(report["incidents"]):
+            lines.append(f"Incidents:  {count}, listed in {self.folder / 'report.json'}")
+        return "\n".join(lines)
+
+
+def make_report(folder: RunFolder, options: dict[str, Any]) -> dict[str, Any]:
+    tasks, results, journals = folder.tasks, folder.results, folder.journals()
+    cost = sum((result.cost for result in results.values()), Cost())
+    training = [summary for journal in journals for _, summary in sorted(journal.training.items())]
+    filler = [task.id for task in tasks if task.id not in results or not results[task.id].answered]
+    submission, scorable = make_submission(tasks, results), all(t.has_answers for t in tasks)
+    return {
+        "format_version": VERSION,
+        "tasks": len(tasks),
+        "tasks_answered": len(tasks) - len(filler),
+        "score": score_submission(submission, tasks) if scorable else None,
+        "score_first_attempt": score_submission(submission, tasks, 1) if scorable else None,
+        "seconds": {
+            "train": cost.train + sum(summary["seconds"] for summary in training),
+            "search": cost.search,
+            "score": cost.score,
+            "total": max(journal.seconds for journal in journals),
+        },
+        "model_calls": cost.model_calls,
+        "tokens": cost.tokens,
+        "backend": None,
+        "quantization": None,
+        **folder.journal.solver,
+        "training": training,
+        "incidents": [asdict(incident) for journal in journals for incident in journal.incidents],
+        "skipped": [task.id for task in tasks if task.id not in results],
+        "filler": filler,
+        **options,
+        "versions": _versions(),
+    }
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        with suppress(PackageNotFoundError):
+            versions[package] = version(package)
+    return versions

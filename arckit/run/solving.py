@@ -1,0 +1,115 @@
+"""`solve`: tasks in, a run folder with `submission.json` out."""
+
+import math
+import os
+import re
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from arckit.config import Config, configure
+from arckit.errors import RunError
+from arckit.files import PathLike, write_json
+from arckit.llm.folder import find_model, fingerprint, read_card
+from arckit.manifest import claim
+from arckit.run.clock import Clock, parse_duration
+from arckit.run.folder import RunFolder
+from arckit.run.machine import Node, worker_environments
+from arckit.run.messages import Setup
+from arckit.run.pace import Pace
+from arckit.run.report import Run, make_report
+from arckit.run.schedule import Schedule, deal
+from arckit.run.supervisor import Supervisor
+from arckit.seeds import stable_hash
+from arckit.settings import Settings, check_whole, flatten
+from arckit.tasks.reading import TaskSource, as_tasks
+from arckit.tasks.task import Task, TaskSet
+
+# These change how the work is done but not what it means, so a run may resume with others.
+_ADJUSTABLE = ("run.", "search.memory_gib", "train.checkpoint_seconds", "train.gradient_check")
+
+
+def solve(
+    tasks: TaskSource,
+    *,
+    solutions: PathLike | None = None,
+    model: PathLike = "starter",
+    preset: str = "starter",
+    settings: Settings | None = None,
+    out: PathLike | None = None,
+    workers: int | None = None,
+    time_limit: str | float | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    started: float | None = None,
+) -> Run:
+    """Solve `tasks`, or resume doing so. The time limit counts from `started`, by default now."""
+    clock = Clock(time.time() if started is None else started, parse_duration(time_limit))
+    check_whole(workers=workers, limit=limit)
+    check_whole(0, seed=seed)
+    config, node = configure(preset, settings), Node.current()
+    chosen, model_folder = as_tasks(tasks, solutions)[:limit], find_model(model)
+    read_card(model_folder)
+    questions = TaskSet(task.without_answers() for task in chosen)
+    job = _identity(questions, model_folder, config, seed, node)
+    path = _default_folder(tasks, job) if out is None else Path(out).expanduser()
+
+    with claim(path / "run.json", job, ["submission.json", "report.json"], node.rank):
+        folder = RunFolder(path, chosen, node)
+        own = deal(questions, node.count)[node.rank]
+        environments = worker_environments(workers, node)[: len(own)]
+        shares = _shares(folder, own, len(environments))
+        schedule = Schedule(shares, folder.results, Pace(config, clock, len(environments)))
+        setup = Setup(model_folder.resolve(), config, seed, folder.checkpoints.resolve(), shares)
+        options = {
+            "model": str(model),
+            "preset": preset,
+            "seed": seed,
+            "workers": len(environments),
+            "time_limit": clock.limit if math.isfinite(clock.limit) else None,
+            "config": asdict(config),
+        }
+        try:
+            Supervisor(setup, schedule, folder, environments).run()
+        finally:
+            folder.journal.seconds += time.time() - clock.started
+            folder.close()
+            report = make_report(folder, options)
+            folder.attempt(path / "report.json", lambda to: write_json(to, report, indent=1))
+    _check_alive(folder, own)
+    return Run(path, chosen, folder.results, report)
+
+
+def _identity(tasks: TaskSet, model: Path, config: Config, seed: int, node: Node) -> dict[str, Any]:
+    settings = flatten(asdict(config))
+    return {
+        "tasks": f"{len(tasks)} tasks with hash {stable_hash(tasks.to_json())[:16]}",
+        "model": f"weights with hash {fingerprint(model)}",
+        "seed": seed,
+        "nodes": node.count,
+        **{key: value for key, value in settings.items() if not key.startswith(_ADJUSTABLE)},
+    }
+
+
+def _default_folder(tasks: TaskSource, job: dict[str, Any]) -> Path:
+    name = Path(tasks).resolve().stem if isinstance(tasks, str | os.PathLike) else "tasks"
+    return Path("runs", f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:64]}-{stable_hash(job)[:8]}")
+
+
+def _shares(folder: RunFolder, tasks: list[Task], workers: int) -> list[list[Task]]:
+    by_id, journal = {task.id: task for task in tasks}, folder.journal
+    if not journal.shares:
+        journal.shares = [[task.id for task in share] for share in deal(tasks, workers)]
+        folder.publish()
+    return [[by_id[task_id] for task_id in share] for share in journal.shares]
+
+
+def _check_alive(folder: RunFolder, tasks: list[Task]) -> None:
+    """A run that solved nothing because everything failed must not pass for a score of zero."""
+    lost = [incident for incident in folder.journal.incidents if incident.action == "gave up"]
+    if lost and not any(task.id in folder.results for task in tasks):
+        raise RunError(
+            f"no task was solved. {lost[-1].subject}: {lost[-1].cause} ({lost[-1].message}); "
+            f"see {folder.path / 'logs'}"
+        )

@@ -1,0 +1,129 @@
+"""Keeps the workers alive and busy, and the run folder up to date, until the work or time ends."""
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+from queue import Empty, SimpleQueue
+from statistics import fmean
+
+from arckit.answers.candidate import Result
+from arckit.errors import InputError
+from arckit.run.display import display
+from arckit.run.faults import Incident
+from arckit.run.folder import RunFolder
+from arckit.run.messages import Beat, Done, Failed, Job, Message, Ready, Setup
+from arckit.run.process import Process
+from arckit.run.schedule import Schedule
+
+_TICK = 0.1
+_PUBLISH_SECONDS = 2
+
+
+class Supervisor:
+    def __init__(
+        self,
+        setup: Setup,
+        schedule: Schedule,
+        folder: RunFolder,
+        environments: list[dict[str, str]],
+    ) -> None:
+        self.setup, self.schedule, self.folder = setup, schedule, folder
+        self.environments = environments
+        self.workers: dict[int, Process] = {}
+        self._inbox: SimpleQueue[tuple[Process, Message]] = SimpleQueue()
+        self._stale, self._publish_at = False, 0.0
+
+    def run(self) -> None:
+        schedule, clock = self.schedule, self.schedule.pace.clock
+        if schedule.finished:
+            return
+        try:
+            for index in range(len(self.environments)):
+                self._start(index)
+            with display(self.setup.shares, schedule, self.workers) as refresh:
+                while self.workers and not schedule.finished and time.time() < clock.cutoff:
+                    for worker in self.workers.values():
+                        if worker.idle and (job := schedule.take(worker.share)):
+                            worker.assign(job)
+                    with suppress(Empty):
+                        self._handle(*self._inbox.get(timeout=_TICK))
+                    self._restart_the_silent()
+                    self._publish()
+                    refresh()
+        finally:
+            for worker in self.workers.values():
+                worker.kill()
+
+    def _start(self, index: int) -> None:
+        log = self.folder.log(index)
+        self.workers[index] = Process(self.setup, self.environments[index], log, self._inbox)
+
+    def _handle(self, worker: Process, message: Message) -> None:
+        index = next((index for index, known in self.workers.items() if known is worker), None)
+        if index is None:  # the last words of one that has been replaced
+            return
+        worker.heard_at = time.monotonic()
+        match message:
+            case Beat():
+                worker.beat = message
+            case Ready(description):
+                worker.ready, self.folder.journal.solver = True, description
+                self.schedule.faults.forgive(f"worker {index}")
+            case Done() if worker.job:
+                self._record(worker.job, message)
+                self.schedule.done(worker.job, message.result)
+                worker.job, worker.beat = None, Beat("searching", None)
+            case Failed("bad input", text) if not worker.ready:
+                raise InputError(text)
+            case Failed():
+                self._replace(index, message)
+
+    def _record(self, job: Job, done: Done) -> None:
+        self._stale = True
+        if done.result:
+            self.folder.add(_merged(job.previous, done.result))
+        elif losses := done.losses:
+            tenth = max(len(losses) // 10, 1)
+            summary = {
+                "steps": len(losses),
+                "seconds": done.seconds,
+                "first_loss": fmean(losses[:tenth]),
+                "last_loss": fmean(losses[-tenth:]),
+            }
+            self.folder.journal.training.setdefault(job.share, summary)
+
+    def _replace(self, index: int, failure: Failed) -> None:
+        worker = self.workers.pop(index)
+        worker.kill()
+        self._stale, again, name = True, True, f"worker {index}"
+        if worker.job:
+            self.folder.note(self.schedule.failed(worker.job, failure))
+        else:
+            again = self.schedule.faults.record(name, failure.cause)
+            action = "restarted" if again else "gave up"
+            self.folder.note(Incident(name, failure.cause, failure.message, action))
+        if again:
+            self._start(index)
+
+    def _restart_the_silent(self) -> None:
+        patience = self.setup.config.run.hang_seconds
+        for index, worker in list(self.workers.items()):
+            # Unread messages mean that it is we who were slow.
+            silent = time.monotonic() > worker.heard_at + patience and self._inbox.empty()
+            if silent and not worker.idle:
+                self._replace(index, Failed("hung", f"silent for {patience:g} s"))
+
+    def _publish(self) -> None:
+        if self._stale and (start := time.monotonic()) >= self._publish_at:
+            self.folder.publish()
+            # A large submission is written less often, so that writing never takes over.
+            pause = max(_PUBLISH_SECONDS, 50 * (time.monotonic() - start))
+            self._stale, self._publish_at = False, start + pause
+
+
+def _merged(previous: Result | None, result: Result) -> Result:
+    if previous is None:
+        return result
+    # A refinement that was cut short has lost its scores, so the earlier ranking is the better.
+    best = previous if previous.answered and not result.complete else result
+    return replace(best, cost=previous.cost + result.cost)

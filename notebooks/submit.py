@@ -1,0 +1,72 @@
+# ---
+# jupyter:
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Solve ARC tasks
+#
+# Train on the tasks' demonstrations, search for every likely answer under many views, rank the
+# answers under more views, and write `submission.json`. With the defaults, the starter model
+# solves a generated practice set on the CPU. The parameters are the options of `arckit solve`.
+
+# %% tags=["parameters"]
+tasks = None  # a file or folder; None is the practice set
+solutions = None  # Kaggle's solutions file, to get a score
+model = "starter"  # or a model folder
+preset = "starter"
+settings: dict[str, object] = {}  # dotted keys, such as {"train.enabled": False}
+out = None  # None picks a folder under runs/; running again resumes there
+workers = 2  # None is one for each GPU
+time_limit = None  # such as "11h30m", counted from the next cell
+limit = None  # only the first so many tasks
+seed = 0
+
+# %%
+import time
+
+started = time.time()
+
+# %%
+import arckit
+from arckit import plots
+
+# %% [markdown]
+# ## The tasks
+
+# %%
+chosen = arckit.load_tasks(tasks, solutions) if tasks else arckit.Arc1D().tasks(72)
+plots.task(chosen[0])
+
+# %% [markdown]
+# ## Train, search, rank
+#
+# Workers never see a test output. Each task's candidates are saved as soon as it is done.
+
+# %%
+run = arckit.solve(
+    chosen,
+    model=model,
+    preset=preset,
+    settings=settings,
+    out=out,
+    workers=workers,
+    time_limit=time_limit,
+    limit=limit,
+    seed=seed,
+    started=started,
+)
+
+# %% [markdown]
+# ## The answers
+#
+# Misses come first, with their wrong cells crossed.
+
+# %%
+plots.answers(run.tasks, run.submission)
+
+# %%
+print(run)

@@ -1,0 +1,60 @@
+"""Whole runs with the starter model and real worker processes."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from helpers import QUICK, grid, read, small_tasks
+
+import arckit
+from arckit.answers.submission import read_submission
+
+TASKS = small_tasks(4, tests=2)
+OPTIONS = {"settings": QUICK, "workers": 2}
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return arckit.solve(TASKS, out=tmp_path_factory.mktemp("run"), **OPTIONS)
+
+
+def evidence(folder):
+    return {path.name: read(path)["candidates"] for path in Path(folder).glob("candidates/*")}
+
+
+def test_a_run_leaves_its_files_and_report(run):
+    report = read(run.folder / "report.json")
+    assert read_submission(run.folder / "submission.json", TASKS).keys() == set(TASKS.ids)
+    assert len(evidence(run.folder)) == report["tasks"] == report["tasks_answered"] == 4
+    assert report["score"] >= 0.75 and report["incidents"] == []
+    assert min(*report["seconds"].values(), report["model_calls"], report["tokens"]) > 0
+    assert (report["backend"], report["quantization"]) == ("transformers", None)
+    assert report["config"]["search"]["views"] == 2 and "torch" in report["versions"]
+    assert len(report["training"]) == len(list(run.folder.glob("logs/*"))) == 2
+
+
+def test_the_same_seed_gives_the_same_answers_whatever_the_test_outputs(run):
+    lies = [
+        replace(t, test=tuple(replace(p, output=grid([7] * 40)) for p in t.test)) for t in TASKS
+    ]
+    again = arckit.solve(lies, out="again", **OPTIONS)
+    assert again.score == 0
+    assert read("again/submission.json") == read(run.folder / "submission.json")
+    assert evidence("again") == evidence(run.folder)
+
+
+def test_a_resumed_run_keeps_its_adapters_with_fewer_workers(run):
+    def checkpoints():
+        return {path: path.stat().st_mtime_ns for path in run.folder.glob("checkpoints/*")}
+
+    before, adapters = evidence(run.folder), checkpoints()
+    for path in sorted(run.folder.glob("candidates/*"))[1:]:
+        path.unlink()
+    arckit.solve(TASKS, out=run.folder, settings=QUICK, workers=1)
+    assert evidence(run.folder) == before and checkpoints() == adapters
+
+
+@pytest.mark.slow
+def test_the_starter_solves_public_tasks(shared):
+    tasks = arckit.load_tasks(shared / "data/1d-arc")[::20]
+    assert arckit.solve(tasks, settings={"train.enabled": False}).score >= 0.6

@@ -1,0 +1,38 @@
+"""The package as users get it. Its dependencies are borrowed from the test environment."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, read, small_tasks, write
+
+pytestmark = pytest.mark.slow
+
+
+def run(*command, **options):
+    return subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_solves(source, tmp_path):
+    pip = [sys.executable, "-m", "pip"]
+    if source == "wheel":
+        run(*pip, "wheel", "--no-deps", ROOT)
+        [package] = Path().glob("*.whl")
+    else:
+        shutil.copytree(ROOT, "repo", ignore=shutil.ignore_patterns(".venv", ".git", "runs"))
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        for command in (["init"], ["add", "."], [*identity, "commit", "-m", "Test"]):
+            run("git", *command, cwd="repo")
+        package = f"git+{(tmp_path / 'repo').as_uri()}"
+    run(*pip, "install", "--no-deps", "--target", "site", package)
+
+    environment = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
+    where = run(sys.executable, "-c", "import arckit; print(arckit.__file__)", env=environment)
+    assert where.startswith(str(tmp_path))
+    tasks = write("tasks.json", small_tasks(2).to_json())
+    run("site/bin/arckit", "solve", tasks, "--out", "out", env=environment)
+    assert read("out/report.json")["score"] == 1

@@ -1,0 +1,36 @@
+import jupytext
+import papermill
+import pytest
+from helpers import QUICK, ROOT
+
+NOTEBOOKS = ROOT / "notebooks"
+NAMES = sorted({path.stem for path in NOTEBOOKS.glob("[!._]*.*")})
+# Parameters for a tiny run, and something that it prints.
+TINY = {
+    "submit": ({"limit": 2, "settings": QUICK}, "Answered:   2 of 2"),
+    "pretrain": ({"settings": {"sequences": 32}}, "--model runs/pretrain/model"),
+    "explore": ({}, "<bos>ABC"),
+}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_pairs_are_in_step(name):
+    def cells(suffix):
+        notebook = jupytext.read(NOTEBOOKS / f"{name}.{suffix}")
+        return [(c.cell_type, c.source, c.metadata.get("tags")) for c in notebook.cells]
+
+    assert cells("py") == cells("ipynb"), "run `make sync`"
+    assert sum(tags == ["parameters"] for *_, tags in cells("py")) == 1
+
+
+@pytest.mark.parametrize("name", sorted(TINY))
+def test_notebooks_run(name):
+    parameters, expected = TINY[name]
+    done = papermill.execute_notebook(NOTEBOOKS / f"{name}.ipynb", "done.ipynb", parameters)
+    outputs = [output for cell in done.cells for output in cell.get("outputs", [])]
+    assert expected in "".join(output.get("text", "") for output in outputs)
+    assert any("image/png" in output.get("data", {}) for output in outputs)
+
+
+def test_every_notebook_is_run():
+    assert sorted(TINY) == NAMES
