@@ -38,7 +38,9 @@ class Inference:
         self._grids = GridGrammar(
             format, side, min(side * (side + 1) + 1, config.search.max_tokens)
         )
-        self._prompt = cache(self._build_prompt)
+        self._prompt = cache(
+            partial(build_prompt, task, format=format, max_tokens=config.search.max_tokens)
+        )
         self._replies: dict[tuple[View, Candidate], Tokens] = {}
 
     def search(self, start: int = 0) -> bool:
@@ -80,8 +82,9 @@ class Inference:
                 prompt,
                 grammar,
                 self._policy(method, view, test),
-                partial(self._guesses, self.search_views[view], test),
                 partial(self._record, view, test),
+                partial(self._known, self.search_views[view], test),
+                self.format.reply(self.search_views[view].apply(self.task.test[test].input)),
             )
             for view in views
             for test in tests
@@ -95,10 +98,9 @@ class Inference:
             return Sample(self.config.search.temperature, int(seed))
         return Threshold(self.config.search.min_probability) if method == "dfs" else greedy
 
-    def _guesses(self, view: View, test: int) -> list[Tokens]:
+    def _known(self, view: View, test: int) -> list[Tokens]:
         likely = sorted(self.candidates[test], key=lambda c: c.mass, reverse=True)[:_GUESSES]
-        copy = self.format.reply(view.apply(self.task.test[test].input))
-        return [self._reply(view, candidate) for candidate in likely] + [copy]
+        return [self._reply(view, candidate) for candidate in likely]
 
     def _record(self, view: int, test: int, reply: Tokens, log_prob: float) -> None:
         seen = self.format.parse(reply)
@@ -165,15 +167,17 @@ class Inference:
             self._replies[view, candidate] = self.format.reply(view.apply(candidate.grid))
         return self._replies[view, candidate]
 
-    def _build_prompt(self, view: View, test: int) -> Prompt | None:
-        task = view.of(self.task)
-        question = task.test[test].input
-        room = self.config.search.max_tokens - _likely_length(task, question)
-        tokens = self.format.prompt(task.train, question, room)
-        return Prompt(tokens, self.format.positions, family=view) if tokens else None
+
+def build_prompt(
+    task: Task, view: View, test: int, format: Format, max_tokens: int
+) -> Prompt | None:
+    seen = view.of(task)
+    question = seen.test[test].input
+    tokens = format.prompt(seen.train, question, max_tokens - likely_length(seen, question))
+    return Prompt(tokens, format.positions, family=view) if tokens else None
 
 
-def _likely_length(task: Task, question: Grid) -> int:
+def likely_length(task: Task, question: Grid) -> int:
     """Of the reply: the question's own if shapes are kept, else the largest output's."""
     shapes = [(pair.input.shape, pair.grids[-1].shape) for pair in task.train]
     kept = all(before == after for before, after in shapes)

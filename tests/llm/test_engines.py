@@ -50,8 +50,9 @@ def brute_force(prompt):
 
 def search(engine, policy, guesses=(), families=99):
     found = [{} for _ in PROMPTS]
+    hints = lambda: guesses[1:], next(iter(guesses), ())
     queries = [
-        Search(Prompt(p, positions, i % families), Short(), policy, lambda: guesses, f.__setitem__)
+        Search(Prompt(p, positions, i % families), Short(), policy, f.__setitem__, *hints)
         for i, (p, f) in enumerate(zip(PROMPTS, found, strict=True))
     ]
     assert engine.search(queries)
@@ -76,7 +77,10 @@ def test_memory_budgets_and_batch_sizes_change_nothing(exponent, families, guess
     assert_complete(search(engine, Threshold(0.01), guesses, families), 0.01)
 
 
-def test_more_branches_than_a_row_holds():
+@pytest.mark.parametrize("slack", [1, 128])
+def test_more_branches_than_a_row_holds(slack, monkeypatch):
+    monkeypatch.setattr("arckit.llm.search.batched._SLACK", slack)
+    monkeypatch.setattr("arckit.llm.search.cache.ALIGNMENT", 1)
     found = search(BatchedEngine(Decoder(NETWORK)), Threshold(1e-7))
     assert_complete(found, 1e-7)
     assert min(map(len, found)) > 100
@@ -146,8 +150,8 @@ def test_caches_and_passes_stay_within_the_budget():
             return super()._pass(cache, spans)
 
     used = []
-    search(BatchedEngine(Metered(NETWORK), memory=100_000), Threshold(0.01))
-    assert 50_000 < max(used) <= 100_000
+    search(BatchedEngine(Metered(NETWORK), memory=400_000), Threshold(0.01))
+    assert 200_000 < max(used) <= 400_000
 
 
 @engines
@@ -156,7 +160,7 @@ def test_the_deadline_stops_a_search_with_what_it_has(engine):
         found[reply], running.deadline = log_prob, 0
 
     found, running, prompt = {}, engine(Decoder(NETWORK)), Prompt(PROMPTS[0], positions, 0)
-    assert not running.search([Search(prompt, Short(), Threshold(1e-7), tuple, report)])
+    assert not running.search([Search(prompt, Short(), Threshold(1e-7), report)])
     assert 0 < len(found) < 50
     assert not running.score([Scoring(prompt, REPLIES, report)])
 

@@ -48,7 +48,7 @@ class Attention:
         queries = unpack.repeat(group, axis=1)  # [rows, queries * group]
         own_depth = tensor(depth[queries].astype(np.int32))[..., None]
         hidden = tensor(depths)[tensor(owner[queries])] > own_depth
-        self.mask = cache.store.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)[:, None]
+        self.mask = torch.where(hidden, -torch.inf, cache.store.new_zeros(()))[:, None]
 
     def __call__(self, query: torch.Tensor, store: torch.Tensor) -> torch.Tensor:
         """[tokens, heads, size] and one layer of the cache, to [tokens, heads * size]."""

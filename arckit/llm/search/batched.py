@@ -4,22 +4,24 @@ import math
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from dataclasses import replace
+from itertools import chain
 from typing import TypeVar
 
 import psutil
 import torch
 
 from arckit.errors import is_out_of_memory
-from arckit.llm.search.branches import search_branches
+from arckit.llm.search.branches import RowTooShort, search_branches
 from arckit.llm.search.cache import Span
 from arckit.llm.search.decoder import Decoder
 from arckit.llm.search.drafts import Drafter
-from arckit.llm.search.query import Scoring, Search
+from arckit.llm.search.query import Scoring, Search, Tokens
 from arckit.llm.search.rows import Job, Rows, Stem
 from arckit.llm.search.scoring import score_replies
 
 Query = TypeVar("Query", Search, Scoring)
+_SLACK = 128  # slots
 _MAX_PASS = 8192  # tokens; more is no faster on any device
 
 
@@ -29,33 +31,43 @@ class BatchedEngine:
     def __init__(self, decoder: Decoder, deadline: float = math.inf, memory: int = 0) -> None:
         self.decoder, self.deadline = decoder, deadline
         self.memory = memory or default_memory(decoder.device)
-        self.drafter = Drafter()
+        self._drafter = Drafter(decoder.spare_tokens)
+        self._scouting = False
         self._rows: Rows | None = None
 
     def search(self, queries: Sequence[Search]) -> bool:
-        def room(query: Search) -> int:  # for the longest reply, and two likely ones beside it
-            return query.grammar.max_length + 2 * max(map(len, query.guesses()), default=0)
+        def work(query: Search, stem: Stem) -> Job:
+            def report(reply: Tokens, log_prob: float) -> None:
+                self._scouting = False
+                query.report(reply, log_prob)
 
-        return self._complete(queries, partial(search_branches, drafter=self.drafter), room)
+            yield from search_branches(replace(query, report=report), stem, self._drafter)
+            self._scouting = False
+
+        # One view goes ahead until it has a reply, which the others can check in a single pass.
+        self._scouting = not any(query.known() for query in queries)
+        families = _families(queries)
+        # Room for the longest possible reply would often be most of a row, and is seldom needed.
+        likely = 4 * max((len(query.template) for query in queries), default=0) + _SLACK
+        try:
+            return self._complete(families, work, likely)
+        except RowTooShort:
+            longest = max(query.grammar.max_length for query in queries)
+            return self._complete(families, work, likely + longest)
 
     def score(self, queries: Sequence[Scoring]) -> bool:
-        def room(query: Scoring) -> int:
-            return min(sum(map(len, query.replies)), 4 * max(map(len, query.replies)))
-
-        return self._complete([query for query in queries if query.replies], score_replies, room)
+        self._scouting = False
+        queries = [query for query in queries if query.replies]
+        lengths = [list(map(len, query.replies)) for query in queries]
+        room = max((min(sum(each), 4 * max(each)) for each in lengths), default=0)
+        return self._complete(_families(queries), score_replies, room)
 
     def _complete(
-        self,
-        queries: Sequence[Query],
-        work: Callable[[Query, Stem], Job],
-        room: Callable[[Query], int],
+        self, families: Sequence[deque[Query]], work: Callable[[Query, Stem], Job], room: int
     ) -> bool:
-        """Run the queries. When memory runs out, go on with half as much."""
-        families: dict[Hashable, deque[Query]] = defaultdict(deque)
-        for query in queries:
-            families[query.prompt.family].append(query)
-        slots = max((len(query.prompt.tokens) + room(query) for query in queries), default=0)
-        while unfinished := [family for family in families.values() if family]:
+        """Run the queries, with `room` slots a row for replies. When memory runs out, halve it."""
+        while unfinished := [family for family in families if family]:
+            slots = room + max(len(query.prompt.tokens) for query in chain(*unfinished))
             row_bytes, token_bytes = self.decoder.row_bytes(slots), self.decoder.token_bytes(slots)
             rows = min(max(self.memory * 3 // 4 // row_bytes, 1), len(unfinished))
             limit = min(max(self.memory // 4 // token_bytes, 1), _MAX_PASS)
@@ -89,7 +101,9 @@ class BatchedEngine:
             if time.time() >= self.deadline:
                 return False
             # The first prompt goes alone: the others copy the opening that all have in common.
-            for row in range(1 if rows.is_empty else rows.cache.rows):
+            usable = 1 if rows.is_empty or self._scouting else rows.cache.rows
+            self._drafter.rows = min(usable, len(running) + len(waiting))
+            for row in range(usable):
                 if waiting and row not in running:
                     job = _in_turn(waiting.popleft(), work, rows, row)
                     running[row] = job, next(job)
@@ -101,6 +115,13 @@ class BatchedEngine:
                 except StopIteration:
                     del running[row]
         return True
+
+
+def _families(queries: Sequence[Query]) -> list[deque[Query]]:
+    families: dict[Hashable, deque[Query]] = defaultdict(deque)
+    for query in queries:
+        families[query.prompt.family].append(query)
+    return list(families.values())
 
 
 def _in_turn(family: deque[Query], work: Callable[[Query, Stem], Job], rows: Rows, row: int) -> Job:

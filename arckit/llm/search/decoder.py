@@ -38,6 +38,13 @@ class Decoder:
         self._group: int = self._config.num_attention_heads // self._heads
         self._rotations = torch.empty(2, 0)
 
+    @property
+    def spare_tokens(self) -> int:
+        """About how many tokens cost as much as a pass's overhead; fixed, so that runs repeat."""
+        if self.device.type == "cuda":
+            return 256
+        return 64 if self._config.hidden_size <= 256 else 16
+
     def new_cache(self, rows: int, slots: int) -> Cache:
         shape = (len(self._body.layers), 2, rows, self._heads, aligned(slots), self._head_size)
         with torch.inference_mode():
@@ -92,9 +99,9 @@ class Decoder:
                     if not any(wanted):
                         return np.empty((0, self._config.vocab_size), np.float32)
                     x, h, rotation, attend = x[asked], h[asked], rotation[:, asked], attend_last
-                x = x + attention.o_proj(attend(self._project(attention, "q", h, rotation), store))
+                x += attention.o_proj(attend(self._project(attention, "q", h, rotation), store))
                 h = layer.post_attention_layernorm(x)
-                x = x + mlp.down_proj(mlp.act_fn(mlp.gate_proj(h)) * mlp.up_proj(h))
+                x += mlp.down_proj(mlp.act_fn(mlp.gate_proj(h)).mul_(mlp.up_proj(h)))
             logits = self._head(self._body.norm(x))
         log_probs: LogProbs = logits.float().log_softmax(-1).cpu().numpy()  # the one device sync
         if np.isnan(log_probs).any():
@@ -108,7 +115,7 @@ class Decoder:
         if norm := getattr(attention, f"{kind}_norm", None):  # Qwen3
             x = norm(x)
         if rotation is not None:
-            x = torch.addcmul(x * rotation[0], x.roll(self._head_size // 2, -1), rotation[1])
+            x = x.roll(self._head_size // 2, -1).mul_(rotation[1]).addcmul_(x, rotation[0])
         return x.to(self.dtype)  # [tokens, heads, head size]
 
     def _rotation_table(self, last: int) -> torch.Tensor:

@@ -44,8 +44,10 @@ class Search:
     prompt: Prompt
     grammar: Grammar
     policy: Policy
-    guesses: Callable[[], Sequence[Tokens]]  # best first; they change the speed, never the result
     report: Callable[[Tokens, float], None]
+    # Guesses change the speed, never the result.
+    known: Callable[[], Sequence[Tokens]] = tuple  # replies found so far, the likeliest first
+    template: Tokens = ()  # what a reply probably resembles
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ class ReferenceEngine:
         if time.time() >= self.deadline:
             return False
         prompt, grammar = query.prompt, query.grammar
-        guess = next(iter(query.guesses()), ())[: grammar.max_length][:-1]
+        guess = next(iter(query.known()), query.template)[: grammar.max_length][:-1]
         cache = self.decoder.new_cache(1, len(prompt.tokens) + grammar.max_length)
         guessed = self._full_pass(cache, prompt, guess)
 

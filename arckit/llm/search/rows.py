@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from arckit.llm.search.cache import Cache, LogProbs, Span
-from arckit.llm.search.query import Prompt, Tokens, common_prefix
+from arckit.llm.search.query import Positions, Prompt, Tokens, common_prefix
 
 # Work in one row: it yields the spans for the next pass and is sent their log-probabilities.
 Job = Generator[list[Span], list[LogProbs], None]
@@ -21,6 +21,11 @@ class Stem(NamedTuple):
     slots: int  # of the whole row
     token: int
     position: int
+    positions: Positions
+
+    def place(self, tokens: Tokens) -> list[int]:
+        """The positions of the stem's token and of the reply that follows it in `tokens`."""
+        return [self.position, *self.positions(tokens[1:], self.position, self.token)]
 
 
 class Rows:
@@ -40,7 +45,9 @@ class Rows:
             with torch.inference_mode():
                 self.cache.copy(shared.index(kept), row, kept)
         self._held[row] = tokens[:kept]
-        stem = Stem(row, len(tokens), self.cache.slots, prompt.tokens[-1], positions[-1])
+        stem = Stem(
+            row, len(tokens), self.cache.slots, prompt.tokens[-1], positions[-1], prompt.positions
+        )
         rest = Span(row, tokens[kept:], positions[kept:-1], np.arange(len(tokens)), wanted=0)
         return stem, [rest] if rest.tokens else []
 

@@ -1,40 +1,18 @@
-"""Scoring in one row: all replies on one prompt, and what they share is computed once."""
+"""Scoring in one row: all replies on one prompt, as many at once as the row holds."""
 
 import numpy as np
 
-from arckit.llm.search.cache import Span
-from arckit.llm.search.query import Scoring, Tokens, common_prefix
+from arckit.llm.search.fan import Fan
+from arckit.llm.search.query import Scoring
 from arckit.llm.search.rows import Job, Stem
 
 
 def score_replies(query: Scoring, stem: Stem) -> Job:
-    # Sorted, a reply shares most with the one before it.
-    replies = sorted(set(query.replies))
+    free, replies = np.arange(stem.length, stem.slots), list(query.replies)
     while replies:
-        spans, shares = _fitting_spans(query, stem, replies)
-        results = yield spans
-        log_probs = results[0]
-        for reply, shared, new in zip(replies, shares, results, strict=False):
-            log_probs = np.concatenate([log_probs[:shared], new])
-            query.report(reply, float(log_probs[range(len(reply)), reply].sum(dtype=float)))
-        replies = replies[len(spans) :]
-
-
-def _fitting_spans(
-    query: Scoring, stem: Stem, replies: list[Tokens]
-) -> tuple[list[Span], list[int]]:
-    spans, shares = [], []
-    previous: Tokens = ()
-    path, used = np.arange(stem.length), stem.length
-    for reply in replies:
-        tokens = (stem.token, *reply[:-1])
-        shared = common_prefix(previous, tokens[:-1])
-        new = len(tokens) - shared
-        if used + new > stem.slots:
-            break
-        positions = [stem.position, *query.prompt.positions(tokens[1:], stem.position, stem.token)]
-        path = np.concatenate([path[: stem.length + shared], np.arange(used, used + new)])
-        spans.append(Span(stem.row, tokens[shared:], positions[shared:], path, new))
-        shares.append(shared)
-        previous, used = tokens, used + new
-    return spans, shares
+        fan = Fan(stem, (stem.token,), free[:0], (reply[:-1] for reply in replies), free)
+        fed = {blade.tokens: blade.log_probs for blade in fan.blades((yield fan.spans))}
+        for reply in replies:
+            if (log_probs := fed.get(reply[:-1])) is not None:
+                query.report(reply, float(log_probs[range(len(reply)), reply].sum(dtype=float)))
+        replies = [reply for reply in replies if reply[:-1] not in fed]
