@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo install test test-slow lint sync
+.PHONY: demo install test test-slow campaign lint sync
 
 demo: $(INSTALLED)
 	@mkdir -p runs
@@ -16,6 +16,9 @@ test: lint
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -n 2 -m slow
+
+campaign: $(INSTALLED)
+	$(BIN)/python tests/campaign.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

@@ -9,9 +9,10 @@ from typing import NoReturn
 
 from arckit.answers.submission import read_submission, score_submission
 from arckit.errors import InputError, RunError
+from arckit.kaggle.commands import add_commands
 from arckit.pictures import as_text
 from arckit.run.solving import solve
-from arckit.settings import check_whole, unknown
+from arckit.settings import add_set_option, check_whole, unknown
 from arckit.tasks.reading import load_tasks
 from arckit.tasks.task import TaskSet
 
@@ -92,13 +93,6 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message} (see {self.prog} --help)")
 
 
-def _setting(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise argparse.ArgumentTypeError(f"expected KEY=VALUE, got {text}")
-    return key.strip(), value.strip()
-
-
 def _add_tasks(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("tasks", metavar="TASKS", help="a challenges file, a task file or a folder")
@@ -116,16 +110,7 @@ def _parser() -> argparse.ArgumentParser:
     add = solve.add_argument
     add("--model", default="starter", metavar="NAME_OR_DIR", help="default: starter")
     add("--preset", default="starter", metavar="NAME", help="default: starter")
-    add(
-        "--set",
-        dest="settings",
-        type=_setting,
-        action="extend",
-        nargs="+",
-        default=[],
-        metavar="KEY=VALUE",
-        help="change settings, such as train.enabled=false",
-    )
+    add_set_option(solve)
     add("--out", metavar="DIR", help="default: a folder under runs/, named after the job")
     add("--workers", type=int, metavar="N", help="default: one for each GPU, or one on the CPU")
     add("--time-limit", metavar="DURATION", help="such as 11h30m or 90s; default: none")
@@ -142,4 +127,6 @@ def _parser() -> argparse.ArgumentParser:
     show.add_argument("--task", metavar="ID", help="default: the first")
     show.add_argument("--submission", metavar="FILE", help="add its attempts, wrong cells marked")
     show.add_argument("--png", metavar="FILE", help="write a picture instead of printing")
+
+    add_commands(commands.add_parser("kaggle", help="build, check and push the Kaggle kernel"))
     return parser

@@ -14,12 +14,17 @@ PositiveAmount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 @dataclass(frozen=True)
+class ModelConfig:
+    nf4: bool = False
+
+
+@dataclass(frozen=True)
 class LoopConfig:
     """The training loop, which pre-training and test-time training share."""
 
     lora_rank: NonNegativeInt = 64  # 0 trains all weights
     lora_alpha: PositiveAmount = 16
-    optimizer: Literal["adamw", "muon"] = "adamw"
+    optimizer: Literal["adamw", "adamw8bit", "muon"] = "adamw"
     learning_rate: Amount = 1e-4
     embedding_learning_rate: Amount = 1e-5
     weight_decay: Amount = 0
@@ -71,6 +76,7 @@ class RunConfig:
 
 @dataclass(frozen=True)
 class Config:
+    model: ModelConfig = ModelConfig()
     views: ViewConfig = ViewConfig()
     train: TrainConfig = TrainConfig()
     search: SearchConfig = SearchConfig()
@@ -90,6 +96,17 @@ PRESETS: dict[str, Settings] = {
         "train.sequences": 16,
         "train.first_output": False,
         "search.greedy_fallback": True,
+        "score.rule": "architects",
+    },
+    "architects-2024": {
+        "model.nf4": True,
+        "train.optimizer": "adamw8bit",
+        "train.gradient_checkpointing": True,
+        "train.sequences": 32,
+        "train.warmup": 100,
+        "train.weight_decay": 0.01,
+        "train.max_tokens": 4224,
+        "search.min_probability": 0.17,
         "score.rule": "architects",
     },
 }

@@ -9,7 +9,10 @@ class InputError(ValueError):
 
 
 class RunError(RuntimeError):
-    """Part of a run failed. What had finished is saved, and the submission is valid."""
+    """A run, an installation or a push failed. Whatever had finished is saved."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(printable(message))
 
 
 def printable(text: str) -> str:

@@ -1,5 +1,6 @@
 """Dotted keys, as `--set` and notebooks give them, applied to nested frozen dataclasses."""
 
+import argparse
 import difflib
 import re
 from collections.abc import Iterable, Mapping
@@ -37,6 +38,25 @@ def override(config: ConfigT, settings: Settings) -> ConfigT:
         return TypeAdapter(type(config)).validate_python(tree)
     except ValidationError as error:
         raise InputError(f"setting {describe(error)}") from None
+
+
+def add_set_option(parser: argparse.ArgumentParser) -> None:
+    def setting(text: str) -> tuple[str, str]:
+        key, equals, value = text.partition("=")
+        if not equals:
+            raise argparse.ArgumentTypeError(f"expected KEY=VALUE, got {text}")
+        return key.strip(), value.strip()
+
+    parser.add_argument(
+        "--set",
+        dest="settings",
+        type=setting,
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change settings, such as train.enabled=false",
+    )
 
 
 def flatten(tree: Settings, prefix: str = "") -> dict[str, Any]:

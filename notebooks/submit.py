@@ -24,6 +24,8 @@ workers = 2  # None is one for each GPU
 time_limit = None  # such as "11h30m", counted from the next cell
 limit = None  # only the first so many tasks
 seed = 0
+competition = None  # `arckit kaggle build` sets these two, and leaves out the cells tagged local
+wheels = None
 
 # %%
 import time
@@ -32,23 +34,28 @@ started = time.time()
 
 # %%
 import arckit
-from arckit import plots
 
-# %% [markdown]
+# %% [markdown] tags=["local"]
 # ## The tasks
+# %% tags=["local"]
+from arckit import plots
+from arckit.kaggle import Kernel
 
-# %%
-chosen = arckit.load_tasks(tasks, solutions) if tasks else arckit.Arc1D().tasks(72)
-plots.task(chosen[0])
+plots.task((arckit.load_tasks(tasks, solutions) if tasks else arckit.Arc1D().tasks(1))[0])
 
 # %% [markdown]
 # ## Train, search, rank
 #
 # Workers never see a test output. Each task's candidates are saved as soon as it is done.
+# On Kaggle, `Kernel` first finds the inputs and installs the wheels. It keeps the commit run
+# short and lets it fail loudly; in the rerun it never raises.
 
 # %%
-run = arckit.solve(
-    chosen,
+solve = Kernel(competition, wheels).solve if competition else arckit.solve
+practice = None if tasks or competition else arckit.Arc1D().tasks(72)
+run = solve(
+    tasks or practice,
+    solutions=solutions,
     model=model,
     preset=preset,
     settings=settings,
@@ -60,12 +67,12 @@ run = arckit.solve(
     started=started,
 )
 
-# %% [markdown]
+# %% [markdown] tags=["local"]
 # ## The answers
 #
 # Misses come first, with their wrong cells crossed.
 
-# %%
+# %% tags=["local"]
 plots.answers(run.tasks, run.submission)
 
 # %%

@@ -1,7 +1,9 @@
 import json
+import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
@@ -32,3 +34,23 @@ def write(path, data):
 
 def read(path):
     return json.loads(Path(path).read_text())
+
+
+def fault_environment(folder, **plan):
+    plan = json.dumps({"folder": str(Path(folder).resolve()), **plan})
+    return {"PYTHONPATH": str(ROOT / "tests/faulty"), "ARCKIT_FAULTS": plan}
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return value
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

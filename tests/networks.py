@@ -1,8 +1,9 @@
 import torch
 import transformers
+from helpers import write
 
 from arckit.llm.folder import Card
-from arckit.llm.format import Format
+from arckit.llm.format import LETTERS, Format
 from arckit.llm.model import Model
 
 ALIGNED = Format(row_stride=32, grid_stride=1024)
@@ -42,3 +43,26 @@ def full_pass(network, tokens, positions):
 
 def weights(model):
     return torch.cat([weight.detach().flatten() for weight in model.trainable.values()])
+
+
+def save_released_stand_in(folder):
+    """Like the 2024 winners' checkpoint: 4-bit, asking for bfloat16, with its own token order."""
+    plain = sorted([*LETTERS, *"0123456789IO+/-=.,:;!?*", "Ċ"], reverse=True)
+    added = ["<unk>", "<s>", "</s>", "<pad>"]
+    special = {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 3}
+    size = len(added) + len(plain)
+    tiny_network(
+        "mistral", size, hidden_size=64, initializer_range=0.05, **special
+    ).save_pretrained(folder)
+    nf4 = transformers.BitsAndBytesConfig(
+        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype="bfloat16"
+    )
+    loader = transformers.AutoModelForCausalLM
+    loader.from_pretrained(folder, quantization_config=nf4).save_pretrained(folder)
+    tokenizer = {
+        "model": {"vocab": {token: len(added) + index for index, token in enumerate(plain)}},
+        "added_tokens": [{"id": index, "content": token} for index, token in enumerate(added)],
+    }
+    write(f"{folder}/tokenizer.json", tokenizer)
+    write(f"{folder}/tokenizer_config.json", {"bos_token": "<s>", "eos_token": {"content": "</s>"}})
+    return [*added, *plain]

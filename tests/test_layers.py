@@ -7,7 +7,7 @@ from helpers import ROOT
 # From the top down. Parts on one line do not import each other.
 LAYERS = [
     {"__main__"},
-    {"cli", "benchmark"},
+    {"cli"},
     {"__init__", "kaggle"},
     {"run", "plots"},
     {"llm", "pictures"},

@@ -9,6 +9,11 @@ NAMES = sorted({path.stem for path in NOTEBOOKS.glob("[!._]*.*")})
 TINY = {
     "submit": ({"limit": 2, "settings": QUICK}, "Answered:   2 of 2"),
     "pretrain": ({"settings": {"sequences": 32}}, "--model runs/pretrain/model"),
+    "wheels": ({"requirements": ["numpy"]}, "0 wheels"),
+    "benchmark": (
+        {"one_d": 2, "scaling": [1, 2], "pass_model": "starter", "batches": [2], "drafts": [4]},
+        "2 of 2",
+    ),
     "explore": ({}, "<bos>ABC"),
 }
 
@@ -29,7 +34,9 @@ def test_notebooks_run(name):
     done = papermill.execute_notebook(NOTEBOOKS / f"{name}.ipynb", "done.ipynb", parameters)
     outputs = [output for cell in done.cells for output in cell.get("outputs", [])]
     assert expected in "".join(output.get("text", "") for output in outputs)
-    assert any("image/png" in output.get("data", {}) for output in outputs)
+    assert name in ("wheels", "benchmark") or any(
+        "image/png" in output.get("data", {}) for output in outputs
+    )
 
 
 def test_every_notebook_is_run():

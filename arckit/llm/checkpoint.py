@@ -25,10 +25,17 @@ def save_checkpoint(
     path: Path, weights: Weights, optimizers: Sequence[torch.optim.Optimizer], **notes: Any
 ) -> None:
     tensors = {f"weights/{name}": weight.detach() for name, weight in weights.items()}
+    numbers = {}
     for number, optimizer in enumerate(optimizers):
-        for index, state in optimizer.state_dict()["state"].items():
-            tensors |= {f"optimizer{number}/{index}/{key}": value for key, value in state.items()}
-    metadata = {"arckit": json.dumps({"format_version": _VERSION, **notes})}
+        # The base class's form, because bitsandbytes' own is nested.
+        for index, state in torch.optim.Optimizer.state_dict(optimizer)["state"].items():
+            for key, value in state.items():
+                name = f"optimizer{number}/{index}/{key}"
+                if isinstance(value, torch.Tensor):
+                    tensors[name] = value.to("cpu", copy=True)  # some are shared
+                else:
+                    numbers[name] = value
+    metadata = {"arckit": json.dumps({"format_version": _VERSION, "numbers": numbers, **notes})}
     try:
         with replacing(path) as partial:
             save_file(tensors, partial, metadata)
@@ -44,17 +51,17 @@ def load_checkpoint(
         with safe_open(path, "pt") as file:
             notes = json.loads((file.metadata() or {}).get("arckit", "{}"))
             check_version(path, notes.get("format_version"), _VERSION)
-            names = file.keys()
-            restore(weights, {name: file.get_tensor(f"weights/{name}") for name in weights})
-            for number, optimizer in enumerate(optimizers):
-                state: dict[int, dict[str, torch.Tensor]] = {}
-                for name in names:
-                    if name.startswith(f"optimizer{number}/"):
-                        _, index, key = name.split("/")
-                        state.setdefault(int(index), {})[key] = file.get_tensor(name).clone()
-                optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
+            saved = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except SafetensorError as error:
         raise DamagedCheckpoint(f"{path}: damaged ({error}); delete it to train anew") from None
+    restore(weights, {name: saved[f"weights/{name}"] for name in weights})
+    for number, optimizer in enumerate(optimizers):
+        state: dict[int, dict[str, Any]] = {}
+        for name, value in (saved | notes.get("numbers", {})).items():
+            if name.startswith(f"optimizer{number}/"):
+                _, index, key = name.split("/")
+                state.setdefault(int(index), {})[key] = value
+        optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
     return dict(notes)
 
 

@@ -13,12 +13,14 @@ from pydantic import TypeAdapter, ValidationError
 from arckit.errors import InputError
 from arckit.files import PathLike, read_json, read_versioned, write_json
 from arckit.llm.format import Format
+from arckit.llm.released import released_format
 from arckit.settings import describe
 
 STARTER = Path(__file__).with_name("starter")
 CARD = "arckit.json"
 ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
 _VERSION = 1
+_SAMPLE = 2**14  # bytes
 
 
 @dataclass(frozen=True)
@@ -39,15 +41,18 @@ def read_card(folder: Path) -> Card:
     """The folder's card, after checking that the other files fit it."""
     if not folder.is_dir():
         raise InputError(f"{folder}: no such model folder")
-    if not (folder / CARD).exists():
+    if (folder / CARD).exists():
+        try:
+            card = TypeAdapter(Card).validate_python(read_versioned(folder / CARD, _VERSION))
+        except ValidationError as error:
+            raise InputError(f"{folder / CARD}: {describe(error)}") from None
+    elif format := released_format(folder):
+        card = Card(format)
+    else:
         raise InputError(
             f"{folder}: no {CARD}, so not an arckit model; "
             "notebooks/pretrain makes one from a Hugging Face model"
         )
-    try:
-        card = TypeAdapter(Card).validate_python(read_versioned(folder / CARD, _VERSION))
-    except ValidationError as error:
-        raise InputError(f"{folder / CARD}: {describe(error)}") from None
     _check_config(folder / "config.json", len(card.format.vocabulary))
     if not any(folder.glob("*.safetensors")):
         raise InputError(f"{folder}: no weights (*.safetensors)")
@@ -56,13 +61,13 @@ def read_card(folder: Path) -> Card:
 
 def fingerprint(folder: Path) -> str:
     """Tells models apart without reading gigabytes: samples from all over the weights."""
-    digest = hashlib.sha256((folder / CARD).read_bytes() + (folder / "config.json").read_bytes())
-    for path in sorted(folder.glob("*.safetensors")):
+    digest = hashlib.sha256()
+    for path in [*folder.glob(CARD), folder / "config.json", *sorted(folder.glob("*.safetensors"))]:
         size = path.stat().st_size
         with path.open("rb") as file:
-            for offset in range(0, size, size // 1024 + 1):
+            for offset in range(0, size, max(size // 256, _SAMPLE)):
                 file.seek(offset)
-                digest.update(file.read(4096))
+                digest.update(file.read(_SAMPLE))
     return digest.hexdigest()[:16]
 
 

@@ -35,12 +35,13 @@ class Format:
     its counterpart in the input are always the same distance apart. 1 and 1 is sequential."""
 
     pre_prompt: str = LETTERS
+    output_marker: str = "O"
     row_stride: PositiveInt = 1
     grid_stride: PositiveInt = 1
     vocabulary: tuple[str, ...] = VOCABULARY
 
     def __post_init__(self) -> None:
-        needed = [*string.digits, "\n", "I", "O", BOS, EOS, PAD, *self.pre_prompt]
+        needed = [*string.digits, "\n", "I", "O", BOS, EOS, *self.pre_prompt, *self.output_marker]
         if missing := [token for token in needed if token not in self.vocabulary]:
             raise ValueError(f"the vocabulary has no token {missing[0]!r}")
 
@@ -119,7 +120,7 @@ class Format:
         return list(rows.ravel().tolist())
 
     def _question(self, grid: Grid) -> Tokens:
-        return (self.ids["I"], *self._cells(grid), self.ids["O"])
+        return (self.ids["I"], *self._cells(grid), *self._encode(self.output_marker))
 
     def _fitting(self, pairs: Sequence[Pair], room: int) -> list[tuple[Tokens, Tokens]]:
         turns = []

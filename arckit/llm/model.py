@@ -10,10 +10,11 @@ import torch
 import transformers
 
 from arckit.config import LoopConfig
-from arckit.errors import InputError, is_out_of_memory
+from arckit.errors import InputError
 from arckit.files import PathLike
 from arckit.llm.folder import Card, find_model, read_card
 from arckit.llm.format import Format
+from arckit.llm.loading import best_device, compute_dtype, load_network, loading
 from arckit.llm.vocabulary import cut_vocabulary, make_tokenizer, special_ids
 from arckit.seeds import seeded
 
@@ -39,24 +40,24 @@ class Model:
         config = transformers.LlamaConfig(**shape, **special_ids(format))
         with _torch_seed(seed, "weights"):
             network = transformers.AutoModelForCausalLM.from_config(config)
-        return cls(network.to(_device()).eval(), Card(format))
+        return cls(network.to(best_device()).eval(), Card(format))
 
     @classmethod
-    def load(cls, model: PathLike = "starter") -> "Model":
+    def load(cls, model: PathLike = "starter", nf4: bool = False) -> "Model":
         folder = find_model(model)
         card = read_card(folder)
-        return cls(_load_network(folder).to(_device()), card)
+        return cls(load_network(folder, nf4), card)
 
     @classmethod
     def cut(cls, base: PathLike, format: Format | None = None) -> "Model":
         """A Hugging Face model, by folder or hub name, with its vocabulary cut to the format's."""
         format = format or Format()
-        network = _load_network(base)
-        with _loading(base):
+        network = load_network(base)
+        with loading(base):
             tokenizer = transformers.AutoTokenizer.from_pretrained(base)
         cut_vocabulary(network, tokenizer, format)
         name = Path(base).resolve().name if Path(base).exists() else str(base)
-        return cls(network.to(_device()), Card(format, base=name))
+        return cls(network, Card(format, base=name))
 
     @property
     def device(self) -> torch.device:
@@ -65,7 +66,12 @@ class Model:
     @property
     def dtype(self) -> torch.dtype:
         """The type to compute in. Weights that train are float32 regardless."""
-        return _dtype(self.device)
+        return compute_dtype(self.device)
+
+    @property
+    def quantization(self) -> str | None:
+        stored = getattr(self.network.config, "quantization_config", None)
+        return stored and str(stored.bnb_4bit_quant_type)
 
     @property
     def trainable(self) -> dict[str, torch.nn.Parameter]:
@@ -76,6 +82,8 @@ class Model:
 
     def adapt(self, config: LoopConfig, seed: int) -> None:
         """Decide what trains: every weight, or LoRA adapters and the two embedding matrices."""
+        if self.quantization and not config.lora_rank:
+            raise InputError("setting train.lora_rank: 4-bit weights train only through LoRA")
         if config.gradient_checkpointing:
             self.network.gradient_checkpointing_enable({"use_reentrant": False})
         if config.lora_rank:
@@ -93,48 +101,21 @@ class Model:
         for parameter in self.trainable.values():
             parameter.data = parameter.data.float()
 
+    def check_savable(self) -> None:
+        if self.quantization:
+            raise InputError(
+                f"{self.network.name_or_path}: merging into 4-bit weights would lose the training; "
+                "start from the 16-bit model"
+            )
+
     def save(self, folder: PathLike) -> None:
         """Write a model folder. An adapter is first merged into this model's weights."""
+        self.check_savable()
         if hasattr(self.network, "merge_and_unload"):
             self.network = self.network.merge_and_unload().requires_grad_()
         self.network.to(self.dtype).save_pretrained(folder)
         make_tokenizer(self.card.format).save_pretrained(folder)
         self.card.save(Path(folder))  # last, because the card marks the folder as whole
-
-
-def _device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
-def _dtype(device: torch.device) -> torch.dtype:
-    if device.type != "cuda":
-        return torch.float32
-    # is_bf16_supported() counts emulation, so it is true on a T4.
-    return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
-
-
-def _load_network(source: PathLike) -> Any:
-    loader: Any = transformers.AutoModelForCausalLM
-    with _loading(source):
-        network, problems = loader.from_pretrained(
-            source, dtype=_dtype(_device()), output_loading_info=True, ignore_mismatched_sizes=True
-        )
-    # transformers fills such gaps with random numbers and carries on.
-    misfits = [*problems["missing_keys"], *problems["unexpected_keys"]]
-    if misfits := misfits + [name for name, *_ in problems["mismatched_keys"]]:
-        raise InputError(f"{source}: the weights do not fit config.json, first at {min(misfits)}")
-    return network
-
-
-@contextmanager
-def _loading(source: PathLike) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # transformers has no common type for a bad folder
-        if is_out_of_memory(error):
-            raise
-        cause = " ".join(str(error).split())
-        raise InputError(f"{source}: cannot load the model ({cause})") from error
 
 
 @contextmanager

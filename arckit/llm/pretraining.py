@@ -11,6 +11,7 @@ from arckit.llm.folder import CARD, find_model
 from arckit.llm.format import Example, Format
 from arckit.llm.model import Model
 from arckit.llm.recipes import Recipe, read_recipe
+from arckit.llm.released import released_format
 from arckit.llm.training import step_count, train
 from arckit.manifest import claim
 from arckit.progress import progress_bar
@@ -43,6 +44,7 @@ def pretrain(
         data = {"source": name, "tasks": len(given), "hash": stable_hash(given.to_json())[:16]}
     job = {"data": data, "seed": seed, "recipe": asdict(config)}
     model = _starting_point(base, config, seed)
+    model.check_savable()
     checkpoint = out / "checkpoint.safetensors"
 
     with claim(out / "pretrain.json", {**job, "base": base and str(base)}, ["model"]):
@@ -65,9 +67,10 @@ def pretrain(
 def _starting_point(base: PathLike | None, config: Recipe, seed: int) -> Model:
     if base is None:
         return Model.create(config.format, **asdict(config.shape), seed=seed)
-    if (find_model(base) / CARD).exists():
+    folder = find_model(base)
+    if (folder / CARD).exists() or released_format(folder):
         return Model.load(base)
-    return Model.cut(base, config.format)
+    return Model.cut(folder if folder.exists() else base, config.format)
 
 
 def _examples(tasks: Sequence[Task] | None, config: Recipe, format: Format, seed: int) -> Examples:

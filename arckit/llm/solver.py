@@ -42,7 +42,12 @@ class LanguageModelSolver:
     def describe(self) -> dict[str, Any]:
         dtype = str(self.model.dtype).removeprefix("torch.")
         device = self.model.device.type
-        return {"backend": "transformers", "quantization": None, "device": device, "dtype": dtype}
+        return {
+            "backend": "transformers",
+            "quantization": self.model.quantization,
+            "device": device,
+            "dtype": dtype,
+        }
 
     def prepare(self, tasks: Sequence[Task], budget: Budget = Budget()) -> list[float]:
         return self._adaptation.prepare(tasks, budget) if self._adaptation else []

@@ -14,7 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 from arckit.config import LoopConfig
 from arckit.llm.batches import Examples
 from arckit.llm.checkpoint import load_checkpoint, save_checkpoint
-from arckit.llm.format import PAD, Example
+from arckit.llm.format import Example
 from arckit.llm.model import Model
 
 OnStep = Callable[[float, float], None]  # how far along the schedule, from 0 to 1, and the loss
@@ -88,7 +88,7 @@ def summed_loss(model: Model, batch: Sequence[Example]) -> torch.Tensor:
         tensors = [torch.tensor(row) for row in rows]
         return pad_sequence(tensors, batch_first=True, padding_value=filler).to(model.device)
 
-    tokens = padded([example.tokens for example in batch], model.card.format.ids[PAD])
+    tokens = padded([example.tokens for example in batch], model.card.format.eos)
     learn = padded([example.learn for example in batch], False)[:, 1:]
     with model.autocast():
         logits = model.network(
@@ -139,6 +139,10 @@ def _optimizers(
         {"params": embeddings, "lr": config.embedding_learning_rate},
         {"params": vectors, "weight_decay": 0},
     ]
+    if config.optimizer == "adamw8bit":
+        from bitsandbytes.optim import AdamW8bit
+
+        return [AdamW8bit([*groups, {"params": matrices}], rate, weight_decay=decay)]
     if config.optimizer == "adamw":
         return [torch.optim.AdamW([*groups, {"params": matrices}], rate, weight_decay=decay)]
     return [

@@ -13,7 +13,7 @@ _SPECIAL = {"bos_token": BOS, "eos_token": EOS, "pad_token": PAD}
 
 
 def special_ids(format: Format) -> dict[str, Any]:
-    return {f"{role}_id": format.ids[token] for role, token in _SPECIAL.items()}
+    return {f"{role}_id": format.ids.get(token) for role, token in _SPECIAL.items()}
 
 
 def make_tokenizer(format: Format) -> Any:
@@ -32,7 +32,7 @@ def cut_vocabulary(network: Any, tokenizer: Any, format: Format) -> None:
         for name, parameter in list(module.named_parameters()):
             setattr(module, name, torch.nn.Parameter(parameter.data[rows]))
     embedding.num_embeddings = head.out_features = len(rows)
-    embedding.padding_idx = format.ids[PAD]
+    embedding.padding_idx = format.ids.get(PAD)
     network.config.update({"vocab_size": len(rows), "tie_word_embeddings": False})
     network.config.update(special_ids(format))
     network.generation_config = type(network.generation_config)(**special_ids(format))

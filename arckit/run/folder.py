@@ -1,7 +1,7 @@
 """The run folder: results, the journal of each node, and the submission made from them."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -22,6 +22,7 @@ from arckit.tasks.task import TaskSet
 VERSION = 1
 _RESERVE = 8 * 2**20  # bytes held back, so that a full disk still takes the last submission
 T = TypeVar("T")
+OnPublish = Callable[[Mapping[str, Result]], None]
 
 
 @dataclass
@@ -41,8 +42,10 @@ _RESULT, _JOURNAL = TypeAdapter(Result), TypeAdapter(Journal)
 class RunFolder:
     """A write that fails is noted and tried again later; the run goes on from memory."""
 
-    def __init__(self, path: Path, tasks: TaskSet, node: Node) -> None:
-        self.path, self.tasks, self.node = path, tasks, node
+    def __init__(
+        self, path: Path, tasks: TaskSet, node: Node, on_publish: OnPublish | None = None
+    ) -> None:
+        self.path, self.tasks, self.node, self._on_publish = path, tasks, node, on_publish
         self.checkpoints, self.submission = path / "checkpoints", path / "submission.json"
         for name in ("candidates", "checkpoints", "logs", "nodes"):
             (path / name).mkdir(exist_ok=True)
@@ -101,6 +104,8 @@ class RunFolder:
             if self.node.count > 1:
                 self._collect()
             write_submission(path, make_submission(self.tasks, self.results))
+        if self._on_publish:
+            self._on_publish(self.results)
 
     def _save_result(self, task_id: str) -> None:
         if self.attempt(

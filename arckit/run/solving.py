@@ -14,7 +14,7 @@ from arckit.files import PathLike, write_json
 from arckit.llm.folder import find_model, fingerprint, read_card
 from arckit.manifest import claim
 from arckit.run.clock import Clock, parse_duration
-from arckit.run.folder import RunFolder
+from arckit.run.folder import OnPublish, RunFolder
 from arckit.run.machine import Node, worker_environments
 from arckit.run.messages import Setup
 from arckit.run.pace import Pace
@@ -43,8 +43,12 @@ def solve(
     limit: int | None = None,
     seed: int = 0,
     started: float | None = None,
+    on_publish: OnPublish | None = None,
 ) -> Run:
-    """Solve `tasks`, or resume doing so. The time limit counts from `started`, by default now."""
+    """Solve `tasks`, or resume doing so. The time limit counts from `started`, by default now.
+
+    `on_publish` gets the results by task id each time that the submission is written.
+    """
     clock = Clock(time.time() if started is None else started, parse_duration(time_limit))
     check_whole(workers=workers, limit=limit)
     check_whole(0, seed=seed)
@@ -56,7 +60,7 @@ def solve(
     path = _default_folder(tasks, job) if out is None else Path(out).expanduser()
 
     with claim(path / "run.json", job, ["submission.json", "report.json"], node.rank):
-        folder = RunFolder(path, chosen, node)
+        folder = RunFolder(path, chosen, node, on_publish)
         own = deal(questions, node.count)[node.rank]
         environments = worker_environments(workers, node)[: len(own)]
         shares = _shares(folder, own, len(environments))

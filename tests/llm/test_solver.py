@@ -88,7 +88,7 @@ def test_the_other_shortcuts_save_tokens():
     reused = solved(TASKS[0], score={"on_search_views": True})
     assert set(agreed.candidates[0][0].found) == {0, 1}
     assert reused.score_views == reused.search_views[:8] != full.score_views
-    assert max(agreed.cost.tokens, reused.cost.tokens) < full.cost.tokens
+    assert max(agreed.cost.tokens, reused.cost.tokens) < 0.8 * full.cost.tokens
 
 
 def test_a_refined_result_equals_one_made_at_once():

@@ -42,7 +42,10 @@ def test_a_padded_batch_gives_the_loss_of_its_sequences():
     assert summed_loss(model, batch).item() == pytest.approx(expected, abs=0.01)
 
 
-@pytest.mark.parametrize("config", [LORA, replace(MUON, accumulation=2)])
+@pytest.mark.parametrize(
+    "config",
+    [LORA, replace(MUON, accumulation=2), replace(LORA, lora_rank=128, optimizer="adamw8bit")],
+)
 def test_a_resumed_run_equals_an_unbroken_one(config, monkeypatch):
     def interrupt(share, loss):
         if share > 0.4:

@@ -103,10 +103,10 @@ class BatchedEngine:
             # The first prompt goes alone: the others copy the opening that all have in common.
             usable = 1 if rows.is_empty or self._scouting else rows.cache.rows
             self._drafter.rows = min(usable, len(running) + len(waiting))
-            for row in range(usable):
-                if waiting and row not in running:
-                    job = _in_turn(waiting.popleft(), work, rows, row)
-                    running[row] = job, next(job)
+            while waiting and len(running) < usable:
+                row = rows.choose(waiting[0][0].prompt.family, busy=running)
+                job = _in_turn(waiting.popleft(), work, rows, row)
+                running[row] = job, next(job)
             spans = [span for _, wanted in running.values() for span in wanted]
             results = iter(self.decoder.run(rows.cache, spans, limit))
             for row, (job, wanted) in list(running.items()):

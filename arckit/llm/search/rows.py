@@ -1,6 +1,6 @@
 """Cache rows, and the prompts that they hold."""
 
-from collections.abc import Generator
+from collections.abc import Container, Generator, Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -32,10 +32,18 @@ class Rows:
     def __init__(self, cache: Cache) -> None:
         self.cache = cache
         self._held: list[Tokens] = [()] * cache.rows
+        self._families: dict[int, Hashable] = {}
 
     @property
     def is_empty(self) -> bool:
         return not any(self._held)
+
+    def choose(self, family: Hashable, busy: Container[int]) -> int:
+        """The row that this family last had, else one that nobody has had, else any free one."""
+        free = [row for row in range(self.cache.rows) if row not in busy]
+        row = max(free, key=lambda r: (self._families.get(r) == family, r not in self._families))
+        self._families[row] = family
+        return row
 
     def load(self, row: int, prompt: Prompt) -> tuple[Stem, list[Span]]:
         """Take what any row has of the prompt, and return the span that is still to be fed."""

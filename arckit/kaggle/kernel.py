@@ -1,0 +1,108 @@
+"""Running on Kaggle: the commit run is short and fails loudly, and the rerun never raises."""
+
+import os
+import shutil
+import time
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from arckit.answers.candidate import Result
+from arckit.answers.submission import make_submission, read_submission, write_submission
+from arckit.errors import RunError
+from arckit.files import PathLike
+from arckit.kaggle.mounts import find_input, kaggle_root
+from arckit.kaggle.wheels import MARKER, install_wheelhouse
+from arckit.run.clock import parse_duration
+from arckit.run.report import Run
+from arckit.run.solving import solve
+from arckit.settings import flatten
+from arckit.tasks.reading import load_tasks
+from arckit.tasks.task import TaskSet
+
+_TRIAL_SECONDS = 45 * 60  # at most; the commit run ends when its few tasks do
+_TRIAL_SETTINGS = {"train.sequences": 4, "run.max_effort": 1}
+
+
+@dataclass(frozen=True)
+class Kernel:
+    competition: str
+    wheels: str | None = None  # the kernel whose output is the wheelhouse
+    _results: dict[str, Result] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def is_rerun(self) -> bool:
+        return os.environ.get("KAGGLE_IS_COMPETITION_RERUN", "").lower() not in ("", "0", "false")
+
+    @property
+    def submission(self) -> Path:
+        return kaggle_root() / "working" / "submission.json"
+
+    def solve(self, tasks: PathLike | None = None, **options: Any) -> Run | None:
+        """Takes the options of `arckit.solve`. `model` may name an attached model."""
+        options = {"started": time.time(), "model": "", "settings": None} | options
+        run = None
+        with self._forgiving():
+            chosen = self._start(tasks)
+            with self._forgiving():  # the image's own packages may do
+                if self.wheels:
+                    install_wheelhouse(find_input(MARKER, self.wheels))
+            if not Path(options["model"], "config.json").exists():
+                options["model"] = find_input("config.json", options["model"]).parent
+            options["out"] = Path(options.get("out") or self.submission.with_name("run"))
+            options["on_publish"] = partial(self._publish, chosen)
+            run = self._rerun(chosen, options) if self.is_rerun else _commit_run(chosen, options)
+            # Last of all, so that the file that is scored is the file that was checked.
+            self._publish(chosen, run.results)
+            read_submission(self.submission, chosen)
+        return run
+
+    def _start(self, tasks: PathLike | None) -> TaskSet:
+        """Leave a valid submission before anything else can go wrong."""
+        path = Path(tasks or find_input("arc-agi_test_challenges.json", self.competition))
+        if (sample := path.with_name("sample_submission.json")).exists():
+            shutil.copyfile(sample, self.submission)  # in case we cannot read the tasks
+        self._publish(chosen := load_tasks(path), {})
+        return chosen
+
+    def _rerun(self, tasks: TaskSet, options: dict[str, Any]) -> Run:
+        with self._forgiving():
+            return solve(tasks, **options)
+        settings = flatten(options["settings"] or {}) | {"train.enabled": False}
+        return solve(tasks, **options | {"settings": settings, "out": options["out"] / "untrained"})
+
+    def _publish(self, tasks: TaskSet, results: Mapping[str, Result]) -> None:
+        self._results.update(results)  # a second try adds to what the first one found
+        write_submission(self.submission, make_submission(tasks, self._results))
+
+    @contextmanager
+    def _forgiving(self) -> Iterator[None]:
+        """An exception would void the rerun's submission, however good the file."""
+        try:
+            yield
+        except Exception:
+            if not self.is_rerun:
+                raise
+            traceback.print_exc()
+
+
+def _commit_run(tasks: TaskSet, options: dict[str, Any]) -> Run:
+    """The real model on the shortest tasks and the longest, which is where memory runs out."""
+    *shorter, longest = sorted(tasks, key=lambda task: task.size)
+    trial = {
+        "settings": flatten(options["settings"] or {}) | _TRIAL_SETTINGS,
+        "time_limit": min(parse_duration(options.get("time_limit")), _TRIAL_SECONDS),
+        "limit": None,
+    }
+    run = solve([*shorter[:3], longest], **options | trial)
+    if incidents := run.report["incidents"]:
+        raise RunError(
+            "the commit run had trouble. {subject}: {cause} ({message})".format(**incidents[0])
+        )
+    if longest.id not in run.results or not run.results[longest.id].cost.model_calls:
+        raise RunError(f"the commit run never got to try the longest task, {longest.id}")
+    return run

@@ -1,0 +1,20 @@
+"""The measurements of `notebooks/benchmark`."""
+
+from arckit.llm.benchmark.engines import (
+    compare_engines,
+    compare_shortcuts,
+    measure_scaling,
+    workloads,
+)
+from arckit.llm.benchmark.meters import Table, describe_hardware
+from arckit.llm.benchmark.passes import measure_passes
+
+__all__ = [
+    "Table",
+    "compare_engines",
+    "compare_shortcuts",
+    "describe_hardware",
+    "measure_passes",
+    "measure_scaling",
+    "workloads",
+]

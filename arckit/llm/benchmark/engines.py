@@ -1,0 +1,120 @@
+"""Search plus scoring on real tasks, without test-time training."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from arckit.answers.candidate import Cost, Result
+from arckit.answers.submission import make_submission, score_submission
+from arckit.config import configure
+from arckit.files import PathLike
+from arckit.llm.benchmark.baselines import floor, generate
+from arckit.llm.benchmark.meters import Table, peak_mib
+from arckit.llm.model import Model
+from arckit.llm.search.decoder import Decoder
+from arckit.llm.solver import LanguageModelSolver
+from arckit.settings import Settings
+from arckit.tasks.reading import load_tasks
+from arckit.tasks.task import Task
+
+SHORTCUTS: dict[str, Settings] = {
+    "none": {},
+    "score.on_search_views=true": {"score.on_search_views": True},
+    "search.agreement=4": {"search.agreement": 4},
+    "score.drop_hopeless=true": {"score.drop_hopeless": True},
+}
+
+
+def workloads(folder: PathLike, counts: Mapping[str, int]) -> dict[str, Sequence[Task]]:
+    """So many evenly spaced tasks from each of the named sets in `folder`."""
+    sets = {name: load_tasks(Path(folder, name)) for name, count in counts.items() if count}
+    return {
+        name: tasks[:: max(len(tasks) // counts[name], 1)][: counts[name]]
+        for name, tasks in sets.items()
+    }
+
+
+def compare_engines(model: Model, tasks: Sequence[Task], settings: Settings) -> Table:
+    """The methods take turns on each task, so that a change in the machine's load hits all."""
+    batched = _solver(model, settings)
+    reference = _solver(model, {**settings, "search.engine": "reference"})
+    limit, decoder = (
+        configure(settings=settings).search.max_tokens,
+        Decoder(model.network, model.dtype),
+    )
+    results: dict[str, list[Result]] = defaultdict(list)
+
+    def engine(name: str, solve: Callable[[Task], Result], task: Task) -> Cost:
+        results[name].append(solve(task))
+        return results[name][-1].cost
+
+    methods: dict[str, Callable[[Task], Cost]] = {
+        "batched": partial(engine, "batched", batched),
+        "reference": partial(engine, "reference", reference),
+        "generate": lambda task: generate(model, task, results["batched"][-1], limit),
+        "floor": lambda task: floor(model, decoder, task, results["batched"][-1], limit),
+    }
+    longest = max(tasks, key=lambda task: task.size)
+    peaks = {name: peak_mib(partial(method, longest)) for name, method in methods.items()}
+    results.clear()  # that was the warm-up too
+    costs = {name: Cost() for name in methods}
+    for task in tasks:
+        for name, method in methods.items():
+            costs[name] += method(task)
+
+    table = Table(
+        {"method": name, **_figures(cost), "peak MiB": peaks[name]} for name, cost in costs.items()
+    )
+    gaps = list(map(_score_gap, results["batched"], results["reference"]))
+    same = [gap for gap in gaps if gap is not None]
+    table[0]["same as reference"] = f"{len(same)} of {len(gaps)}, to {max(same, default=0):.0e}"
+    return table
+
+
+def compare_shortcuts(model: Model, tasks: Sequence[Task], settings: Settings) -> Table:
+    solvers = {name: _solver(model, {**settings, **more}) for name, more in SHORTCUTS.items()}
+    results = {(task.id, name): solve(task) for task in tasks for name, solve in solvers.items()}
+    table = Table()
+    for name in solvers:
+        own = {task.id: results[task.id, name] for task in tasks}
+        table.append({"option": name, **_figures(sum((r.cost for r in own.values()), Cost()))})
+        if all(task.has_answers for task in tasks):
+            for label, attempts in (("% solved", 2), ("% at first attempt", 1)):
+                score = score_submission(make_submission(tasks, own), tasks, attempts)
+                table[-1][label] = 100 * score
+    return table
+
+
+def measure_scaling(model: Model, sets: Sequence[Sequence[Task]], settings: Settings) -> Table:
+    solve, table = _solver(model, settings), Table()
+    for tasks in sets:
+        costs: deque[Cost] = deque()
+        peak = peak_mib(partial(costs.extend, (solve(task).cost for task in tasks)))
+        table.append({"tasks": len(tasks), **_figures(sum(costs, Cost())), "peak MiB": peak})
+    return table
+
+
+def _solver(model: Model, settings: Settings) -> Callable[[Task], Result]:
+    solver = LanguageModelSolver(model, configure(settings={**settings, "train.enabled": False}))
+    return lambda task: solver.solve(task.without_answers())
+
+
+def _figures(cost: Cost) -> dict[str, object]:
+    return {"seconds": cost.search + cost.score, "calls": cost.model_calls, "tokens": cost.tokens}
+
+
+def _score_gap(ours: Result, theirs: Result) -> float | None:
+    """The largest difference in log-probability; None if candidates or attempts differ."""
+
+    def evidence(result: Result) -> dict[tuple[object, ...], float]:
+        return {
+            (test, min(place, 2), str(candidate.grid.tolist()), kind, view): log_prob
+            for test, rivals in enumerate(result.candidates)
+            for place, candidate in enumerate(rivals)
+            for kind, table in enumerate((candidate.found, candidate.scores))
+            for view, log_prob in table.items()
+        }
+
+    a, b = evidence(ours), evidence(theirs)
+    return max((abs(a[key] - b[key]) for key in a), default=0) if a.keys() == b.keys() else None

@@ -1,0 +1,82 @@
+# ---
+# jupyter:
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Benchmark search and scoring
+#
+# The default engine against the paper's procedure, transformers' `generate` and the floor, in
+# one run and on the same weights. Let nothing else run meanwhile.
+
+# %% tags=["parameters"]
+model = "starter"
+data = None  # a folder that holds 1d-arc, mini-arc and arc-agi-1; None generates 1D tasks
+one_d = 90  # tasks from each set, evenly spaced
+mini_arc = 15
+arc_agi = 4
+scaling = [100, 1000]  # generated tasks
+pass_model = "HuggingFaceTB/SmolLM2-135M"
+batches = [1, 4, 16]
+drafts = [1, 4, 16, 64]
+settings: dict[str, object] = {}
+threads = 2  # of the CPU
+
+# %%
+import torch
+
+import arckit
+from arckit.llm import benchmark
+from arckit.llm.model import Model
+
+torch.set_num_threads(threads)
+weights = Model.load(model)
+print(benchmark.describe_hardware())
+
+# %% [markdown]
+# ## The engines
+#
+# `generate` gives one greedy reply a view and scores nothing. The floor passes each prompt and
+# each distinct reply through the model once. Peak memory is taken on the longest task.
+
+# %%
+sets = {"1d-arc": one_d, "mini-arc": mini_arc, "arc-agi-1/evaluation": arc_agi}
+workloads = benchmark.workloads(data, sets) if data else {"generated": arckit.Arc1D().tasks(one_d)}
+for name, tasks in workloads.items():
+    print(
+        f"{name}, {len(tasks)} tasks", benchmark.compare_engines(weights, tasks, settings), sep="\n"
+    )
+
+# %% [markdown]
+# ## Options that trade exactness for time
+
+# %%
+print(benchmark.compare_shortcuts(weights, next(iter(workloads.values())), settings))
+
+# %% [markdown]
+# ## More tasks, and the longest
+#
+# Time should grow with the number of tasks and memory should not. The longest ARC-AGI-1
+# evaluation task runs whole, within a budget of 256 MiB.
+
+# %%
+print(benchmark.measure_scaling(weights, [arckit.Arc1D().tasks(n) for n in scaling], settings))
+
+# %%
+if data:
+    longest = max(arckit.load_tasks(f"{data}/arc-agi-1/evaluation"), key=lambda t: t.size)
+    tight = {**settings, "search.max_tokens": 16384, "search.memory_gib": 0.25}
+    print(longest.id, benchmark.measure_scaling(weights, [[longest]], tight), sep="\n")
+
+# %% [markdown]
+# ## The cost of a pass
+#
+# Milliseconds by rows and tokens a row, on top of 1,024 cached tokens. Drafts pay for as long as
+# a longer pass costs little more than a short one.
+
+# %%
+for name in [pass_model, "8b"] if torch.cuda.is_available() else [pass_model]:
+    print(name, benchmark.measure_passes(name, batches, drafts), sep="\n")

@@ -1,0 +1,125 @@
+"""Puts faults into any process that has this folder on its path, as `ARCKIT_FAULTS` asks.
+
+The variable holds JSON: `folder` for counting across processes, `fake` for a solver without a
+model, and `faults`, each a place (a task id, `loading`, `training`, `step` or `pass`), a kind,
+and the visits to that place on which it strikes (null for all).
+"""
+
+import errno
+import json
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+PLAN = json.loads(os.environ.get("ARCKIT_FAULTS", "{}"))
+
+
+def strikes(place):
+    for at, kind, visits in PLAN.get("faults", []):
+        if at == place:
+            with Path(PLAN["folder"], f"visits-{place}").open("ab") as counter:
+                counter.write(b".")
+                counter.flush()
+                if visits is None or counter.tell() in visits:
+                    return kind
+    return None
+
+
+def visit(place):
+    match strikes(place):
+        case "kill":
+            os.kill(os.getpid(), signal.SIGKILL)
+        case "freeze":
+            os.kill(os.getpid(), signal.SIGSTOP)
+        case "oom":
+            raise RuntimeError("CUDA out of memory")
+        case "nan":
+            raise FloatingPointError("not finite")
+        case "crash":
+            raise ZeroDivisionError("boom")
+
+
+class FakeSolver:
+    """Answers with the input, unsure of tasks whose id ends in 1, and logs what it is asked."""
+
+    def __init__(self, pulse):
+        self.pulse, self.share = pulse, None
+
+    def describe(self):
+        return {"backend": "fake"}
+
+    def prepare(self, tasks, budget):
+        self.share = [task.id for task in tasks]
+        return [1.0]
+
+    def solve(self, task, budget, previous):
+        from arckit.answers.candidate import Candidate, Cost, Result
+
+        assert not any(pair.output is not None for pair in task.test)
+        entry = {"task": task.id, "share": self.share, "pid": os.getpid(), **vars(budget)}
+        with Path(PLAN["folder"], "jobs.jsonl").open("a") as log:
+            log.write(json.dumps(entry) + "\n")
+        time.sleep(seconds := PLAN.get("seconds", {}).get(task.id, 0.01))
+        found = {0: -2.0 if task.id.endswith("1") else 0.0}
+        candidates = [[Candidate(pair.input, found)] for pair in task.test]
+        return Result(task.id, candidates, cost=Cost(0, seconds, 0, 1, 1), effort=budget.effort)
+
+
+class Faulty:
+    def __init__(self, solver):
+        self.solver, self.describe, self.shares = solver, solver.describe, []
+
+    def prepare(self, tasks, budget):
+        if budget.adapt and not any(tasks is share for share in self.shares):
+            visit("training")
+            self.shares.append(tasks)
+        return self.solver.prepare(tasks, budget)
+
+    def solve(self, task, budget, previous):
+        visit(task.id)
+        return self.solver.solve(task, budget, previous)
+
+
+def reach_into_the_model():
+    from arckit.llm import training
+    from arckit.llm.search.decoder import Decoder
+
+    step, one_pass = training._step, Decoder._pass
+
+    def faulty_step(model, *arguments):
+        try:
+            visit("step")
+        except FloatingPointError:
+            next(iter(model.trainable.values())).data.fill_(float("nan"))
+        return step(model, *arguments)
+
+    def faulty_pass(*arguments):
+        visit("pass")
+        return one_pass(*arguments)
+
+    training._step, Decoder._pass = faulty_step, faulty_pass
+
+
+def make_solver(setup, pulse):
+    visit("loading")
+    if PLAN.get("fake"):
+        return Faulty(FakeSolver(pulse))
+    reach_into_the_model()
+    return Faulty(real_make_solver(setup, pulse))
+
+
+def fsync(descriptor, real=os.fsync):
+    if Path(PLAN["folder"], "disk-is-full").exists():
+        os.ftruncate(descriptor, 1)
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    real(descriptor)
+
+
+if PLAN:
+    os.fsync = fsync
+    if "arckit.run.worker" in sys.orig_argv:
+        from arckit.run import solvers
+
+        real_make_solver, solvers.make_solver = solvers.make_solver, make_solver

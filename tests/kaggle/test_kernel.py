@@ -1,0 +1,95 @@
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import fault_environment, read, write
+from mounts import LAYOUTS, MODEL, TASKS, make_wheel, mount
+
+from arckit import InputError, RunError
+from arckit.answers.submission import read_submission
+from arckit.kaggle import Kernel, build_wheelhouse
+from arckit.kaggle.mounts import find_input
+
+LONGEST = max(reversed(TASKS), key=lambda task: task.size).id
+
+
+@pytest.fixture
+def solve(monkeypatch):
+    def solve(rerun, *faults):
+        environment = fault_environment(".", fake=True, faults=faults)
+        monkeypatch.syspath_prepend(environment["PYTHONPATH"])
+        monkeypatch.setenv("ARCKIT_FAULTS", environment["ARCKIT_FAULTS"])
+        monkeypatch.setenv("KAGGLE_IS_COMPETITION_RERUN", rerun)
+        return Kernel("arc-prize-2024", "someone/arckit-wheels").solve(model=MODEL)
+
+    monkeypatch.setenv("ARCKIT_KAGGLE_ROOT", "kaggle")
+    return solve
+
+
+def answered():
+    submission = read_submission("kaggle/working/submission.json", TASKS)
+    return [task_id for task_id, [(first, _)] in submission.items() if first.size > 1]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_commit_run_is_short_and_tries_the_longest_task(solve, layout):
+    mount(layout)
+    solve("")
+    assert len(answered()) == 4 and LONGEST in answered()
+
+
+def test_the_named_model_is_picked_and_a_tie_is_an_error(solve):
+    _, model, _ = mount("new")
+    shutil.copytree(model, "kaggle/input/models/other/model/transformers/default/1")
+    assert find_input("config.json", MODEL).parent.resolve() == model
+    with pytest.raises(InputError, match=r"several inputs fit: .*dfranzen.*other"):
+        find_input("config.json", "a/b/Transformers/default/1")
+
+
+def spoil_wheels(data, model, wheels):
+    wheel = make_wheel(wheels, "old", tag="cp38-cp38-manylinux2014_x86_64")
+    write(wheels / "wheelhouse.json", {"format_version": 1, "wheels": [wheel.name]})
+
+
+def lose_a_wheel(data, model, wheels):
+    write(wheels / "wheelhouse.json", {"format_version": 1, "wheels": ["gone-1-py3-none-any.whl"]})
+
+
+@pytest.mark.parametrize(
+    ("spoil", "faults", "cause", "rescued"),
+    [
+        (spoil_wheels, [], "not for Python", 7),
+        (lose_a_wheel, [], "pip install failed", 7),
+        (lambda data, model, wheels: shutil.rmtree(model), [], "no config.json", 0),
+        (
+            lambda data, *_: write(data / "arc-agi_test_challenges.json", 1),
+            [],
+            "expected a task",
+            0,
+        ),
+        (lambda *_: None, [(LONGEST, "oom", None)], "out of memory", 6),
+        (lambda *_: None, [("loading", "crash", [1, 2, 3, 4])], "boom", 7),
+    ],
+)
+def test_the_commit_run_fails_loudly_where_the_rerun_degrades(solve, spoil, faults, cause, rescued):
+    spoil(*mount("old"))
+    with pytest.raises((InputError, RunError), match=cause):
+        solve("", *faults)
+    shutil.rmtree("kaggle/working")
+    Path("kaggle/working").mkdir()
+    solve("True", *faults)
+    assert len(answered()) == rescued
+
+
+def test_the_wheelhouse_holds_what_is_lacking_but_never_torch(monkeypatch):
+    make_wheel("index", "wanted", requires=["helper", "torch"])
+    make_wheel("index", "helper")
+    make_wheel("index", "greedy", requires=["torch==1.0"])
+    make_wheel("index", "torch")
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(Path("index").resolve()))
+    names = build_wheelhouse("out", ["wanted"])
+    assert [name.split("-")[0] for name in names] == ["helper", "wanted"]
+    assert read("out/wheelhouse.json")["wheels"] == names and Path("out", names[0]).exists()
+    with pytest.raises(InputError, match="replace the image's torch"):
+        build_wheelhouse("out", ["greedy"])

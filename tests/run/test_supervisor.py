@@ -1,0 +1,214 @@
+"""Real worker processes around a solver that has no model, so that faults are cheap to stage."""
+
+import json
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from helpers import fault_environment, is_gone, read, small_tasks, wait_for, write
+
+import arckit
+from arckit import InputError, RunError, Task
+from arckit.answers.submission import read_submission
+from arckit.llm.folder import STARTER
+from arckit.run.machine import Node, worker_environments
+
+TASKS = [Task(f"t{index}", task.train, task.test) for index, task in enumerate(small_tasks(6))]
+COMMAND = ["-m", "arckit", "solve", "tasks.json", "--out", "out"]
+
+
+@pytest.fixture
+def stage(monkeypatch):
+    def stage(*faults, **plan):
+        environment = fault_environment(".", fake=True, faults=faults, **plan)
+        monkeypatch.syspath_prepend(environment["PYTHONPATH"])
+        for name, value in environment.items():
+            monkeypatch.setenv(name, value)
+
+    write("tasks.json", arckit.TaskSet(TASKS).to_json())
+    stage()
+    return stage
+
+
+def solve(tasks=TASKS, **options):
+    return arckit.solve(tasks, out="out", **options).report
+
+
+def jobs(task=None):
+    lines = Path("jobs.jsonl").read_text().splitlines() if Path("jobs.jsonl").exists() else []
+    return [job for job in map(json.loads, lines) if task in (None, job["task"])]
+
+
+def incidents(report):
+    return [(each["subject"], each["cause"], each["action"]) for each in report["incidents"]]
+
+
+@pytest.mark.parametrize(
+    ("kind", "cause", "action", "halvings", "adapt"),
+    [
+        ("kill", "died", "retried", 0, True),
+        ("freeze", "hung", "retried", 0, True),
+        ("crash", "error", "retried", 0, True),
+        ("oom", "out of memory", "retried smaller", 1, True),
+        ("nan", "nan", "retried without the adapter", 0, False),
+    ],
+)
+def test_a_failed_task_is_retried(stage, kind, cause, action, halvings, adapt):
+    stage(("t2", kind, [1]))
+    report = solve(settings={"run.hang_seconds": 5})
+    assert report["tasks_answered"] == 6 and ("task t2", cause, action) in incidents(report)
+    assert [(job["halvings"], job["adapt"]) for job in jobs("t2")] == [(halvings, adapt)]
+    assert all(job["adapt"] and not job["halvings"] for job in jobs() if job["task"] != "t2")
+
+
+def test_a_task_that_keeps_failing_costs_only_itself(stage):
+    stage(("t2", "crash", None))
+    report = solve(workers=2)
+    assert report["skipped"] == report["filler"] == ["t2"]
+    assert incidents(report)[-1] == ("task t2", "error", "gave up")
+    assert "ZeroDivisionError: boom" in "".join(p.read_text() for p in Path("out/logs").iterdir())
+
+
+def test_an_adapter_that_went_nan_is_discarded(stage):
+    stage(("training", "nan", None))
+    assert incidents(solve()) == [("training 0", "nan", "discarded the adapter")]
+    assert [job["adapt"] for job in jobs()] == [False] * 6
+
+
+def test_a_model_that_never_loads_is_an_error_not_a_zero(stage):
+    stage(("loading", "crash", None))
+    with pytest.raises(RunError, match=r"no task was solved.*boom"):
+        solve()
+    assert len(read_submission("out/submission.json", TASKS)) == 6
+
+
+def test_an_idle_worker_takes_over_with_the_other_adapter(stage):
+    first = min(TASKS, key=lambda task: task.size).id
+    stage(seconds={first: 4})
+    solve(workers=2)
+    [slow] = jobs(first)
+    taken = [job for job in jobs() if job["task"] in slow["share"] and job != slow]
+    assert len(taken) == 2
+    assert all(job["pid"] != slow["pid"] and job["share"] == slow["share"] for job in taken)
+
+
+def test_spare_time_goes_to_the_uncertain_task(stage):
+    solve(time_limit="1h")
+    assert [(job["task"], job["effort"]) for job in jobs()[6:]] == [("t1", e) for e in (2, 3, 4)]
+
+
+def test_the_limit_counts_from_the_start_and_a_longer_one_resumes(stage):
+    assert solve(time_limit="1h", started=time.time() - 3600)["tasks_answered"] == 0
+    assert len(read_submission("out/submission.json", TASKS)) == 6
+    assert solve(time_limit="2h", workers=2)["tasks_answered"] == 6
+
+
+def test_a_frozen_worker_cannot_hold_the_run_past_its_limit(stage):
+    stage(("t2", "freeze", None))
+    report = solve(time_limit="7s")
+    assert "t2" in report["skipped"] and not psutil.Process().children()
+
+
+def test_a_truncated_result_is_made_anew_and_the_rest_kept(stage):
+    solve()
+    [path] = Path("out/candidates").glob("t3.*")
+    path.write_text(path.read_text()[:50])
+    report = solve()
+    assert report["tasks_answered"] == 6 and [job["task"] for job in jobs()[6:]] == ["t3"]
+    assert incidents(report) == [(f"candidates/{path.name}", "unreadable", "made anew")]
+
+
+def test_ids_never_become_paths(stage):
+    odd = [Task(name, TASKS[0].train, TASKS[0].test) for name in ("../../x", "A", "a", "é" * 300)]
+    assert solve(odd)["tasks_answered"] == len(list(Path("out/candidates").iterdir())) == 4
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"tasks": TASKS[1:]}, "tasks = 6 tasks"),
+        ({"seed": 1}, "seed = 0, not 1"),
+        ({"settings": {"search.views": 3}}, "search.views = 16, not 3"),
+        ({"model": "other"}, "model = "),
+    ],
+)
+def test_another_job_in_the_same_folder_is_refused(stage, change, cause):
+    def files():
+        return {path: path.read_bytes() for path in Path("out").rglob("*.json")}
+
+    other = Path(shutil.copytree(STARTER, "other"), "model.safetensors")
+    other.write_bytes(other.read_bytes()[:-9] + b"different")
+    solve()
+    before = files()
+    with pytest.raises(InputError, match=f"out: holds a run with {cause}"):
+        solve(**change)
+    assert files() == before
+
+
+def test_a_foreign_submission_is_not_overwritten(stage):
+    write("out/submission.json", "mine")
+    with pytest.raises(InputError, match=r"would overwrite submission\.json"):
+        solve()
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_stopped_run_leaves_no_process_and_resumes(stage, ending):
+    last = max(reversed(TASKS), key=lambda task: task.size).id
+    stage(seconds={last: 600})
+    run = subprocess.Popen([sys.executable, *COMMAND], stderr=subprocess.PIPE, text=True)
+    wait_for(lambda: jobs(last))
+    assert len(read_submission("out/submission.json", TASKS)) == 6
+    with pytest.raises(InputError, match="another run is using this folder"):
+        solve()
+    workers = psutil.Process(run.pid).children()
+    run.send_signal(ending)
+    assert "Traceback" not in run.communicate()[1]
+    wait_for(lambda: workers and all(map(is_gone, workers)))
+    stage()
+    assert solve()["tasks_answered"] == 6 and len(jobs()) == 7
+
+
+def test_results_outlast_a_full_disk(stage):
+    stage(seconds={task.id: 0.7 for task in TASKS})
+    run = subprocess.Popen([sys.executable, *COMMAND])
+    wait_for(lambda: len(jobs()) >= 1)
+    (full := Path("disk-is-full")).touch()
+    wait_for(lambda: len(jobs()) >= 4)
+    assert len(read_submission("out/submission.json", TASKS)) == 6
+    full.unlink()
+    assert run.wait() == 0 and len(list(Path("out/candidates").iterdir())) == 6
+    assert incidents(read("out/report.json")) == [("run folder", "not written", "retried")]
+
+
+@pytest.mark.parametrize(
+    ("gpus", "workers", "node", "expected"),
+    [
+        ("0,1", None, Node(), ["0", "1"]),
+        ("0,1,2,3", None, Node(3, 4, 1, 2), ["1", "3"]),
+        ("5", 2, Node(), ["5", "5"]),
+        ("", None, Node(), [""]),
+    ],
+)
+def test_each_worker_gets_its_gpu(gpus, workers, node, expected, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", gpus)
+    assert [e["CUDA_VISIBLE_DEVICES"] for e in worker_environments(workers, node)] == expected
+
+
+@pytest.mark.slow
+def test_two_torchrun_launchers_share_the_tasks(stage):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
+    meeting = ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    nodes = [subprocess.Popen([*launch, *meeting, f"--node-rank={n}", *COMMAND]) for n in (0, 1)]
+    assert [node.wait(timeout=300) for node in nodes] == [0, 0]
+    assert len(jobs()) == 6 and len({job["pid"] for job in jobs()}) == 2
+    assert read("out/report.json")["tasks_answered"] == 6
+    submission = read("out/submission.json")
+    assert all(submission[t.id][0]["attempt_1"] == t.test[0].input.tolist() for t in TASKS)
