@@ -16,7 +16,7 @@ def progress_bar(
     # Outside a terminal each refresh may become a line of a log, so they grow rarer with time.
     start = time.time()
     with tqdm(
-        desc=title, total=total, unit=unit, miniters=0, smoothing=0.05, bar_format=layout
+        desc=title, total=total, unit=unit, miniters=0, smoothing=0.05, delay=0.1, bar_format=layout
     ) as bar:
 
         def show(done: int, note: str) -> None:

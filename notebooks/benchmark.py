@@ -15,9 +15,9 @@
 # %% tags=["parameters"]
 model = "starter"
 data = None  # a folder that holds 1d-arc, mini-arc and arc-agi-1; None generates 1D tasks
-one_d = 90  # tasks from each set, evenly spaced
+one_d = 90  # tasks from each set, evenly spaced by size
 mini_arc = 15
-arc_agi = 4
+arc_agi = 2
 scaling = [100, 1000]  # generated tasks
 pass_model = "HuggingFaceTB/SmolLM2-135M"
 batches = [1, 4, 16]
@@ -40,7 +40,7 @@ print(benchmark.describe_hardware())
 # ## The engines
 #
 # `generate` gives one greedy reply a view and scores nothing. The floor passes each prompt and
-# each distinct reply through the model once. Peak memory is taken on the longest task.
+# each distinct reply through the model once. Peak memory is taken on the median task.
 
 # %%
 sets = {"1d-arc": one_d, "mini-arc": mini_arc, "arc-agi-1/evaluation": arc_agi}

@@ -70,3 +70,4 @@ def test_a_mistake_gets_one_line_and_status_2(command, message, capfd):
     assert main(command.split()) == 2
     [line] = capfd.readouterr().err.splitlines()
     assert message in line
+    assert not list(Path().rglob("run.json")), "the corrected command would be refused"

@@ -11,7 +11,7 @@ TINY = {
     "pretrain": ({"settings": {"sequences": 32}}, "--model runs/pretrain/model"),
     "wheels": ({"requirements": ["numpy"]}, "0 wheels"),
     "benchmark": (
-        {"one_d": 2, "scaling": [1, 2], "pass_model": "starter", "batches": [2], "drafts": [4]},
+        {"one_d": 2, "scaling": [1], "pass_model": "starter", "batches": [2], "threads": 1},
         "2 of 2",
     ),
     "explore": ({}, "<bos>ABC"),

@@ -44,7 +44,7 @@ class Kernel:
 
     def solve(self, tasks: PathLike | None = None, **options: Any) -> Run | None:
         """Takes the options of `arckit.solve`. `model` may name an attached model."""
-        options = {"started": time.time(), "model": "", "settings": None} | options
+        options = {"started": time.time(), "model": "", "settings": None, **options}
         run = None
         with self._forgiving():
             chosen = self._start(tasks)
@@ -93,7 +93,7 @@ class Kernel:
 def _commit_run(tasks: TaskSet, options: dict[str, Any]) -> Run:
     """The real model on the shortest tasks and the longest, which is where memory runs out."""
     *shorter, longest = sorted(tasks, key=lambda task: task.size)
-    trial = {
+    trial: dict[str, Any] = {
         "settings": flatten(options["settings"] or {}) | _TRIAL_SETTINGS,
         "time_limit": min(parse_duration(options.get("time_limit")), _TRIAL_SECONDS),
         "limit": None,

@@ -1,6 +1,5 @@
 """The wheelhouse: built by a kernel with internet, and installed from by one without."""
 
-import json
 import subprocess
 import sys
 import tempfile
@@ -12,7 +11,7 @@ from packaging.tags import sys_tags
 from packaging.utils import parse_wheel_filename
 
 from arckit.errors import InputError, RunError
-from arckit.files import PathLike, read_versioned, write_json
+from arckit.files import PathLike, read_json, read_versioned, write_json
 
 MARKER = "wheelhouse.json"
 REQUIREMENTS = (
@@ -30,8 +29,7 @@ def build_wheelhouse(out: PathLike, requirements: Sequence[str] | None = None) -
     """Download what this environment lacks of `requirements`. Returns the wheels' names."""
     out, requirements = Path(out), requirements or REQUIREMENTS
     out.mkdir(parents=True, exist_ok=True)
-    plan = json.loads(_pip("install", "--dry-run", "--quiet", "--report", "-", "--", *requirements))
-    lacking = [f"{p['metadata']['name']}=={p['metadata']['version']}" for p in plan["install"]]
+    lacking = _lacking(requirements)
     if clashes := [pin for pin in lacking if pin.lower().startswith(_THE_IMAGES)]:
         raise InputError(f"requirements: they would replace the image's torch ({clashes[0]})")
     with tempfile.TemporaryDirectory(dir=out) as fresh:
@@ -57,9 +55,15 @@ def install_wheelhouse(marker: Path) -> None:
         invalidate_caches()
 
 
-def _pip(*arguments: str) -> str:
-    command = [sys.executable, "-m", "pip", "--disable-pip-version-check", *arguments]
+def _lacking(requirements: Sequence[str]) -> list[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder, "report.json")  # not stdout, which pip colors in a notebook
+        _pip("install", "--dry-run", "--report", str(report), "--", *requirements)
+        return ["{name}=={version}".format(**p["metadata"]) for p in read_json(report)["install"]]
+
+
+def _pip(*arguments: str) -> None:
+    command = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-color", *arguments]
     done = subprocess.run(command, capture_output=True, text=True, timeout=_PIP_SECONDS)
     if done.returncode:
         raise RunError(f"pip {arguments[0]} failed: {' '.join(done.stderr.split())[-500:]}")
-    return done.stdout

@@ -140,7 +140,7 @@ def _optimizers(
         {"params": vectors, "weight_decay": 0},
     ]
     if config.optimizer == "adamw8bit":
-        from bitsandbytes.optim import AdamW8bit
+        from bitsandbytes.optim.adamw import AdamW8bit
 
         return [AdamW8bit([*groups, {"params": matrices}], rate, weight_decay=decay)]
     if config.optimizer == "adamw":

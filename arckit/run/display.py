@@ -1,5 +1,6 @@
 """The live line of a run: tasks attempted, time left, and what each worker is doing."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -27,7 +28,9 @@ def display(
 
     def refresh() -> None:
         nonlocal shown_at
-        if time.monotonic() >= shown_at + _REFRESH_SECONDS:
+        # In a log, a model that fails to load should leave its one line and nothing else.
+        visible = shown_at or sys.stderr.isatty() or any(w.ready for w in workers.values())
+        if visible and time.monotonic() >= shown_at + _REFRESH_SECONDS:
             shown_at = time.monotonic()
             notes = ["idle" if w.idle else w.beat.note for _, w in sorted(workers.items())]
             show(attempted(), " | ".join([time_left(schedule, workers), *notes]))

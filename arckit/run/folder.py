@@ -20,6 +20,7 @@ from arckit.seeds import stable_hash
 from arckit.tasks.task import TaskSet
 
 VERSION = 1
+MANIFEST, SUBMISSION, REPORT = "run.json", "submission.json", "report.json"
 _RESERVE = 8 * 2**20  # bytes held back, so that a full disk still takes the last submission
 T = TypeVar("T")
 OnPublish = Callable[[Mapping[str, Result]], None]
@@ -46,7 +47,7 @@ class RunFolder:
         self, path: Path, tasks: TaskSet, node: Node, on_publish: OnPublish | None = None
     ) -> None:
         self.path, self.tasks, self.node, self._on_publish = path, tasks, node, on_publish
-        self.checkpoints, self.submission = path / "checkpoints", path / "submission.json"
+        self.checkpoints, self.submission = path / "checkpoints", path / SUBMISSION
         for name in ("candidates", "checkpoints", "logs", "nodes"):
             (path / name).mkdir(exist_ok=True)
         self.journal = Journal()
@@ -78,6 +79,14 @@ class RunFolder:
     def close(self) -> None:
         self._reserve.unlink(missing_ok=True)
         self.publish()
+
+    def abandon(self) -> None:
+        """After a refused model. With nothing saved, the corrected command may use the folder."""
+        self.close()
+        if not self.results and not any(self.checkpoints.iterdir()):
+            self._journal_path(self.node.rank).unlink(missing_ok=True)
+            for name in (SUBMISSION, REPORT, MANIFEST):
+                (self.path / name).unlink(missing_ok=True)
 
     def journals(self) -> list[Journal]:
         """Of every node that has started."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from arckit.answers.candidate import Cost, Result
 from arckit.answers.submission import Submission, make_submission, score_submission
-from arckit.run.folder import VERSION, RunFolder
+from arckit.run.folder import REPORT, SUBMISSION, VERSION, RunFolder
 from arckit.tasks.task import TaskSet
 
 _PACKAGES = ("arckit-kaggle", "numpy", "torch", "transformers", "peft", "bitsandbytes", "unsloth")
@@ -38,10 +38,10 @@ class Run:
             f"Answered:   {report['tasks_answered']} of {report['tasks']} tasks "
             f"in {report['seconds']['total']:.0f} s",
             f"Score:      {score}",
-            f"Submission: {self.folder / 'submission.json'}",
+            f"Submission: {self.folder / SUBMISSION}",
         ]
         if count := len(report["incidents"]):
-            lines.append(f"Incidents:  {count}, listed in {self.folder / 'report.json'}")
+            lines.append(f"Incidents:  {count}, listed in {self.folder / REPORT}")
         return "\n".join(lines)
 
 

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from arckit.config import Config, configure
-from arckit.errors import RunError
+from arckit.errors import InputError, RunError
 from arckit.files import PathLike, write_json
 from arckit.llm.folder import find_model, fingerprint, read_card
 from arckit.manifest import claim
 from arckit.run.clock import Clock, parse_duration
-from arckit.run.folder import OnPublish, RunFolder
+from arckit.run.folder import MANIFEST, REPORT, SUBMISSION, OnPublish, RunFolder
 from arckit.run.machine import Node, worker_environments
 from arckit.run.messages import Setup
 from arckit.run.pace import Pace
@@ -59,7 +59,7 @@ def solve(
     job = _identity(questions, model_folder, config, seed, node)
     path = _default_folder(tasks, job) if out is None else Path(out).expanduser()
 
-    with claim(path / "run.json", job, ["submission.json", "report.json"], node.rank):
+    with claim(path / MANIFEST, job, [SUBMISSION, REPORT], node.rank):
         folder = RunFolder(path, chosen, node, on_publish)
         own = deal(questions, node.count)[node.rank]
         environments = worker_environments(workers, node)[: len(own)]
@@ -76,13 +76,23 @@ def solve(
         }
         try:
             Supervisor(setup, schedule, folder, environments).run()
-        finally:
-            folder.journal.seconds += time.time() - clock.started
-            folder.close()
-            report = make_report(folder, options)
-            folder.attempt(path / "report.json", lambda to: write_json(to, report, indent=1))
+        except InputError:
+            folder.abandon()
+            raise
+        except BaseException:
+            _finish(folder, clock, options)
+            raise
+        report = _finish(folder, clock, options)
     _check_alive(folder, own)
     return Run(path, chosen, folder.results, report)
+
+
+def _finish(folder: RunFolder, clock: Clock, options: dict[str, Any]) -> dict[str, Any]:
+    folder.journal.seconds += time.time() - clock.started
+    folder.close()
+    report = make_report(folder, options)
+    folder.attempt(folder.path / REPORT, lambda path: write_json(path, report, indent=1))
+    return report
 
 
 def _identity(tasks: TaskSet, model: Path, config: Config, seed: int, node: Node) -> dict[str, Any]:

@@ -83,9 +83,10 @@ def test_dropping_hopeless_candidates_keeps_the_attempts(rule):
 
 
 def test_the_other_shortcuts_save_tokens():
-    full = solved(TASKS[0])
-    agreed = solved(TASKS[0], search={"agreement": 2})
-    reused = solved(TASKS[0], score={"on_search_views": True})
+    task = small_tasks(1)[0].without_answers()
+    full = solved(task)
+    agreed = solved(task, search={"agreement": 2})
+    reused = solved(task, score={"on_search_views": True})
     assert set(agreed.candidates[0][0].found) == {0, 1}
     assert reused.score_views == reused.search_views[:8] != full.score_views
     assert max(agreed.cost.tokens, reused.cost.tokens) < 0.8 * full.cost.tokens

@@ -19,7 +19,7 @@ _CACHE_BYTES = 2**30
 
 
 def generate(model: Model, task: Task, result: Result, max_tokens: int) -> Cost:
-    """One greedy reply under each search view, batched. It scores nothing."""
+    """One greedy reply under each search view, batched, up to the likely length. No scores."""
     cost, format = Cost(), model.card.format
     for test, pair in enumerate(task.test):
         prompts = (
@@ -27,7 +27,7 @@ def generate(model: Model, task: Task, result: Result, max_tokens: int) -> Cost:
         )
         if rows := [prompt.tokens for prompt in prompts if prompt]:
             with cost.timing("search"):
-                _generate(model, rows, 2 * likely_length(task, pair.input), cost)
+                _generate(model, rows, likely_length(task, pair.input), cost)
     return cost
 
 

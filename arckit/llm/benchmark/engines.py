@@ -27,12 +27,8 @@ SHORTCUTS: dict[str, Settings] = {
 
 
 def workloads(folder: PathLike, counts: Mapping[str, int]) -> dict[str, Sequence[Task]]:
-    """So many evenly spaced tasks from each of the named sets in `folder`."""
-    sets = {name: load_tasks(Path(folder, name)) for name, count in counts.items() if count}
-    return {
-        name: tasks[:: max(len(tasks) // counts[name], 1)][: counts[name]]
-        for name, tasks in sets.items()
-    }
+    """So many tasks from each of the named sets in `folder`."""
+    return {name: _spread(load_tasks(Path(folder, name)), n) for name, n in counts.items() if n}
 
 
 def compare_engines(model: Model, tasks: Sequence[Task], settings: Settings) -> Table:
@@ -55,8 +51,8 @@ def compare_engines(model: Model, tasks: Sequence[Task], settings: Settings) -> 
         "generate": lambda task: generate(model, task, results["batched"][-1], limit),
         "floor": lambda task: floor(model, decoder, task, results["batched"][-1], limit),
     }
-    longest = max(tasks, key=lambda task: task.size)
-    peaks = {name: peak_mib(partial(method, longest)) for name, method in methods.items()}
+    [median] = _spread(tasks, 1)
+    peaks = {name: peak_mib(partial(method, median)) for name, method in methods.items()}
     results.clear()  # that was the warm-up too
     costs = {name: Cost() for name in methods}
     for task in tasks:
@@ -93,6 +89,12 @@ def measure_scaling(model: Model, sets: Sequence[Sequence[Task]], settings: Sett
         peak = peak_mib(partial(costs.extend, (solve(task).cost for task in tasks)))
         table.append({"tasks": len(tasks), **_figures(sum(costs, Cost())), "peak MiB": peak})
     return table
+
+
+def _spread(tasks: Sequence[Task], count: int) -> list[Task]:
+    """Evenly spaced by size."""
+    ordered, count = sorted(tasks, key=lambda task: task.size), min(count, len(tasks))
+    return [ordered[(2 * index + 1) * len(ordered) // (2 * count)] for index in range(count)]
 
 
 def _solver(model: Model, settings: Settings) -> Callable[[Task], Result]:

@@ -48,15 +48,16 @@ def peak_mib(work: Callable[[], object]) -> float:
         work()
         return (torch.cuda.max_memory_allocated() - before) / 2**20
 
+    with suppress(OSError, AttributeError):  # what glibc kept from earlier work would hide ours
+        ctypes.CDLL(None).malloc_trim(0)
+    process, done = psutil.Process(), Event()
+    before = peak = process.memory_info().rss
+
     def watch() -> None:
         nonlocal peak
         while not done.wait(0.002):
             peak = max(peak, process.memory_info().rss)
 
-    with suppress(OSError, AttributeError):  # what glibc kept from earlier work would hide ours
-        ctypes.CDLL(None).malloc_trim(0)
-    process, done = psutil.Process(), Event()
-    before = peak = process.memory_info().rss
     (watcher := Thread(target=watch, daemon=True)).start()
     try:
         work()

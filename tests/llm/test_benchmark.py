@@ -1,0 +1,34 @@
+from dataclasses import replace
+
+from helpers import grid, small_tasks, write
+
+from arckit import Pair
+from arckit.answers.candidate import Candidate, Cost, Result
+from arckit.llm import benchmark
+from arckit.llm.benchmark.baselines import _generate
+from arckit.llm.benchmark.engines import _score_gap
+from arckit.llm.model import Model
+
+
+def test_generate_gets_grid_aligned_positions():
+    model, tasks = Model.load(), small_tasks(2)
+    format = model.card.format
+    prompts = [format.prompt(task.train, task.test[0].input, 999) for task in tasks]
+    for task, reply in zip(tasks, _generate(model, prompts, 20, Cost()), strict=True):
+        answer = format.reply(task.test[0].output)
+        assert reply[: len(answer)] == answer
+
+
+def test_the_comparison_notices_a_difference():
+    one, two = Candidate(grid([1]), {0: -1.0}), Candidate(grid([2]), {0: -2.0})
+    result = Result("a", [[one, two]])
+    assert _score_gap(result, Result("a", [[one, replace(two, found={0: -2.5})]])) == 0.5
+    assert _score_gap(result, Result("a", [[two, one]])) is None
+    assert _score_gap(result, Result("a", [[one]])) is None
+
+
+def test_workloads_are_spread_by_size():
+    pairs = {str(n): [Pair(grid([0] * n), grid([0])).to_json()] for n in range(8, 0, -1)}
+    write("data/set/all.json", {name: {"train": p, "test": p} for name, p in pairs.items()})
+    [tasks] = benchmark.workloads("data", {"set": 2, "absent": 0}).values()
+    assert [task.id for task in tasks] == ["3", "7"]
