@@ -34,13 +34,13 @@ started = time.time()
 
 # %%
 import arckit
-
-# %% [markdown] tags=["local"]
-# ## The tasks
-# %% tags=["local"]
 from arckit import plots
 from arckit.kaggle import Kernel
 
+# %% [markdown] tags=["local"]
+# ## The tasks
+
+# %% tags=["local"]
 plots.task((arckit.load_tasks(tasks, solutions) if tasks else arckit.Arc1D().tasks(1))[0])
 
 # %% [markdown]

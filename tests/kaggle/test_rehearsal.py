@@ -54,7 +54,8 @@ def test_rehearsal(built, python, layout, rerun):
         *_, wheels = mount(layout, save_released_stand_in)
     else:
         *_, wheels = mount(layout)
-    assert main(["kaggle", "build", "--set", "train.sequences=4", "run.max_effort=1"]) == 0
+    suits_the_starter = ["views.keep_rows=true", "views.colors=keep_black", "train.sequences=4"]
+    assert main(["kaggle", "build", "--set", *suits_the_starter, "run.max_effort=1"]) == 0
     index = make_wheel("index", "sitecustomize", WITNESS).parent.resolve()
     if real := os.environ.get("ARCKIT_WHEELHOUSE"):
         shutil.copytree(real, wheels, dirs_exist_ok=True)

@@ -46,6 +46,7 @@ def test_a_cut_model_keeps_the_rows_of_its_tokens(tied):
 @pytest.mark.slow
 def test_smollm2_is_cut_trained_saved_and_reloaded():
     settings = {"sequences": 12, "train.batch_size": 1, "train.lora_rank": 8, "train.warmup": 0}
+    settings["views"] = {"symmetries": ["identity"], "colors": "none", "shuffle": False}
     losses = pretrain("out", small_tasks(1), base=SMOL, recipe="architects", settings=settings)
     assert losses[-1] < losses[0]
     assert_has_64_tokens("out/model")
