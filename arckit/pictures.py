@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arckit.answers.submission import Attempts
+from arckit.answers.submission import FILLER, Attempts
 from arckit.errors import printable
 from arckit.tasks.task import Grid, Task
 
@@ -54,6 +54,8 @@ def as_text(task: Task, attempts: Sequence[Attempts] = (), color: bool = False) 
 
 
 def _judged(title: str, grid: Grid, answer: Grid | None) -> Panel:
+    if np.array_equal(grid, FILLER) and (answer is None or answer.shape != grid.shape):
+        return Panel(f"{title}: none", grid)
     if answer is None:
         return Panel(title, grid)
     if grid.shape != answer.shape:

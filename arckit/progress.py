@@ -3,9 +3,25 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import Any
 
 from tqdm import tqdm
+
+
+class _Forgiving:
+    """Standard error. A closed pipe or a full disk behind it must not end the run."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr, name)
+
+    def write(self, text: str) -> None:
+        with suppress(OSError):
+            sys.stderr.write(text)
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            sys.stderr.flush()
 
 
 @contextmanager
@@ -16,7 +32,15 @@ def progress_bar(
     # Outside a terminal each refresh may become a line of a log, so they grow rarer with time.
     start = time.time()
     with tqdm(
-        desc=title, total=total, unit=unit, miniters=0, smoothing=0.05, delay=0.1, bar_format=layout
+        file=_Forgiving(),
+        desc=title,
+        total=total,
+        unit=unit,
+        miniters=0,
+        smoothing=0.05,
+        dynamic_ncols=sys.stderr.isatty(),
+        delay=0.1,
+        bar_format=layout,
     ) as bar:
 
         def show(done: int, note: str) -> None:

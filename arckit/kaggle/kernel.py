@@ -25,7 +25,8 @@ from arckit.tasks.reading import load_tasks
 from arckit.tasks.task import TaskSet
 
 _TRIAL_SECONDS = 45 * 60  # at most; the commit run ends when its few tasks do
-_TRIAL_SETTINGS = {"train.sequences": 4, "run.max_effort": 1}
+# Enough steps at the full rate for the optimizer to allocate, and for float16 to overflow.
+_TRIAL_SETTINGS = {"train.sequences": 12, "train.warmup": 0.25, "run.max_effort": 1}
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class Kernel:
                     install_wheelhouse(find_input(MARKER, self.wheels))
             if not Path(options["model"], "config.json").exists():
                 options["model"] = find_input("config.json", options["model"]).parent
+            print(f"Model: {options['model']}")
             options["out"] = Path(options.get("out") or self.submission.with_name("run"))
             options["on_publish"] = partial(self._publish, chosen)
             run = self._rerun(chosen, options) if self.is_rerun else _commit_run(chosen, options)
@@ -72,11 +74,14 @@ class Kernel:
     def _rerun(self, tasks: TaskSet, options: dict[str, Any]) -> Run:
         with self._forgiving():
             return solve(tasks, **options)
+        with self._forgiving():  # it resumes, with its adapters
+            return solve(tasks, **options)
+        left = [t for t in tasks if t.id not in self._results or not self._results[t.id].answered]
         settings = flatten(options["settings"] or {}) | {"train.enabled": False}
-        return solve(tasks, **options | {"settings": settings, "out": options["out"] / "untrained"})
+        return solve(left, **options | {"settings": settings, "out": options["out"] / "untrained"})
 
     def _publish(self, tasks: TaskSet, results: Mapping[str, Result]) -> None:
-        self._results.update(results)  # a second try adds to what the first one found
+        self._results.update(results)  # a later try adds to what the earlier ones found
         write_submission(self.submission, make_submission(tasks, self._results))
 
     @contextmanager
@@ -105,4 +110,6 @@ def _commit_run(tasks: TaskSet, options: dict[str, Any]) -> Run:
         )
     if longest.id not in run.results or not run.results[longest.id].cost.model_calls:
         raise RunError(f"the commit run never got to try the longest task, {longest.id}")
+    if not run.report["tasks_answered"]:
+        print("WARNING: the model ran but answered none of its trial tasks. Do not submit this.")
     return run

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from arckit.config import configure
 from arckit.errors import InputError
@@ -35,6 +36,8 @@ def check(project: Project) -> None:
     if problems := list(_metadata_problems(project)):
         raise InputError(f"{project.folder / METADATA}: {'; '.join(problems)}")
     check_parameters(project)
+    if problems := list(_local_parameters(project.parameters)):
+        raise InputError(f"{project.folder / PARAMETERS}: {'; '.join(problems)}")
     notebook = project.notebook
     if not notebook.exists() or notebook.read_bytes() != submit_notebook(project).encode():
         raise InputError(f"{notebook}: missing or out of date; run `arckit kaggle build`")
@@ -50,8 +53,18 @@ def check_parameters(project: Project) -> None:
         check_whole(workers=given.get("workers"), limit=given.get("limit"))
         if parse_duration(given.get("time_limit")) > _MAX_HOURS * 3600:
             raise InputError(f"time_limit must be set, and at most {_MAX_HOURS}h")
+        if not str(given["time_limit"])[-1].isalpha():
+            raise InputError("time_limit needs a unit, as in 11.5h")
     except InputError as error:
         raise InputError(f"{project.folder / PARAMETERS}: {error}") from None
+
+
+def _local_parameters(given: dict[str, Any]) -> Iterator[str]:
+    if given.get("limit") is not None:
+        yield "remove limit, or the rerun would leave the other tasks unsolved"
+    for name in ("tasks", "solutions", "model", "out"):
+        if given.get(name) is not None and not str(given[name]).startswith("/kaggle/"):
+            yield f"{name} must be a path under /kaggle/, or be left out"
 
 
 def _metadata_problems(project: Project) -> Iterator[str]:

@@ -100,6 +100,9 @@ class Model:
                 self.network = peft.get_peft_model(self.network, peft.LoraConfig(**lora)).eval()
         for parameter in self.trainable.values():
             parameter.data = parameter.data.float()
+        # A float32 embedding would otherwise double every activation after it.
+        dtype = self.dtype
+        self.network.get_input_embeddings().register_forward_hook(lambda _, __, x: x.to(dtype))
 
     def check_savable(self) -> None:
         if self.quantization:

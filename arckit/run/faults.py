@@ -13,7 +13,7 @@ _STRIKES: dict[Cause, int] = {
     "out of memory": 2,
     "nan": 3,
     "error": 3,
-    "bad input": 6,
+    "bad input": 3,
 }
 _PATIENCE = 6
 

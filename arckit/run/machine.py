@@ -37,7 +37,7 @@ def worker_environments(workers: int | None, node: Node) -> list[dict[str, str]]
     shared = {**_QUIET, **_KEEP_FREED_MEMORY, **_YIELD_CORES, **os.environ}
     shared["OMP_NUM_THREADS"] = str(min(threads, int(shared.get("OMP_NUM_THREADS") or threads)))
     return [
-        {**shared, "CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)] if gpus else ""}
+        shared | ({"CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)]} if gpus else {})
         for index in range(count)
     ]
 

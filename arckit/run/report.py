@@ -40,6 +40,8 @@ class Run:
             f"Score:      {score}",
             f"Submission: {self.folder / SUBMISSION}",
         ]
+        if count := len(report["skipped"]):
+            lines.append(f"Skipped:    {count}; the same command goes on with them")
         if count := len(report["incidents"]):
             lines.append(f"Incidents:  {count}, listed in {self.folder / REPORT}")
         return "\n".join(lines)

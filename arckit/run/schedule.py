@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from arckit.answers.candidate import Result
+from arckit.answers.solver import Budget
 from arckit.run.faults import Faults, Incident
 from arckit.run.messages import Failed, Job
 from arckit.run.pace import Pace
@@ -38,6 +39,7 @@ class Schedule:
         needed |= {share for share, queue in enumerate(self._waiting) if queue}
         self._untrained = needed if self._mode == "joint" else set()
         self._discarded: set[int] = set()
+        self._training_budgets: dict[int, Budget] = {}
 
     @property
     def finished(self) -> bool:
@@ -48,7 +50,7 @@ class Schedule:
         """The next job for a worker that holds this share's adapter, if one can start now."""
         if self.pace.clock.left <= 0:
             return None
-        if job := self._training() or self._attempt(own_share) or self._refinement():
+        if job := self._training() or self._attempt(own_share) or self._refinement(own_share):
             budget = replace(job.budget, adapt=job.share not in self._discarded)
             self.running.append(job := replace(job, budget=self.faults.adjust(_name(job), budget)))
         return job
@@ -68,6 +70,8 @@ class Schedule:
     def failed(self, job: Job, failure: Failed) -> Incident:
         self._stop(job)
         again = self.faults.record(_name(job), failure.cause)
+        if failure.cause == "nan" and job.previous and job.previous.answered:
+            again = False  # the base model would overrule the adapter's answers
         retries = {"out of memory": "retried smaller", "nan": "retried without the adapter"}
         action = retries.get(failure.cause, "retried") if again else "gave up"
         if job.task is None:
@@ -84,7 +88,11 @@ class Schedule:
 
     def _training(self) -> Job | None:
         free = self._untrained - {job.share for job in self.running}
-        return Job(min(free), None, self.pace.training(len(self._untrained))) if free else None
+        if not free:
+            return None
+        # A retry gets what is left of the first try's time, or failures would starve the search.
+        budget = self.pace.training(len(self._untrained))
+        return Job(min(free), None, self._training_budgets.setdefault(min(free), budget))
 
     def _attempt(self, own_share: int | None) -> Job | None:
         shares = [s for s, queue in enumerate(self._waiting) if queue and self._is_open(s)]
@@ -97,13 +105,13 @@ class Schedule:
         self.waiting_size -= task.size
         return Job(share, task, budget)
 
-    def _refinement(self) -> Job | None:
+    def _refinement(self, own_share: int | None) -> Job | None:
         if any(self._waiting):
             return None
         offers = [offer for offer in self._refinable.values() if self._is_open(offer[1])]
         if not offers:
             return None
-        _, share, task = max(offers, key=lambda offer: offer[0])
+        _, share, task = max(offers, key=lambda offer: offer[0] * (1 + (offer[1] == own_share)))
         previous = self.results[task.id]
         budget = self.pace.refinement(previous, len(self._refinable))
         del self._refinable[task.id]

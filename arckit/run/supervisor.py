@@ -1,5 +1,6 @@
 """Keeps the workers alive and busy, and the run folder up to date, until the work or time ends."""
 
+import math
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -7,7 +8,7 @@ from queue import Empty, SimpleQueue
 from statistics import fmean
 
 from arckit.answers.candidate import Result
-from arckit.errors import InputError
+from arckit.errors import InputError, RunError
 from arckit.run.display import display
 from arckit.run.faults import Incident
 from arckit.run.folder import RunFolder
@@ -17,6 +18,7 @@ from arckit.run.schedule import Schedule
 
 _TICK = 0.1
 _PUBLISH_SECONDS = 2
+_REST_SECONDS = 120
 
 
 class Supervisor:
@@ -32,6 +34,8 @@ class Supervisor:
         self.workers: dict[int, Process] = {}
         self._inbox: SimpleQueue[tuple[Process, Message]] = SimpleQueue()
         self._stale, self._publish_at = False, 0.0
+        self._resting: dict[int, float] = {}  # workers that failed to start, and until when
+        self._device: str | None = None  # once a worker has been ready
 
     def run(self) -> None:
         schedule, clock = self.schedule, self.schedule.pace.clock
@@ -41,7 +45,8 @@ class Supervisor:
             for index in range(len(self.environments)):
                 self._start(index)
             with display(self.setup.shares, schedule, self.workers) as refresh:
-                while self.workers and not schedule.finished and time.time() < clock.cutoff:
+                while not schedule.finished and time.time() < clock.cutoff:
+                    self._wake_the_resting()
                     for worker in self.workers.values():
                         if worker.idle and (job := schedule.take(worker.share)):
                             worker.assign(job)
@@ -66,14 +71,17 @@ class Supervisor:
         match message:
             case Beat():
                 worker.beat = message
+            case Ready({"device": "cpu"}) if self._device == "cuda":
+                self._replace(index, Failed("error", "the worker has lost its GPU"))
             case Ready(description):
+                self._device = description.get("device", "")
                 worker.ready, self.folder.journal.solver = True, description
                 self.schedule.faults.forgive(f"worker {index}")
             case Done() if worker.job:
                 self._record(worker.job, message)
                 self.schedule.done(worker.job, message.result)
                 worker.job, worker.beat = None, Beat("searching", None)
-            case Failed("bad input", text) if not worker.ready:
+            case Failed("bad input", text) if not self.folder.journal.solver:  # it never loaded
                 raise InputError(text)
             case Failed():
                 self._replace(index, message)
@@ -82,7 +90,7 @@ class Supervisor:
         self._stale = True
         if done.result:
             self.folder.add(_merged(job.previous, done.result))
-        elif losses := done.losses:
+        elif losses := list(filter(math.isfinite, done.losses)):
             tenth = max(len(losses) // 10, 1)
             summary = {
                 "steps": len(losses),
@@ -100,10 +108,22 @@ class Supervisor:
             self.folder.note(self.schedule.failed(worker.job, failure))
         else:
             again = self.schedule.faults.record(name, failure.cause)
-            action = "restarted" if again else "gave up"
+            # With a limit there is an end to trying, and the trouble may pass before then.
+            if not again and self.schedule.pace.limited and self._device is not None:
+                self._resting[index] = time.monotonic() + _REST_SECONDS
+            action = "restarted" if again or index in self._resting else "gave up"
             self.folder.note(Incident(name, failure.cause, failure.message, action))
         if again:
             self._start(index)
+        elif not self.workers and not self._resting:
+            cause = f"{failure.cause} ({failure.message})"
+            raise RunError(f"no worker can start: {cause}; see {self.folder.log(index)}")
+
+    def _wake_the_resting(self) -> None:
+        for index, until in list(self._resting.items()):
+            if time.monotonic() >= until:
+                del self._resting[index]
+                self._start(index)
 
     def _restart_the_silent(self) -> None:
         patience = self.setup.config.run.hang_seconds

@@ -13,6 +13,7 @@ from arckit.tasks.parsing import excerpt, parse_grid, parse_task
 from arckit.tasks.task import Pair, Task, TaskSet
 
 TaskSource = PathLike | Iterable[Task]
+_COMPETITION_FILES = ("challenges", "solutions", "submission")
 
 
 def load_tasks(path: PathLike, solutions: PathLike | None = None) -> TaskSet:
@@ -60,7 +61,8 @@ def _read_folder(folder: Path) -> list[Task]:
         and not path.is_dir()
         and not any(part.startswith(".") for part in path.relative_to(folder).parts)
     )
-    if challenges := [path for path in files if path.stem.endswith("challenges")]:
+    challenges = [path for path in files if path.stem.endswith("challenges")]
+    if challenges and all(path.stem.endswith(_COMPETITION_FILES) for path in files):
         return _read_competition(folder, challenges)
     if not files:
         raise InputError(f"{folder}: no .json files in this folder")

@@ -37,6 +37,10 @@ def visit(place):
             raise RuntimeError("CUDA out of memory")
         case "nan":
             raise FloatingPointError("not finite")
+        case "refuse":
+            from arckit import InputError
+
+            raise InputError("unreadable")
         case "crash":
             raise ZeroDivisionError("boom")
 

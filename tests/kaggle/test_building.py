@@ -79,11 +79,23 @@ def test_check(built, change, cause, capsys):
 
 
 @pytest.mark.parametrize(
-    ("option", "cause"), [("--time-limit 13h", "at most 12h"), ("--set serch.views=1", "nearest")]
+    ("option", "cause"),
+    [
+        ("--time-limit 13h", "at most 12h"),
+        ("--time-limit 11.5", "a unit"),
+        ("--set serch.views=1", "nearest"),
+    ],
 )
 def test_a_bad_option_is_not_saved(built, option, cause, capsys):
     assert cause in refusal(f"build {option}", capsys)
     assert main(["kaggle", "check"]) == 0
+
+
+@pytest.mark.parametrize("change", [{"limit": 4}, {"model": "starter"}, {"tasks": "mine.json"}])
+def test_parameters_for_a_local_run_are_refused(built, change, capsys):
+    write("kernel-parameters.json", read("kernel-parameters.json") | change)
+    assert main(["kaggle", "build"]) == 0
+    assert f" {next(iter(change))}" in refusal("check", capsys)
 
 
 def test_the_size_limit(built, capsys):

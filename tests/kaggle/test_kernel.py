@@ -68,7 +68,7 @@ def lose_a_wheel(data, model, wheels):
             0,
         ),
         (lambda *_: None, [(LONGEST, "oom", None)], "out of memory", 6),
-        (lambda *_: None, [("loading", "crash", [1, 2, 3, 4])], "boom", 7),
+        (lambda *_: None, [("loading", "crash", [1, 2, 3, 4, 5, 6])], "boom", 7),
     ],
 )
 def test_the_commit_run_fails_loudly_where_the_rerun_degrades(solve, spoil, faults, cause, rescued):
@@ -79,6 +79,12 @@ def test_the_commit_run_fails_loudly_where_the_rerun_degrades(solve, spoil, faul
     Path("kaggle/working").mkdir()
     solve("True", *faults)
     assert len(answered()) == rescued
+
+
+def test_a_second_try_keeps_the_first_ones_answers(solve):
+    mount("old")
+    run = solve("1", (LONGEST, "kill", [1]), ("loading", "crash", [2, 3, 4, 5]))
+    assert run.tasks.ids == [LONGEST] and len(answered()) == 7
 
 
 def test_the_wheelhouse_holds_what_is_lacking_but_never_torch(monkeypatch):

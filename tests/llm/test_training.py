@@ -80,6 +80,18 @@ def test_embeddings_have_their_own_rate_and_the_base_stays():
     assert len(adapters) == 2 * 7 * 2 and all("lora_" in name for name in adapters)
 
 
+def test_float16_trains_float32_adapters_on_float16_activations(monkeypatch):
+    monkeypatch.setattr("arckit.llm.model.compute_dtype", lambda device: torch.float16)
+    model, seen = tiny_model(), set()
+    model.network.half().model.layers[1].register_forward_pre_hook(
+        lambda _, x: seen.add(x[0].dtype)
+    )
+    model.adapt(LORA, seed=0)
+    losses = train(model, EXAMPLES, LORA)
+    assert seen == {torch.float16} and weights(model).dtype == torch.float32
+    assert losses[-1] < 0.8 * losses[0]
+
+
 def test_schedules():
     assert [rate_factor(step, 8, LORA) for step in (0, 1, 2, 5)] == pytest.approx([0.5, 1, 1, 0.5])
     assert rate_factor(49, 400, replace(LORA, warmup=100)) == 0.5

@@ -10,6 +10,7 @@ from arckit import Pair, Task
 from arckit.answers.candidate import Cost, Result
 from arckit.config import configure
 from arckit.run import clock, pace
+from arckit.run.messages import Failed
 from arckit.run.schedule import Schedule, deal
 
 PAIRS = [(Pair(*np.zeros((2, side, side), np.int8)),) for side in (9, 3, 30, 15, 20, 6) * 10]
@@ -47,6 +48,13 @@ def test_everyone_gets_an_attempt_first_and_the_time_is_used(limit, mode, monkey
     assert not any(job.previous for job in attempts)
     assert refinements and all(job.budget.effort > job.previous.effort for job in refinements)
     assert 0.85 * limit < seconds < limit
+
+
+def test_a_retry_gets_no_more_training_time():
+    timed = pace.Pace(configure(), clock.Clock(time.time(), 3600), 1)
+    schedule = Schedule(deal(TASKS, 1), {}, timed)
+    schedule.failed(first := schedule.take(None), Failed("died", ""))
+    assert schedule.take(None).budget.train_deadline == first.budget.train_deadline
 
 
 def test_shares_cost_about_the_same():

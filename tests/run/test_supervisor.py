@@ -83,9 +83,29 @@ def test_an_adapter_that_went_nan_is_discarded(stage):
 
 def test_a_model_that_never_loads_is_an_error_not_a_zero(stage):
     stage(("loading", "crash", None))
-    with pytest.raises(RunError, match=r"no task was solved.*boom"):
+    with pytest.raises(RunError, match=r"no worker can start.*boom"):
         solve()
     assert len(read_submission("out/submission.json", TASKS)) == 6
+
+
+def test_a_run_in_which_every_task_fails_is_an_error(stage):
+    stage(("t0", "crash", None))
+    with pytest.raises(RunError, match=r"no task was solved.*boom"):
+        solve(TASKS[:1])
+
+
+def test_a_model_that_fails_to_reload_is_tried_until_the_limit(stage, monkeypatch):
+    monkeypatch.setattr("arckit.run.supervisor._REST_SECONDS", 0.1)
+    stage(("t2", "kill", [1]), ("loading", "refuse", [2, 3, 4, 5]))
+    assert solve(time_limit="1h")["tasks_answered"] == 6
+
+
+def test_a_broken_standard_error_does_not_end_the_run(stage):
+    stage(seconds={task.id: 0.5 for task in TASKS})
+    run = subprocess.Popen([sys.executable, *COMMAND], stderr=subprocess.PIPE)
+    run.stderr.close()
+    run.wait()
+    assert read("out/report.json")["tasks_answered"] == 6
 
 
 def test_an_idle_worker_takes_over_with_the_other_adapter(stage):

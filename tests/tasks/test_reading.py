@@ -32,6 +32,9 @@ def test_a_competition_folder_pairs_its_files_or_asks_which():
     write("k/arc_evaluation_solutions.json", {"a": [[[8]], [[9]]]})
     write("k/sample_submission.json", {"a": [{"attempt_1": [[0]], "attempt_2": [[0]]}]})
     assert load_tasks("k")["a"].has_answers
+    write("mixed/old/hard_challenges.json", {"a": TASK})
+    write("mixed/b.json", TASK)
+    assert load_tasks("mixed").ids == ["b", "a"]
     write("k/arc_test_challenges.json", {"a": TASK})
     with pytest.raises(InputError, match=r"name one of arc_evaluation_challenges\.json, arc_test"):
         load_tasks("k")
