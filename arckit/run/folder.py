@@ -31,7 +31,7 @@ class Journal:
     """What a node remembers from one start to the next, beside the results."""
 
     shares: list[list[str]] = field(default_factory=list)  # kept, so that adapters stay of use
-    training: dict[int, dict[str, float]] = field(default_factory=dict)  # joint, by share
+    training: dict[int, dict[str, Any]] = field(default_factory=dict)  # joint, by share
     solver: dict[str, Any] = field(default_factory=dict)
     incidents: list[Incident] = field(default_factory=list)
     seconds: float = 0

@@ -1,9 +1,9 @@
 """The default engine: as many prompts at once as memory allows, one cache row each."""
 
 import math
-import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from typing import TypeVar
@@ -21,6 +21,8 @@ from arckit.llm.search.rows import Job, Rows, Stem
 from arckit.llm.search.scoring import score_replies
 
 Query = TypeVar("Query", Search, Scoring)
+# Of the budget. The rest is for the allocator, which passes of changing sizes fragment.
+_CACHE_SHARE, _PASS_SHARE = 5 / 8, 1 / 8
 _SLACK = 128  # slots
 _MAX_PASS = 8192  # tokens; more is no faster on any device
 
@@ -49,11 +51,10 @@ class BatchedEngine:
         families = _families(queries)
         # Room for the longest possible reply would often be most of a row, and is seldom needed.
         likely = 4 * max((len(query.template) for query in queries), default=0) + _SLACK
-        try:
+        with suppress(RowTooShort):
             return self._complete(families, work, likely)
-        except RowTooShort:
-            longest = max(query.grammar.max_length for query in queries)
-            return self._complete(families, work, likely + longest)
+        longest = max(query.grammar.max_length for query in queries)
+        return self._complete(families, work, likely + longest)
 
     def score(self, queries: Sequence[Scoring]) -> bool:
         self._scouting = False
@@ -69,16 +70,19 @@ class BatchedEngine:
         while unfinished := [family for family in families if family]:
             slots = room + max(len(query.prompt.tokens) for query in chain(*unfinished))
             row_bytes, token_bytes = self.decoder.row_bytes(slots), self.decoder.token_bytes(slots)
-            rows = min(max(self.memory * 3 // 4 // row_bytes, 1), len(unfinished))
-            limit = min(max(self.memory // 4 // token_bytes, 1), _MAX_PASS)
+            rows = min(max(int(_CACHE_SHARE * self.memory / row_bytes), 1), len(unfinished))
+            limit = min(max(int(_PASS_SHARE * self.memory / token_bytes), 1), _MAX_PASS)
             try:
-                return self._run(unfinished, work, self._allocate(rows, slots), limit)
+                self._run(unfinished, work, self._allocate(rows, slots), limit)
+                break
+            except TimeoutError:
+                return False
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error) or rows == limit == 1:
                     raise
             # Outside the handler, whose traceback keeps the tensors alive.
-            self.memory = min(self.memory, max(rows * row_bytes * 4 // 3, limit * token_bytes * 4))
-            self.memory //= 2
+            tried = max(rows * row_bytes / _CACHE_SHARE, limit * token_bytes / _PASS_SHARE)
+            self.memory = int(min(self.memory, tried) / 2)
             self._rows = None
         return True
 
@@ -94,12 +98,10 @@ class BatchedEngine:
         work: Callable[[Query, Stem], Job],
         rows: Rows,
         limit: int,
-    ) -> bool:
+    ) -> None:
         waiting = deque(families)
         running: dict[int, tuple[Job, list[Span]]] = {}
         while waiting or running:
-            if time.time() >= self.deadline:
-                return False
             # The first prompt goes alone: the others copy the opening that all have in common.
             usable = 1 if rows.is_empty or self._scouting else rows.cache.rows
             self._drafter.rows = min(usable, len(running) + len(waiting))
@@ -108,13 +110,12 @@ class BatchedEngine:
                 job = _in_turn(waiting.popleft(), work, rows, row)
                 running[row] = job, next(job)
             spans = [span for _, wanted in running.values() for span in wanted]
-            results = iter(self.decoder.run(rows.cache, spans, limit))
+            results = iter(self.decoder.run(rows.cache, spans, limit, self.deadline))
             for row, (job, wanted) in list(running.items()):
                 try:
                     running[row] = job, job.send([next(results) for _ in wanted])
                 except StopIteration:
                     del running[row]
-        return True
 
 
 def _families(queries: Sequence[Query]) -> list[deque[Query]]:

@@ -4,6 +4,8 @@
 buffer and silently ignores the cache that it is given.
 """
 
+import math
+import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
@@ -59,10 +61,14 @@ class Decoder:
         activations = 4 * self._config.intermediate_size + 8 * self._config.hidden_size
         return int(4 * activations + 13 * self._group * slots)
 
-    def run(self, cache: Cache, spans: Sequence[Span], limit: int = CHUNK) -> list[LogProbs]:
+    def run(
+        self, cache: Cache, spans: Sequence[Span], limit: int = CHUNK, deadline: float = math.inf
+    ) -> list[LogProbs]:
         """Feed `spans`, at most `limit` tokens a pass. A span may build on earlier ones."""
         parts: list[list[LogProbs]] = [[] for _ in spans]
         for owners, pieces in _passes(spans, limit):
+            if time.time() >= deadline:
+                raise TimeoutError
             log_probs, start = self._pass(cache, pieces), 0
             self.on_pass()
             for owner, piece in zip(owners, pieces, strict=True):
