@@ -21,6 +21,11 @@ VOCABULARY = (*string.digits, "\n", "I", "O", BOS, EOS, PAD, *LETTERS)
 Tokens = tuple[int, ...]
 
 
+def reply_length(shape: Sequence[int]) -> int:
+    rows, columns = shape
+    return rows * (columns + 1) + 1
+
+
 class Example(NamedTuple):
     """One training sequence."""
 

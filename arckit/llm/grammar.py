@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from arckit.llm.format import Format
+from arckit.llm.format import Format, reply_length
 
 
 class Cursor(NamedTuple):
@@ -38,6 +38,25 @@ class GridGrammar:
         if rows and not column:
             moves[self.format.eos] = None
         return moves
+
+
+@dataclass(frozen=True)
+class ShapeGrammar:
+    """Only grids of one shape. The state is the length."""
+
+    format: Format
+    shape: tuple[int, ...]
+    start = 0
+
+    @property
+    def max_length(self) -> int:
+        return reply_length(self.shape)
+
+    def moves(self, state: int) -> dict[int, int | None]:
+        if state + 1 == self.max_length:
+            return {self.format.eos: None}
+        in_row = (state + 1) % (self.shape[1] + 1)
+        return dict.fromkeys(self.format.digits if in_row else [self.format.newline], state + 1)
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,12 @@ import numpy as np
 from arckit.answers.candidate import Candidate
 from arckit.answers.ranking import RULES, rank
 from arckit.config import Config
-from arckit.llm.format import Format
-from arckit.llm.grammar import FreeGrammar, GridGrammar
+from arckit.llm.format import Format, reply_length
+from arckit.llm.grammar import FreeGrammar, GridGrammar, ShapeGrammar
 from arckit.llm.search.policies import Sample, Threshold, greedy
 from arckit.llm.search.query import Engine, Grammar, Policy, Prompt, Scoring, Search, Tokens
 from arckit.seeds import seeded
-from arckit.tasks.task import Grid, Task
+from arckit.tasks.task import Task
 from arckit.tasks.views import View, draw_views
 
 _GUESSES = 4  # candidates to draft from
@@ -35,9 +35,8 @@ class Inference:
         )
         self.candidates: list[list[Candidate]] = [[] for _ in task.test]
         side = task.max_side
-        self._grids = GridGrammar(
-            format, side, min(side * (side + 1) + 1, config.search.max_tokens)
-        )
+        longest = min(reply_length((side, side)), config.search.max_tokens)
+        self._grids = GridGrammar(format, side, longest)
         self._prompt = cache(
             partial(build_prompt, task, format=format, max_tokens=config.search.max_tokens)
         )
@@ -54,7 +53,7 @@ class Inference:
             tests = [test for test in tests if not self._views_agree(test)]
         if config.greedy_fallback:
             empty = [test for test in tests if not self.candidates[test]]
-            return self._search(range(min(config.fallback_views, config.views)), empty, "greedy")
+            return self._search(range(min(config.fallback_views, config.views)), empty, "fallback")
         return True
 
     def score(self) -> bool:
@@ -74,13 +73,10 @@ class Inference:
         return finished
 
     def _search(self, views: Sequence[int], tests: Sequence[int], method: str) -> bool:
-        grammar: Grammar = self._grids
-        if method == "dfs" and self.config.search.engine == "reference":
-            grammar = FreeGrammar(self.format, self._grids.max_length)
         queries = [
             Search(
                 prompt,
-                grammar,
+                self._grammar(method, view, test),
                 self._policy(method, view, test),
                 partial(self._record, view, test),
                 partial(self._known, self.search_views[view], test),
@@ -91,6 +87,15 @@ class Inference:
             if (prompt := self._prompt(self.search_views[view], test))
         ]
         return self.engine.search(queries)
+
+    def _grammar(self, method: str, view: int, test: int) -> Grammar:
+        if method == "fallback":  # a model this unsure would ramble on to the largest grid
+            return ShapeGrammar(
+                self.format, likely_shape(self.search_views[view].of(self.task), test)
+            )
+        if method == "dfs" and self.config.search.engine == "reference":
+            return FreeGrammar(self.format, self._grids.max_length)
+        return self._grids
 
     def _policy(self, method: str, view: int, test: int) -> Policy:
         if method == "sample":
@@ -172,14 +177,14 @@ def build_prompt(
     task: Task, view: View, test: int, format: Format, max_tokens: int
 ) -> Prompt | None:
     seen = view.of(task)
-    question = seen.test[test].input
-    tokens = format.prompt(seen.train, question, max_tokens - likely_length(seen, question))
+    room = max_tokens - reply_length(likely_shape(seen, test))
+    tokens = format.prompt(seen.train, seen.test[test].input, room)
     return Prompt(tokens, format.positions, family=view) if tokens else None
 
 
-def likely_length(task: Task, question: Grid) -> int:
-    """Of the reply: the question's own if shapes are kept, else the largest output's."""
-    shapes = [(pair.input.shape, pair.grids[-1].shape) for pair in task.train]
-    kept = all(before == after for before, after in shapes)
-    outputs = [question.shape] if kept else [after for _, after in shapes]
-    return int(max(rows * (columns + 1) + 1 for rows, columns in outputs))
+def likely_shape(task: Task, test: int) -> tuple[int, ...]:
+    """Of the answer: the question's own if shapes are kept, else the largest output's."""
+    outputs = [pair.grids[-1] for pair in task.train]
+    if all(pair.input.shape == pair.grids[-1].shape for pair in task.train):
+        return task.test[test].input.shape
+    return max(outputs, key=np.size).shape

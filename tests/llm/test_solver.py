@@ -65,7 +65,9 @@ def test_the_evidence_is_the_models_probability_under_each_view():
 
 def test_greedy_steps_in_when_nothing_clears_the_threshold():
     strict = {"min_probability": 0.9999999}
-    assert solved(SQUARE, search=strict).answered
+    [rivals] = solved(SQUARE, search=strict | {"fallback_views": 8}).candidates
+    assert {rival.grid.shape for rival in rivals} == {(2, 1)}
+    assert sum(len(rival.found) for rival in rivals) == 8
     assert not solved(SQUARE, search=strict | {"greedy_fallback": False}).answered
 
 

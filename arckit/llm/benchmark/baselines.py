@@ -8,7 +8,8 @@ import torch
 
 from arckit.answers.candidate import Cost, Result
 from arckit.llm.benchmark.meters import seconds
-from arckit.llm.inference import build_prompt, likely_length
+from arckit.llm.format import reply_length
+from arckit.llm.inference import build_prompt, likely_shape
 from arckit.llm.model import Model
 from arckit.llm.search.cache import Span
 from arckit.llm.search.decoder import CHUNK, Decoder
@@ -21,13 +22,13 @@ _CACHE_BYTES = 2**30
 def generate(model: Model, task: Task, result: Result, max_tokens: int) -> Cost:
     """One greedy reply under each search view, batched, up to the likely length. No scores."""
     cost, format = Cost(), model.card.format
-    for test, pair in enumerate(task.test):
+    for test in range(len(task.test)):
         prompts = (
             build_prompt(task, view, test, format, max_tokens) for view in result.search_views
         )
         if rows := [prompt.tokens for prompt in prompts if prompt]:
             with cost.timing("search"):
-                _generate(model, rows, likely_length(task, pair.input), cost)
+                _generate(model, rows, reply_length(likely_shape(task, test)), cost)
     return cost
 
 
