@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -48,6 +49,11 @@ def check_version(path: Path, found: object, known: int) -> None:
         raise InputError(f"{path}: no format_version, so arckit did not write this file")
     if found != known:
         raise InputError(f"{path}: format_version is {found}, this arckit reads {known}; upgrade")
+
+
+def safe_name(text: str) -> str:
+    """The user's text as part of a file name. Different texts may give the same name."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", text)[:64]
 
 
 @contextmanager

@@ -12,13 +12,12 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import PositiveInt
 
+from arckit.llm.search.query import Tokens
 from arckit.tasks.task import Grid, Pair
 
 BOS, EOS, PAD = "<bos>", "<eos>", "<pad>"
 LETTERS = "ABCDEFGHJKLMNPQRSTUVWXYZabcdefghjklmnpqrstuvwxyz"
 VOCABULARY = (*string.digits, "\n", "I", "O", BOS, EOS, PAD, *LETTERS)
-
-Tokens = tuple[int, ...]
 
 
 def reply_length(shape: Sequence[int]) -> int:

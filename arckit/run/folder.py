@@ -1,6 +1,5 @@
 """The run folder: results, the journal of each node, and the submission made from them."""
 
-import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,7 +12,7 @@ from pydantic import TypeAdapter
 
 from arckit.answers.candidate import Result
 from arckit.answers.submission import make_submission, write_submission
-from arckit.files import read_versioned, write_json
+from arckit.files import read_versioned, safe_name, write_json
 from arckit.run.faults import Incident
 from arckit.run.machine import Node
 from arckit.seeds import stable_hash
@@ -143,7 +142,7 @@ class RunFolder:
 
     def _result_path(self, task_id: str) -> Path:
         # An id is the user's text. The hash keeps apart ids that differ only in case or symbols.
-        name = re.sub(r"[^A-Za-z0-9_-]", "_", task_id)[:64]
+        name = safe_name(task_id)
         return self.path / "candidates" / f"{name}.{stable_hash(task_id)[:8]}.json"
 
     def _journal_path(self, rank: int) -> Path:

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import time
 from dataclasses import asdict
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 
 from arckit.config import Config, configure
 from arckit.errors import InputError, RunError
-from arckit.files import PathLike, write_json
+from arckit.files import PathLike, safe_name, write_json
 from arckit.llm.folder import find_model, fingerprint, read_card
 from arckit.manifest import claim
 from arckit.run.clock import Clock, parse_duration
@@ -108,7 +107,7 @@ def _identity(tasks: TaskSet, model: Path, config: Config, seed: int, node: Node
 
 def _default_folder(tasks: TaskSource, job: dict[str, Any]) -> Path:
     name = Path(tasks).resolve().stem if isinstance(tasks, str | os.PathLike) else "tasks"
-    return Path("runs", f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:64]}-{stable_hash(job)[:8]}")
+    return Path("runs", f"{safe_name(name)}-{stable_hash(job)[:8]}")
 
 
 def _shares(folder: RunFolder, tasks: list[Task], workers: int) -> list[list[Task]]:
