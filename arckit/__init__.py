@@ -4,11 +4,13 @@ from arckit.errors import InputError, RunError
 from arckit.run.report import Run
 from arckit.run.solving import solve
 from arckit.tasks.arc1d import Arc1D
+from arckit.tasks.arc2d import Arc2D
 from arckit.tasks.reading import load_tasks
 from arckit.tasks.task import Pair, Task, TaskSet
 
 __all__ = [
     "Arc1D",
+    "Arc2D",
     "InputError",
     "Pair",
     "Run",

@@ -1,5 +1,8 @@
 """The ways in which a command fails."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class InputError(ValueError):
     """A mistake in what the user gave us. The message is one line: file, place, cause."""
@@ -18,6 +21,20 @@ class RunError(RuntimeError):
 def printable(text: str) -> str:
     """File names and task ids are the user's text, and may hold line breaks or escapes."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+class OutOfMemory(RunError):
+    """The message says which setting to change."""
+
+
+@contextmanager
+def if_out_of_memory(advice: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, OutOfMemory) or not is_out_of_memory(error):
+            raise
+        raise OutOfMemory(advice) from error
 
 
 def is_out_of_memory(error: Exception) -> bool:

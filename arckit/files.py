@@ -9,32 +9,69 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from arckit.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
+MAX_NESTING = 32
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
+_NOT_JSON = {
+    r"\s*+$": "the file is empty",
+    r"version https://git-lfs": "a Git LFS pointer, not the data; run `git lfs pull`",
+    r"\s*+<": "a web page (HTML), not JSON; download the raw file",
+}
+
 
 def read_json(path: Path) -> Any:
+    try:
+        return parse_json(decode(path.read_bytes(), str(path)), str(path))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+
+
+def decode(data: bytes, place: str) -> str:
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeError:
+        raise InputError(f"{place}: not valid JSON (neither UTF-8 nor UTF-16 text)") from None
+
+
+def parse_json(text: str, place: str, is_line: bool = False) -> Any:
     def without_duplicates(items: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(mapping := dict(items)) < len(items):
             [(key, _)] = Counter(key for key, _ in items).most_common(1)
-            raise InputError(f"{path}: the key {key} appears more than once")
+            kind = (
+                "task" if isinstance(mapping[key], dict) and "train" in mapping[key] else "the key"
+            )
+            raise InputError(f"{place}: {kind} {key} appears more than once")
         return mapping
 
+    for opening, cause in _NOT_JSON.items():
+        if re.match(opening, text):
+            raise InputError(f"{place}: {cause}")
+    if _nesting(text) > MAX_NESTING:
+        raise InputError(f"{place}: nested more than {MAX_NESTING} levels deep")
     try:
-        data = path.read_bytes()
-        if not data.strip():
-            raise InputError(f"{path}: the file is empty")
-        return json.loads(data, object_pairs_hook=without_duplicates)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
+        return json.loads(text, object_pairs_hook=without_duplicates)
     except json.JSONDecodeError as error:
-        place = f"line {error.lineno}, column {error.colno}"
-        raise InputError(f"{path}: {place}: not valid JSON ({error.msg})") from None
+        where = (
+            f", column {error.colno}" if is_line else f": line {error.lineno}, column {error.colno}"
+        )
+        cause = "it is cut off" if error.pos >= len(text.rstrip()) else error.msg
+        raise InputError(f"{place}{where}: not valid JSON ({cause})") from None
     except InputError:
         raise
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not valid JSON ({error})") from None
+    except ValueError as error:
+        raise InputError(f"{place}: not valid JSON ({error})") from None
+
+
+def _nesting(text: str) -> int:
+    outside_strings = re.sub(r'"(?:[^"\\]++|\\.)*+"?', "", text).encode(errors="replace")
+    steps = outside_strings.translate(_STEPS, _NOT_BRACKETS)
+    return int(np.frombuffer(steps, np.int8).cumsum(dtype=np.int32).max(initial=0))
 
 
 def read_versioned(path: Path, version: int) -> dict[str, Any]:

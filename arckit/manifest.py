@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -22,13 +23,11 @@ def claim(
     """Hold the folder of `manifest` for `job`, which is going to write `outputs` there."""
     folder = manifest.parent
     lock = FileLock(folder / f".lock-{node}", blocking=False)
+    make_folder(folder)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except Timeout:
         raise InputError(f"{folder}: another run is using this folder") from None
-    except OSError as error:
-        raise InputError(f"{folder}: cannot write there ({error.strerror})") from None
     try:
         with FileLock(folder / ".lock"):  # the nodes of a run all arrive at once
             if manifest.exists():
@@ -40,6 +39,14 @@ def claim(
         yield
     finally:
         lock.release()
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"{folder}: cannot write there ({error.strerror})") from None
 
 
 def _check_same(manifest: Path, job: Mapping[str, Any]) -> None:

@@ -26,9 +26,9 @@ class _Forgiving:
 
 @contextmanager
 def progress_bar(
-    title: str, total: int, unit: str, layout: str | None = None
+    title: str, total: int, unit: str, layout: str | None = None, hidden: bool = False
 ) -> Iterator[Callable[[int, str], None]]:
-    """Yields `show(done, note)`."""
+    """Yields `show(done, note)`. A `total` of 0 is unknown."""
     # Outside a terminal each refresh may become a line of a log, so they grow rarer with time.
     start = time.time()
     with tqdm(
@@ -41,6 +41,7 @@ def progress_bar(
         dynamic_ncols=sys.stderr.isatty(),
         delay=0.1,
         bar_format=layout,
+        disable=hidden,
     ) as bar:
 
         def show(done: int, note: str) -> None:

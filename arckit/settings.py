@@ -40,6 +40,18 @@ def override(config: ConfigT, settings: Settings) -> ConfigT:
         raise InputError(f"setting {describe(error)}") from None
 
 
+def preset_of(
+    defaults: ConfigT,
+    kind: str,
+    presets: Mapping[str, Settings],
+    name: str,
+    settings: Settings | None,
+) -> ConfigT:
+    if name not in presets:
+        raise unknown(kind, name, presets)
+    return override(override(defaults, presets[name]), settings or {})
+
+
 def add_set_option(parser: argparse.ArgumentParser) -> None:
     def setting(text: str) -> tuple[str, str]:
         key, equals, value = text.partition("=")

@@ -21,4 +21,6 @@ def shared():
 
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("ARCKIT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("ARCKIT_GITHUB", (tmp_path / "offline").as_uri())
     monkeypatch.chdir(tmp_path)

@@ -1,6 +1,9 @@
 import json
 import time
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from threading import Thread
 
 import numpy as np
 import psutil
@@ -39,6 +42,33 @@ def read(path):
 def fault_environment(folder, **plan):
     plan = json.dumps({"folder": str(Path(folder).resolve()), **plan})
     return {"PYTHONPATH": str(ROOT / "tests/faulty"), "ARCKIT_FAULTS": plan}
+
+
+@contextmanager
+def serving(respond):
+    """A server on loopback. `respond(request)` gives the status, the body and extra headers."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def answer(self):
+            status, body, headers = respond(self)
+            self.send_response(status)
+            for name, value in ({"Content-Length": len(body)} | headers).items():
+                self.send_header(name, value)
+            self.end_headers()
+            if self.command != "HEAD":
+                self.wfile.write(body)
+
+        do_GET = do_HEAD = do_POST = answer
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
 
 
 def wait_for(condition, seconds=120):

@@ -85,6 +85,8 @@ def _parse_entry(entry: Any, max_side: int, place: str) -> Attempts:
     for key, grid in zip(_KEYS, grids, strict=True):
         if max(grid.shape) > max_side:
             raise InputError(f"{place}.{key}: a side of {max(grid.shape)}, over {max_side}")
-        if any(isinstance(cell, float) for row in entry[key] for cell in row):
-            raise InputError(f"{place}.{key}: cells must be written as integers, as 1 and not 1.0")
+        if any(type(cell) is not int for row in entry[key] for cell in row):
+            raise InputError(
+                f'{place}.{key}: cells must be written as integers, as 1 and not 1.0 or "1"'
+            )
     return grids

@@ -1,100 +1,126 @@
-"""Tasks from files: Kaggle's challenges and solutions, single tasks, and folders of either."""
+"""Tasks from files, folders, archives and named datasets."""
 
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from arckit.errors import InputError
-from arckit.files import PathLike, read_json
+from arckit.files import PathLike, parse_json
+from arckit.tasks.containers import File, on_disk
 from arckit.tasks.parsing import excerpt, parse_grid, parse_task
+from arckit.tasks.records import Record, find_records, holds_grids, item_records, mistaken_for_tasks
+from arckit.tasks.sources import Source, open_source
 from arckit.tasks.task import Pair, Task, TaskSet
 
 TaskSource = PathLike | Iterable[Task]
-_COMPETITION_FILES = ("challenges", "solutions", "submission")
 
 
-def load_tasks(path: PathLike, solutions: PathLike | None = None) -> TaskSet:
-    """The tasks of a file or folder, with the test outputs of the file `solutions` if given."""
-    path = Path(path).expanduser()
-    return as_tasks(_read_folder(path) if path.is_dir() else _read_file(path), solutions)
+class Found(NamedTuple):
+    task: Task
+    long_id: str  # for when another task has the same id
+    place: str
 
 
-def as_tasks(source: TaskSource, solutions: PathLike | None = None) -> TaskSet:
+class Reader:
+    """Reads one task at a time. If `skip_faulty`, what is wrong goes to `faults` instead."""
+
+    def __init__(self, skip_faulty: bool = False) -> None:
+        self.skip_faulty = skip_faulty
+        self.faults: list[str] = []
+
+    def stream(self, path: PathLike, solutions: PathLike | None = None) -> Iterator[Found]:
+        given, count = _answers_in(solutions), 0
+        with open_source(path) as source:
+            for file, beside in source.files:
+                with self.guard():
+                    answer = given or (_answers(beside) if beside else None)
+                    for names, data, place in self._records(file, source):
+                        with self.guard():
+                            task = parse_task(names[-1], data, place)
+                            yield Found(answer(task) if answer else task, "/".join(names), place)
+                            count += 1
+        if not count:
+            fault = (
+                f"; the first of {len(self.faults)} faults: {self.faults[0]}" if self.faults else ""
+            )
+            raise InputError(f"{os.fspath(path)}: no tasks found{fault}")
+
+    def _records(self, file: File, source: Source) -> Iterator[Record]:
+        names = (*file.name.parent.parts, file.name.stem)
+        if file.has_lines():
+            if source.split is not None:
+                raise InputError(f"{file.place}: no split {source.split}; it has none")
+            known_for_tasks = not source.is_collection
+            for index, (number, line) in enumerate(file.lines()):
+                with self.guard():
+                    data = parse_json(line, place := f"{file.place}: line {number}", is_line=True)
+                    if known_for_tasks := known_for_tasks or holds_grids(data):
+                        yield from item_records(data, index, names, place)
+            return
+        data = file.read()
+        other = mistaken_for_tasks(data)
+        if source.is_collection and (other == "a submission" or not holds_grids(data)):
+            return
+        if other:
+            raise InputError(f"{file.place}: this is {other}, not tasks")
+        if source.split is not None:
+            if not isinstance(data, dict) or source.split not in data:
+                raise InputError(f"{file.place}: no split {source.split}")
+            data = data[source.split]
+        yield from find_records(data, names, file.place)
+
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            if not self.skip_faulty:
+                raise
+            self.faults.append(str(error))
+
+
+def load_tasks(
+    path: PathLike, solutions: PathLike | None = None, *, skip_faulty: bool = False
+) -> TaskSet:
+    """The tasks at `path`, with the test outputs of the file `solutions` if given."""
+    reader = Reader(skip_faulty)
+    found, tasks = list(reader.stream(path, solutions)), dict[str, Task]()
+    uses = Counter(task.id for task, _, _ in found)
+    for task, long_id, place in found:
+        with reader.guard():
+            if (unique := task.id if uses[task.id] == 1 else long_id) in tasks:
+                raise InputError(f"{place}: the id {task.id} appears more than once")
+            tasks[unique] = replace(task, id=unique)
+    return TaskSet(tasks.values(), reader.faults)
+
+
+def as_tasks(
+    source: TaskSource, solutions: PathLike | None = None, skip_faulty: bool = False
+) -> TaskSet:
     """Tasks from a path or from memory."""
     if isinstance(source, str | os.PathLike):
-        return load_tasks(source, solutions)
-    tasks = list(source)
-    if not tasks:
+        return load_tasks(source, solutions, skip_faulty=skip_faulty)
+    if not (tasks := list(source)):
         raise InputError("tasks: there are none")
-    return TaskSet(tasks if solutions is None else _answered(tasks, Path(solutions).expanduser()))
+    answer = _answers_in(solutions)
+    return TaskSet(map(answer, tasks) if answer else tasks, getattr(source, "faults", ()))
 
 
-def _read_file(path: Path) -> list[Task]:
-    data = read_json(path)
-    if _is_task(data):
-        return [parse_task(path.stem, data, str(path))]
-    if not isinstance(data, dict) or not data:
-        raise InputError(f"{path}: expected a task or tasks by id, got {excerpt(data)}")
-    if all(isinstance(entry, list) and entry for entry in data.values()):
-        first = next(iter(data.values()))[0]
-        if isinstance(first, dict) and "attempt_1" in first:
-            raise InputError(f"{path}: this is a submission, not tasks")
-        if isinstance(first, list):
-            raise InputError(f"{path}: these are solutions, not tasks; give them as solutions")
-    return [parse_task(key, entry, f"{path}: task {key}") for key, entry in data.items()]
+def _answers_in(path: PathLike | None) -> Callable[[Task], Task] | None:
+    return None if path is None else _answers(on_disk(Path(path).expanduser(), Path()))
 
 
-def _is_task(data: Any) -> bool:
-    return isinstance(data, dict) and any(
-        part in data and not isinstance(data[part], dict) for part in ("train", "test")
-    )
-
-
-def _read_folder(folder: Path) -> list[Task]:
-    files = sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() == ".json"
-        and not path.is_dir()
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    )
-    challenges = [path for path in files if path.stem.endswith("challenges")]
-    if challenges and all(path.stem.endswith(_COMPETITION_FILES) for path in files):
-        return _read_competition(folder, challenges)
-    if not files:
-        raise InputError(f"{folder}: no .json files in this folder")
-    found = [(path, task) for path in files for task in _read_file(path)]
-    uses = Counter(task.id for _, task in found)
-    return [
-        task if uses[task.id] == 1 else replace(task, id=_long_id(path.relative_to(folder), task))
-        for path, task in found
-    ]
-
-
-def _long_id(file: Path, task: Task) -> str:
-    name = file.with_suffix("").as_posix()
-    return name if file.stem == task.id else f"{name}/{task.id}"
-
-
-def _read_competition(folder: Path, challenges: list[Path]) -> list[Task]:
-    if len(challenges) > 1:
-        names = ", ".join(str(path.relative_to(folder)) for path in challenges)
-        raise InputError(f"{folder}: holds several sets of tasks; name one of {names}")
-    [path] = challenges
-    solutions = path.with_stem(path.stem.removesuffix("challenges") + "solutions")
-    return _answered(_read_file(path), solutions) if solutions.exists() else _read_file(path)
-
-
-def _answered(tasks: list[Task], path: Path) -> list[Task]:
-    solutions = read_json(path)
+def _answers(file: File) -> Callable[[Task], Task]:
+    solutions: Any = file.read()
     if not isinstance(solutions, dict):
-        raise InputError(f"{path}: expected solutions by task id, got {excerpt(solutions)}")
+        raise InputError(f"{file.place}: expected solutions by task id, got {excerpt(solutions)}")
 
     def answered(task: Task) -> Task:
-        place, grids = f"{path}: task {task.id}", solutions.get(task.id)
+        place, grids = f"{file.place}: task {task.id}", solutions.get(task.id)
         if grids is None:
             raise InputError(f"{place}: no solution in this file")
         if not isinstance(grids, list):
@@ -107,4 +133,4 @@ def _answered(tasks: list[Task], path: Path) -> list[Task]:
         )
         return replace(task, test=tuple(test))
 
-    return [answered(task) for task in tasks]
+    return answered

@@ -1,5 +1,6 @@
 """Grids, pairs and tasks."""
 
+import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, overload
@@ -27,6 +28,13 @@ class Pair:
     def grids(self) -> tuple[Grid, ...]:
         return (self.input,) if self.output is None else (self.input, self.output)
 
+    @property
+    def fingerprint(self) -> int:
+        """64 bits that tell this pair from others, in every process and release."""
+        shapes = np.array([grid.shape for grid in self.grids], "<u2")
+        cells = b"".join(grid.astype(np.int8).tobytes() for grid in self.grids)
+        return int.from_bytes(hashlib.blake2b(shapes.tobytes() + cells, digest_size=8).digest())
+
     def to_json(self) -> dict[str, Any]:
         return dict(zip(("input", "output"), (grid.tolist() for grid in self.grids), strict=False))
 
@@ -53,6 +61,10 @@ class Task:
         return max(COMPETITION_SIDE, *(max(grid.shape) for grid in self.visible_grids))
 
     @property
+    def answered_pairs(self) -> list[Pair]:
+        return [pair for pair in self.train + self.test if pair.output is not None]
+
+    @property
     def has_answers(self) -> bool:
         return all(pair.output is not None for pair in self.test)
 
@@ -67,10 +79,10 @@ class Task:
 
 
 class TaskSet(Sequence[Task]):
-    """Tasks in order, indexable by position, slice or id."""
+    """Tasks in order, indexable by position, slice or id. `faults` tells of any left out."""
 
-    def __init__(self, tasks: Iterable[Task]) -> None:
-        self._tasks = tuple(tasks)
+    def __init__(self, tasks: Iterable[Task], faults: Iterable[str] = ()) -> None:
+        self._tasks, self.faults = tuple(tasks), tuple(faults)
         self._by_id: dict[str, Task] = {}
         for task in self._tasks:
             if task.id in self._by_id:
@@ -83,7 +95,7 @@ class TaskSet(Sequence[Task]):
     def __getitem__(self, key: slice) -> "TaskSet": ...
     def __getitem__(self, key: int | str | slice) -> "Task | TaskSet":
         if isinstance(key, slice):
-            return TaskSet(self._tasks[key])
+            return TaskSet(self._tasks[key], self.faults)
         return self._by_id[key] if isinstance(key, str) else self._tasks[key]
 
     def __contains__(self, item: object) -> bool:

@@ -1,16 +1,24 @@
 import json
+import zipfile
+from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import read, tasks, write
 from hypothesis import given
 from hypothesis import strategies as st
 
 from arckit import InputError, load_tasks
+from arckit.tasks import containers
 from arckit.tasks.parsing import parse_task
 
 PAIR = {"input": [[1, 2]], "output": [[3]]}
 TASK = {"train": [PAIR], "test": [{"input": [[4]]}, {"input": [[5]]}]}
+SAMPLES = [
+    Path(__file__).with_name("inputs") / "accept" / name
+    for name in ("zipped_kaggle.zip", "arc_heavy.jsonl", "split_bundle.json", "utf16.json")
+]
 
 
 def test_solutions_are_joined_by_id():
@@ -36,7 +44,7 @@ def test_a_competition_folder_pairs_its_files_or_asks_which():
     write("mixed/b.json", TASK)
     assert load_tasks("mixed").ids == ["b", "a"]
     write("k/arc_test_challenges.json", {"a": TASK})
-    with pytest.raises(InputError, match=r"name one of arc_evaluation_challenges\.json, arc_test"):
+    with pytest.raises(InputError, match="name one of k:evaluation, k:test"):
         load_tasks("k")
 
 
@@ -73,7 +81,7 @@ def test_a_bad_grid_is_refused_with_file_place_and_cause(rows, cause):
         ('{"a": 1, "a": 2}', "key a appears more than once"),
         ('{"a": [[[1]]]}', "solutions, not tasks"),
         ('{"a": [{"attempt_1": [[1]]}]}', "a submission"),
-        ("[" * 100_000, "not valid JSON"),
+        ("[" * 100_000, "nested more than 32 levels"),
     ],
     ids=range(6),
 )
@@ -101,12 +109,98 @@ _JUNK = st.recursive(
 )
 
 
+def _containers(inner):
+    keys = _KEYS | st.sampled_from(["data", "examples", "id", "attempt_1"])
+    return st.lists(inner, max_size=3) | st.dictionaries(keys, inner, max_size=3)
+
+
 @given(_JUNK, _JUNK)
 def test_junk_gives_a_task_or_an_input_error(train, test):
     try:
         assert parse_task("a", {"train": train, "test": test}, "here").train
     except InputError as error:
         assert str(error).startswith("here")
+
+
+@given(st.recursive(st.just(TASK) | _JUNK, _containers, max_leaves=6), st.booleans())
+def test_any_json_gives_tasks_or_an_input_error(data, skip_faulty):
+    write("junk/a.json", data)
+    for path in ("junk", "junk/a.json", "junk/a.json:train"):
+        with suppress(InputError):
+            assert load_tasks(path, skip_faulty=skip_faulty).to_json()
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.name)
+def test_damaged_files_give_tasks_or_an_input_error(sample):
+    rng, whole = np.random.default_rng(0), sample.read_bytes()
+    for _ in range(150):
+        data = bytearray(whole)
+        for at in rng.integers(len(data), size=rng.integers(1, 4)):
+            data[at : at + rng.integers(3)] = rng.choice(
+                [*b'[]{}",:-e0\n', *rng.bytes(9)], 1
+            ).tolist()
+        Path(sample.name).write_bytes(data[: rng.choice([len(data), rng.integers(len(data))])])
+        try:
+            assert load_tasks(sample.name).to_json()
+        except InputError as error:
+            assert str(error).startswith(sample.name)
+
+
+def test_a_split_is_asked_for_and_chosen_after_a_colon():
+    with zipfile.ZipFile("set.zip", "w") as archive:
+        for name in ("data/training/a.json", "data/evaluation/b.json"):
+            archive.write(write(f"set/{name}", TASK))
+    for path in ("set", "set.zip"):
+        with pytest.raises(InputError, match=f"name one of {path}:evaluation, {path}:training"):
+            load_tasks(path)
+        assert load_tasks(f"{path}:training").ids == ["a"]
+        with pytest.raises(InputError, match="no split test; it has evaluation, training"):
+            load_tasks(f"{path}:test")
+    bundle = write("bundle.json", {"train": {"a": TASK}, "test": [TASK, {"id": 7, **TASK}]})
+    assert load_tasks(bundle).ids == ["a", "test_0", "7"]
+    assert load_tasks("bundle.json:train").ids == ["a"]
+
+
+def test_faulty_tasks_can_be_skipped_and_are_counted():
+    ragged = {**TASK, "test": [{"input": [[1], []]}]}
+    write("set/map.json", {"a": TASK, "b": ragged, "c": 5})
+    Path("set/broken.json").write_text("{")
+    Path("set/lines.jsonl").write_text("\n".join([json.dumps(TASK), "{", json.dumps(ragged)]))
+    loaded = load_tasks("set", skip_faulty=True)
+    assert loaded.ids == ["lines_0", "a"] and len(loaded.faults) == 5
+    with pytest.raises(InputError, match="no tasks found; the first of 1 faults"):
+        load_tasks("set/broken.json", skip_faulty=True)
+
+
+def test_a_damaged_task_in_a_folder_is_not_taken_for_metadata():
+    write("set/a.json", TASK)
+    write("set/about.json", {"train": 400, "tags": ["x"]})
+    assert load_tasks("set").ids == ["a"]
+    write("set/b.json", {"Train": [PAIR], "Test": [PAIR]})
+    with pytest.raises(InputError, match=r"b\.json"):
+        load_tasks("set")
+
+
+def test_lines_may_be_named_json_and_saved_as_utf16():
+    Path("t.json").write_text(f"{json.dumps(TASK)}\n" * 2, "utf-16", newline="\r\n")
+    assert load_tasks("t.json").ids == ["t_0", "t_1"]
+
+
+def test_limits(monkeypatch):
+    def sized(side):
+        return write("t.json", {**TASK, "test": [{"input": [[0] * side]}]})
+
+    assert load_tasks(sized(256))[0].max_side == 256
+    with pytest.raises(InputError, match="257 cells is over the limit of 256"):
+        load_tasks(sized(257))
+    assert load_tasks(write("t.json", {**TASK, "note": "[" * 99}))
+    with zipfile.ZipFile("set.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a.json", " " * 2**21 + json.dumps(TASK))
+    for limit in ("MAX_DOCUMENT", "MAX_ARCHIVE"):
+        with monkeypatch.context() as patch, pytest.raises(InputError, match="limit of 1 MiB"):
+            patch.setattr(containers, limit, 2**20)
+            load_tasks("set.zip")
+    assert load_tasks("set.zip").ids == ["a"] and not list(Path().rglob("a.json"))
 
 
 def test_public_sets(shared):

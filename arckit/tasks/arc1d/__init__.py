@@ -7,10 +7,9 @@ from functools import partial
 import numpy as np
 
 from arckit.errors import InputError
-from arckit.seeds import seeded
-from arckit.settings import unknown
 from arckit.tasks.arc1d import rules, scenes
-from arckit.tasks.task import Pair, Task, TaskSet
+from arckit.tasks.generator import Generator
+from arckit.tasks.task import Pair
 
 
 @dataclass(frozen=True)
@@ -47,35 +46,18 @@ _TRIES = 1000
 
 
 @dataclass(frozen=True)
-class Arc1D:
-    """An endless supply of tasks that takes `families` in turn.
-
-    `fill+move_2p` composes two families: the inputs of the first, then each rule in order.
-    """
+class Arc1D(Generator):
+    """An endless supply of single-row tasks."""
 
     families: tuple[str, ...] = tuple(FAMILIES)
     max_width: int = 33
     max_objects: int = 7
     max_size: int = 30
-    demonstrations: int = 3
-    tests: int = 1
 
-    def __post_init__(self) -> None:
-        for name in "+".join(self.families).split("+"):
-            if name not in FAMILIES:
-                raise unknown("family", name, FAMILIES)
-        for limit in ("max_width", "max_objects", "max_size", "demonstrations", "tests"):
-            if getattr(self, limit) < 1:
-                raise InputError(f"{limit} must be at least 1")
+    _KNOWN = FAMILIES
 
-    def tasks(self, count: int, seed: int = 0, split: str = "practice") -> TaskSet:
-        return TaskSet(self.task(index, seed, split) for index in range(count))
-
-    def task(self, index: int, seed: int = 0, split: str = "practice") -> Task:
-        """Each split is a stream of its own. Pre-training reads only `training`."""
-        name = self.families[index % len(self.families)]
+    def _pairs(self, name: str, count: int, rng: np.random.Generator) -> list[Pair]:
         steps = [FAMILIES[part] for part in name.split("+")]
-        rng = seeded(seed, split, name, index)
         palettes = [rng.permutation(range(1, 10)).tolist() for _ in steps]
         width = int(rng.integers(min(steps[0].min_width, self.max_width), self.max_width + 1))
         for wider in range(width, self.max_width + 1):  # a composition may need more room
@@ -84,9 +66,8 @@ class Arc1D:
             for _ in range(_TRIES):
                 if (pair := _draw_pair(steps, palettes, dice)) and pair not in pairs:
                     pairs.append(pair)
-                if len(pairs) == self.demonstrations + self.tests:
-                    train, test = pairs[: self.demonstrations], pairs[self.demonstrations :]
-                    return Task(f"{name}_{index}", tuple(train), tuple(test))
+                if len(pairs) == count:
+                    return pairs
         raise InputError(
             f"family {name}: too few pairs up to width {self.max_width} that each rule changes; "
             "raise max_width or compose other families"

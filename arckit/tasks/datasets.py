@@ -1,0 +1,127 @@
+"""Public datasets by name: fetched once from a pinned commit, then read from the cache."""
+
+import os
+import zipfile
+from dataclasses import dataclass
+from http.client import HTTPException
+from pathlib import Path, PurePosixPath
+from urllib.request import urlopen
+
+from filelock import FileLock
+
+from arckit.errors import InputError
+from arckit.files import replacing
+from arckit.progress import progress_bar
+
+_TIMEOUT = 30  # seconds of silence
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    repository: str
+    commit: str
+    folder: str  # of the tasks, below the archive's top folder
+    tasks: int  # in all splits
+    file: str | None = None  # an archive within the repository
+
+    @property
+    def url(self) -> str:
+        host = os.environ.get("ARCKIT_GITHUB", "https://github.com").rstrip("/")
+        path = f"raw/{self.commit}/{self.file}" if self.file else f"archive/{self.commit}.zip"
+        return f"{host}/{self.repository}/{path}"
+
+    def holds(self, name: PurePosixPath) -> bool:
+        return name.suffix == ".json" and PurePosixPath(*name.parts[1:]).is_relative_to(self.folder)
+
+    def fetch(self) -> Path:
+        """The archive, which appears in the cache only once it is whole."""
+        path = _cache() / f"{self.name}.zip"
+        if path.exists():
+            self._check(path, str(path))
+            return path
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(path.with_suffix(".lock")):
+                if not path.exists():
+                    with replacing(path) as partial:
+                        self._download(partial)
+                        self._check(partial, self.url)
+        except (OSError, HTTPException) as error:
+            raise InputError(
+                f"{self.name}: could not be fetched ({getattr(error, 'reason', error)}); "
+                f"download {self.url} and save it as {path}"
+            ) from None
+        return path
+
+    def _download(self, path: Path) -> None:
+        with urlopen(self.url, timeout=_TIMEOUT) as response, path.open("wb") as file:
+            total = (response.length or 0) >> 10
+            with progress_bar(f"fetching {self.name}", total, "KiB") as show:
+                while piece := response.read(2**16):
+                    file.write(piece)
+                    show(file.tell() >> 10, "")
+            if response.length:
+                raise HTTPException("the download broke off")
+
+    def _check(self, path: Path, place: str) -> None:
+        try:
+            with zipfile.ZipFile(path) as archive:
+                count = sum(self.holds(PurePosixPath(name)) for name in archive.namelist())
+        except (OSError, zipfile.BadZipFile):
+            raise InputError(f"{place}: not a whole zip archive; fetch it again") from None
+        if count != self.tasks:
+            raise InputError(
+                f"{place}: {count} tasks under {self.folder}/, but {self.name} has {self.tasks}"
+            )
+
+
+DATASETS = {
+    dataset.name: dataset
+    for dataset in [
+        Dataset(
+            "arc-agi-1", "fchollet/ARC-AGI", "399030444e0ab0cc8b4e199870fb20b863846f34", "data", 800
+        ),
+        Dataset(
+            "arc-agi-2",
+            "arcprize/ARC-AGI-2",
+            "f3283f727488ad98fe575ea6a5ac981e4a188e49",
+            "data",
+            1120,
+        ),
+        Dataset(
+            "1d-arc",
+            "khalil-research/1D-ARC",
+            "542efdb83cd23c519dd2a4d0563070f1a7c9b938",
+            "dataset",
+            901,
+        ),
+        Dataset(
+            "mini-arc",
+            "KSB21ST/MINI-ARC",
+            "792d082c40d496f2f106f63fa7125bb115c8230b",
+            "data/MiniARC",
+            149,
+        ),
+        Dataset(
+            "concept-arc",
+            "victorvikram/ConceptARC",
+            "b22ef526b4656679816b7811e78f55cc24d736d7",
+            "corpus",
+            160,
+        ),
+        Dataset(
+            "re-arc",
+            "michaelhodel/re-arc",
+            "e5b7f1d06362a76f9d3b8c25154ff1fafca897ce",
+            "tasks",
+            400,
+            "re_arc.zip",
+        ),
+    ]
+}
+
+
+def _cache() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "arckit")
+    return Path(os.environ.get("ARCKIT_CACHE") or default).expanduser()

@@ -1,0 +1,96 @@
+"""Finding the tasks in decoded JSON, whatever lists, maps and wrappers they lie in."""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any, NamedTuple
+
+from arckit.tasks.parsing import PARTS
+
+_PART_KEYS = tuple(chain.from_iterable(PARTS.values()))
+_ID_KEYS = ("id", "task_id", "uid", "name")
+_WRAPPER_KEYS = ("data", "task", "tasks")
+
+
+class Record(NamedTuple):
+    """What should be a task. `names` lead to it through folders and keys; the last is its id."""
+
+    names: tuple[str, ...]
+    data: Any
+    place: str
+
+
+def find_records(data: Any, names: tuple[str, ...], place: str) -> Iterator[Record]:
+    if _is_task(data) or not _holds_task(data):
+        yield Record(names, data, place)
+    elif isinstance(data, list):
+        for index, item in enumerate(data):
+            yield from item_records(item, index, names, f"{place}: item {index}")
+    elif (key := _wrapped(data)) is not None:
+        yield from find_records(data[key], names, place)
+    else:
+        for key, value in data.items():
+            label = f"task {key}" if _is_task(value) or not _holds_task(value) else key
+            yield from find_records(value, (*names, key), f"{place}: {label}")
+
+
+def item_records(item: Any, index: int, names: tuple[str, ...], place: str) -> Iterator[Record]:
+    """An item of a list or a line of a file goes by its own id, or else by its position."""
+    given = (item.get(key) for key in _ID_KEYS) if isinstance(item, dict) else ()
+    name = next((str(name) for name in given if type(name) in (str, int) and name != ""), None)
+    if name is None:
+        return find_records(item, (*names, f"{names[-1]}_{index}"), place)
+    return find_records(item, (*names, name.removesuffix(".json")), f"{place}, task {name}")
+
+
+def mistaken_for_tasks(data: Any) -> str | None:
+    """What `data` is, if it is one of the files that lie beside tasks and hold grids too."""
+    entries = list(data.values()) if isinstance(data, dict) else [data]
+    if not entries or not all(isinstance(entry, list) and entry for entry in entries):
+        return None
+    if isinstance(entries[0][0], dict) and "attempt_1" in entries[0][0]:
+        return "a submission"
+    return "a file of solutions" if all(_depth(entry) == 3 for entry in entries) else None
+
+
+def holds_grids(data: Any) -> bool:
+    """Or at least the keys of a task, so that a damaged task is not taken for metadata."""
+    if _is_task(data) or _depth(data) > 1:
+        return True
+    return any(map(holds_grids, _children(data)))
+
+
+def _is_task(data: Any) -> bool:
+    if isinstance(data, list):
+        return bool(data) and _is_pair(data[0])
+    # `train` can also name a split, which holds tasks, or a count of them.
+    parts = [data[key] for key in _PART_KEYS if key in data] if isinstance(data, dict) else []
+    lists = [part for part in parts if isinstance(part, list)]
+    return bool(lists) and not any(_holds_task(part[0]) for part in lists if part)
+
+
+def _is_pair(data: Any) -> bool:
+    if isinstance(data, dict):
+        return isinstance(data.get("input", data.get("output")), list)
+    return _depth(data) == 3 and len(data) == 2
+
+
+def _holds_task(data: Any) -> bool:
+    return _is_task(data) or any(map(_holds_task, _children(data)))
+
+
+def _wrapped(data: dict[str, Any]) -> str | None:
+    holders = [key for key, value in data.items() if _holds_task(value)]
+    return holders[0] if len(holders) == 1 and holders[0] in _WRAPPER_KEYS else None
+
+
+def _children(data: Any) -> Iterator[Any]:
+    values = data.values() if isinstance(data, dict) else data if isinstance(data, list) else ()
+    return (value for value in values if isinstance(value, dict | list))
+
+
+def _depth(data: Any) -> int:
+    """Of lists around the first cell: 2 for a grid. 0 if something else is at the core."""
+    depth = 0
+    while isinstance(data, list) and data:
+        data, depth = data[0], depth + 1
+    return 0 if isinstance(data, dict) else depth

@@ -1,0 +1,83 @@
+"""What `PATH`, `NAME`, `PATH:SPLIT` and `NAME:SPLIT` stand for: a list of files."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from arckit.errors import InputError
+from arckit.files import PathLike
+from arckit.settings import unknown
+from arckit.tasks.containers import File, files_in
+from arckit.tasks.datasets import DATASETS
+
+_SPLITS = ("training", "train", "evaluation", "eval", "test", "validation")
+_COMPETITION = re.compile(r"(?i)(?P<set>.*?)(?P<kind>challenges|solutions)")
+
+
+class Source(NamedTuple):
+    place: str
+    files: list[tuple[File, File | None]]  # each with the file of its solutions
+    is_collection: bool
+    split: str | None  # still to be chosen, within a single file
+
+
+@contextmanager
+def open_source(source: PathLike) -> Iterator[Source]:
+    name, split = _divide(os.fspath(source))
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 - pathlib's raises on `~nobody`
+    dataset = None if os.path.lexists(path) else DATASETS.get(name)
+    with files_in(dataset.fetch() if dataset else path) as (files, is_collection):
+        if not is_collection:
+            yield Source(name, [(files[0], None)], False, split)
+            return
+        files = [file for file in files if not dataset or dataset.holds(file.name)]
+        if not files:
+            raise InputError(f"{name}: no tasks, as it holds no .json or .jsonl file")
+        yield Source(name, _choose(_with_solutions(files), name, split), True, None)
+
+
+def _divide(text: str) -> tuple[str, str | None]:
+    name, colon, split = text.rpartition(":")
+    if not text or "\0" in text:
+        raise InputError(f"tasks: expected a path or the name of a dataset, got {text!r}")
+    for candidate in [(text, None), *[(name, split)] * bool(colon)]:
+        if candidate[0] in DATASETS or os.path.lexists(os.path.expanduser(candidate[0])):  # noqa: PTH111
+            return candidate
+    if re.fullmatch(r"(?i)[\w-]*arc[\w-]*", name or text):
+        raise InputError(f"{text}: no such file, and {unknown('dataset', name or text, DATASETS)}")
+    return text, None
+
+
+def _with_solutions(files: list[File]) -> list[tuple[File, File | None]]:
+    """A file of solutions belongs to the challenges of the same name, and is never tasks."""
+
+    def role(file: File) -> tuple[object, str]:
+        match = _COMPETITION.fullmatch(file.name.stem)
+        return ((file.name.parent, match["set"]), match["kind"].lower()) if match else (None, "")
+
+    sets = {role(file)[0] for file in files if role(file)[1] == "challenges"}
+    answers = {key: f for f in files if (key := role(f)[0]) in sets and role(f)[1] == "solutions"}
+    return [(f, answers.get(role(f)[0])) for f in files if answers.get(role(f)[0]) is not f]
+
+
+def _choose(
+    files: list[tuple[File, File | None]], place: str, split: str | None
+) -> list[tuple[File, File | None]]:
+    splits = sorted({name for file, _ in files if (name := _split_of(file))})
+    if split is None and len(splits) > 1:
+        choices = ", ".join(f"{place}:{name}" for name in splits)
+        raise InputError(f"{place}: holds several splits; name one of {choices}")
+    if split is not None and split not in splits:
+        raise InputError(f"{place}: no split {split}; it has {', '.join(splits) or 'none'}")
+    return [pair for pair in files if split in (None, _split_of(pair[0]))]
+
+
+def _split_of(file: File) -> str | None:
+    """From a folder such as `training`, or a file such as `test.jsonl` or `*_test_challenges`."""
+    if (match := _COMPETITION.fullmatch(file.name.stem)) and match["kind"].lower() == "challenges":
+        return match["set"].strip("-_ ").rpartition("_")[2] or None
+    parts = reversed([*file.name.parent.parts, file.name.stem])
+    return next((part.lower() for part in parts if part.lower() in _SPLITS), None)
