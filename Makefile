@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+UNSLOTH := .venv-unsloth/installed
 
-.PHONY: demo install test test-slow campaign lint sync
+.PHONY: demo install test test-slow test-gpu campaign lint sync
 
 demo: $(INSTALLED)
 	@mkdir -p runs
@@ -14,8 +15,12 @@ install: $(INSTALLED)
 test: lint
 	$(BIN)/pytest -n 2
 
-test-slow: $(INSTALLED)
+test-slow: $(INSTALLED) $(UNSLOTH)
 	$(BIN)/pytest -n 2 -m slow
+
+test-gpu: $(INSTALLED)
+	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('No GPU found.')"
+	$(BIN)/pytest -m gpu -s
 
 campaign: $(INSTALLED)
 	$(BIN)/python tests/campaign.py
@@ -32,4 +37,14 @@ sync: $(INSTALLED)
 $(INSTALLED): requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -r requirements.txt -e .
+	@touch $@
+
+# unsloth patches transformers and brings many packages, so it lies in a layer above .venv.
+# Its declared torchvision cannot be imported beside a CPU-only torch, hence --no-deps.
+$(UNSLOTH): $(INSTALLED) tests/unsloth/requirements.txt
+	$(PYTHON) -m venv --clear .venv-unsloth
+	$(BIN)/python -c "import site; print(f'import site; site.addsitedir({site.getsitepackages()[0]!r})')" \
+		> "$$(echo .venv-unsloth/lib/*/site-packages)/layer.pth"
+	.venv-unsloth/bin/pip install --quiet -r tests/unsloth/requirements.txt
+	.venv-unsloth/bin/pip install --quiet --no-deps $$(grep -o 'unsloth[_a-z]*==[0-9.]*' pyproject.toml)
 	@touch $@

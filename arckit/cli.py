@@ -5,12 +5,14 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NoReturn
 
 from arckit.answers.submission import read_submission, score_submission
 from arckit.errors import InputError, RunError
 from arckit.kaggle.commands import add_commands
 from arckit.pictures import as_text
+from arckit.run.report import warnings_beside
 from arckit.run.solving import solve
 from arckit.settings import add_set_option, check_whole, unknown
 from arckit.tasks.reading import load_tasks
@@ -45,8 +47,25 @@ def _solve(options: argparse.Namespace) -> None:
         time_limit=options.time_limit,
         limit=options.limit,
         seed=options.seed,
+        skip_faulty=options.skip_faulty,
     )
     print(run)
+
+
+def _pretrain(options: argparse.Namespace) -> None:
+    from arckit.llm.pretraining import pretrain  # torch is slow to import
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    pretrain(
+        options.out,
+        options.tasks,
+        solutions=options.solutions,
+        base=options.base,
+        recipe=options.recipe,
+        settings=dict(options.settings),
+        seed=options.seed,
+    )
+    print(f"Model: {Path(options.out, 'model')}")
 
 
 def _score(options: argparse.Namespace) -> None:
@@ -60,6 +79,8 @@ def _score(options: argparse.Namespace) -> None:
     both, first = (score_submission(submission, tasks, attempts) for attempts in (2, 1))
     solved = f"{round(both * len(tasks), 2):g} of {len(tasks)} tasks"
     print(f"Score: {both:.2%} ({solved}); first attempts alone: {first:.2%}")
+    for warning in warnings_beside(Path(options.submission).expanduser()):
+        print(f"Warning: {warning}")
 
 
 def _show(options: argparse.Namespace) -> None:
@@ -85,7 +106,10 @@ def _show(options: argparse.Namespace) -> None:
 def _tasks(options: argparse.Namespace) -> TaskSet:
     check_whole(limit=options.limit)
     limit: int | None = options.limit
-    return load_tasks(options.tasks, options.solutions)[:limit]
+    tasks = load_tasks(options.tasks, options.solutions, skip_faulty=options.skip_faulty)
+    if tasks.faults:
+        print(f"Left out {len(tasks.faults)} faulty, the first at {tasks.faults[0]}")
+    return tasks[:limit]
 
 
 class _Parser(argparse.ArgumentParser):
@@ -95,9 +119,10 @@ class _Parser(argparse.ArgumentParser):
 
 def _add_tasks(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("tasks", metavar="TASKS", help="a challenges file, a task file or a folder")
+    add("tasks", metavar="TASKS", help="a file, folder, zip or dataset; TASKS:SPLIT picks a split")
     add("--solutions", metavar="FILE", help="Kaggle's file of test outputs")
     add("--limit", type=int, metavar="N", help="only the first N tasks")
+    add("--skip-faulty", action="store_true", help="leave out tasks that cannot be read")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -114,6 +139,17 @@ def _parser() -> argparse.ArgumentParser:
     add("--out", metavar="DIR", help="default: a folder under runs/, named after the job")
     add("--workers", type=int, metavar="N", help="default: one for each GPU, or one on the CPU")
     add("--time-limit", metavar="DURATION", help="such as 11h30m or 90s; default: none")
+    add("--seed", type=int, default=0, metavar="N", help="default: 0")
+
+    pretrain = commands.add_parser("pretrain", help="train a model; run it again to resume")
+    pretrain.set_defaults(command=_pretrain)
+    add = pretrain.add_argument
+    add("out", metavar="DIR", help="gets the checkpoint, and the model in DIR/model")
+    add("--recipe", default="starter-rows", metavar="NAME", help="default: starter-rows")
+    add("--base", metavar="NAME_OR_DIR", help="the model to start from; default: the recipe's")
+    add("--tasks", metavar="TASKS", help="train on these instead of the recipe's mix")
+    add("--solutions", metavar="FILE", help="their test outputs")
+    add_set_option(pretrain)
     add("--seed", type=int, default=0, metavar="N", help="default: 0")
 
     score = commands.add_parser("score", help="validate a submission and give Kaggle's metric")

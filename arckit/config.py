@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from arckit.answers.ranking import RuleName
-from arckit.settings import Settings, override, unknown
+from arckit.settings import Settings, preset_of
 from arckit.tasks.views import ViewConfig
 
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -16,6 +16,8 @@ PositiveAmount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 @dataclass(frozen=True)
 class ModelConfig:
     nf4: bool = False
+    backend: Literal["auto", "unsloth", "transformers"] = "auto"
+    dtype: Literal["auto", "float16", "bfloat16", "float32"] = "auto"
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class LoopConfig:
     max_tokens: PositiveInt = 8192
     first_output: bool = True
     gradient_checkpointing: bool = False
+    compile: bool = False
+    good_loss: Amount = 0  # training ends early at a mean loss below this
     checkpoint_seconds: Amount = 120
 
 
@@ -55,6 +59,7 @@ class SearchConfig:
     greedy_fallback: bool = False
     fallback_views: PositiveInt = 4
     agreement: NonNegativeInt = 0  # stop once this many views back one answer; 0 never stops
+    baselines: bool = False  # also the searches that the paper compares with, for its tables
     max_tokens: Annotated[int, Field(ge=3)] = 8192
     memory_gib: Amount = 0  # for search and scoring; 0 takes it from the device
 
@@ -84,6 +89,14 @@ class Config:
     run: RunConfig = RunConfig()
 
 
+_ARCHITECTS = {
+    "model.nf4": True,
+    "train.optimizer": "adamw8bit",
+    "train.gradient_checkpointing": True,
+    "score.rule": "architects",
+}
+_PER_TASK = {"train.mode": "per_task", "train.batch_size": 1, "train.accumulation": 1}
+
 PRESETS: dict[str, Settings] = {
     "starter": {
         "views.keep_rows": True,
@@ -99,20 +112,39 @@ PRESETS: dict[str, Settings] = {
         "score.rule": "architects",
     },
     "architects-2024": {
-        "model.nf4": True,
-        "train.optimizer": "adamw8bit",
-        "train.gradient_checkpointing": True,
+        **_ARCHITECTS,
         "train.sequences": 32,
         "train.warmup": 100,
         "train.weight_decay": 0.01,
         "train.max_tokens": 4224,
         "search.min_probability": 0.17,
-        "score.rule": "architects",
+    },
+    "architects-2024-local": _ARCHITECTS,
+    "poe-2025": {
+        **_ARCHITECTS,
+        **_PER_TASK,
+        "train.sequences": 64,
+        "train.lora_rank": 32,
+        "train.warmup": 32,
+        "train.first_output": False,
+        "search.min_probability": 0.09,
+        "score.views": 16,
+        "score.rule": "sum_log_prob",
+    },
+    "nvarc-2025": {
+        **_PER_TASK,
+        "train.sequences": 128,
+        "train.lora_rank": 256,
+        "train.lora_alpha": 32,
+        "train.learning_rate": 5e-5,
+        "train.embedding_learning_rate": 5e-5,
+        "train.warmup": 0.1,
+        "train.gradient_checkpointing": True,
+        "search.min_probability": 0.2,
+        "score.rule": "nvarc",
     },
 }
 
 
 def configure(preset: str = "starter", settings: Settings | None = None) -> Config:
-    if preset not in PRESETS:
-        raise unknown("preset", preset, PRESETS)
-    return override(override(Config(), PRESETS[preset]), settings or {})
+    return preset_of(Config(), "preset", PRESETS, preset, settings)

@@ -25,9 +25,14 @@ class Picture(Figure):
         return buffer.getvalue()
 
 
+def chart(count: int = 1, height: float = 3.5) -> tuple[Figure, list[Axes]]:
+    figure = Picture(figsize=(_WIDTH, height), layout="constrained")
+    return figure, list(figure.subplots(1, count, squeeze=False)[0])
+
+
 def task(task: Task, attempts: Sequence[Attempts] = ()) -> Figure:
     """The pairs in the ARC palette, and any attempts with their wrong cells crossed."""
-    return _draw(panels(task, attempts), task.id)
+    return draw(panels(task, attempts), task.id)
 
 
 def views(task: Task, views: Sequence[View]) -> Figure:
@@ -36,7 +41,7 @@ def views(task: Task, views: Sequence[View]) -> Figure:
         list(map(Panel, (view.symmetry, "output"), map(view.apply, task.train[0].grids)))
         for view in views
     ]
-    return _draw(lines, task.id)
+    return draw(lines, task.id)
 
 
 def answers(tasks: Sequence[Task], submission: Submission, count: int = 6) -> Figure:
@@ -47,16 +52,21 @@ def answers(tasks: Sequence[Task], submission: Submission, count: int = 6) -> Fi
     for task in list(shown.values())[:count]:
         question, attempts = panels(task, submission[task.id])[len(task.train) :][:2]
         lines.append([question[0]._replace(title=task.id), *question[1:], attempts[0]])
-    return _draw(lines)
+    return draw(lines)
 
 
-def losses(values: Sequence[float]) -> Figure:
-    figure = Picture(figsize=(_WIDTH, 3.5), layout="constrained")
-    axes = figure.subplots()
+def losses(values: Sequence[float], checks: Sequence[tuple[int, float, float]] = ()) -> Figure:
+    """Of training, and beside it any checks on validation tasks: step, loss and solved rate."""
+    figure, (axes, *others) = chart(1 + bool(checks))
     window = max(len(values) // 50, 1)
     means = np.convolve(values, np.full(window, 1 / window), "valid")
     axes.plot(range(1, len(values) + 1), values, color="lightgray", label="each step")
     axes.plot(range(window, len(values) + 1), means, label=f"mean of {window}")
+    if checks:
+        steps, validation, solved = np.transpose(checks)
+        axes.plot(steps, validation, "o-", label="validation")
+        others[0].plot(steps, 100 * solved, "o-", color="C1")
+        others[0].set(xlabel="step", ylabel="validation tasks solved, %", ylim=(0, None))
     axes.set(xlabel="step", ylabel="loss", yscale="log")
     axes.legend()
     return figure
@@ -64,8 +74,7 @@ def losses(values: Sequence[float]) -> Figure:
 
 def positions(positions: Sequence[int], learn: Sequence[bool]) -> Figure:
     """Each token's position, and whether it carries loss."""
-    figure = Picture(figsize=(_WIDTH, 3.5), layout="constrained")
-    axes = figure.subplots()
+    figure, [axes] = chart()
     for label, color, chosen in (("read", "gray", ~np.array(learn)), ("learnt", "C1", learn)):
         tokens = np.flatnonzero(chosen)
         axes.scatter(tokens, np.take(positions, tokens), 6, color, label=label)
@@ -74,7 +83,7 @@ def positions(positions: Sequence[int], learn: Sequence[bool]) -> Figure:
     return figure
 
 
-def _draw(lines: Sequence[Sequence[Panel]], title: str = "") -> Figure:
+def draw(lines: Sequence[Sequence[Panel]], title: str = "") -> Figure:
     columns = max(map(len, lines))
     shapes = np.array([panel.grid.shape for line in lines for panel in line])
     cell = min(_WIDTH / columns / shapes[:, 1].max(), 2.5 / shapes[:, 0].max(), 0.25)  # inches
@@ -87,11 +96,11 @@ def _draw(lines: Sequence[Sequence[Panel]], title: str = "") -> Figure:
         for column, panel in enumerate(line):
             tall, wide = cell * np.array(panel.grid.shape)
             inches = np.array([column * width + 0.15, below + height - 0.28 - tall, wide, tall])
-            _paint(figure.add_axes(tuple(inches / np.tile(figure.get_size_inches(), 2))), panel)
+            paint(figure.add_axes(tuple(inches / np.tile(figure.get_size_inches(), 2))), panel)
     return figure
 
 
-def _paint(axes: Axes, panel: Panel) -> None:
+def paint(axes: Axes, panel: Panel) -> None:
     colors = ListedColormap(PALETTE)
     axes.pcolormesh(panel.grid, cmap=colors, vmin=0, vmax=9, edgecolors="#555555", linewidth=0.3)
     if panel.wrong:

@@ -9,38 +9,45 @@
 # %% [markdown]
 # # Pre-train a model
 #
-# The defaults rebuild the starter model: a small Llama, trained from nothing on generated
-# 1D-ARC tasks. Give `tasks` to train on your own files, and `base` to start from a Hugging Face
-# model, whose vocabulary is then cut to 64 tokens. Run it again after an interruption and it
-# resumes from the last checkpoint.
+# The paper's initial training is one of five recipes: `llama-rearc`, `llama-mix`, `nemo-mix`,
+# `nemo-full` and `nemo-heavy`. Each has its base model and its mix of datasets, and wants a large
+# GPU. The default, `starter-rows`, trains a small Llama from nothing on a CPU.
+#
+# Run it again after an interruption, and it resumes exactly. For several GPUs or machines, run
+# the same job as `torchrun ... -m arckit pretrain`.
 
 # %% tags=["parameters"]
 out = "runs/pretrain"  # the model folder will be out/model
-tasks = None  # a file or folder; None generates tasks
+recipe = "starter-rows"
+base = None  # a hub name or model folder; None is the recipe's own
+tasks = None  # a path or a dataset to train on; None is the recipe's mix
 solutions = None  # Kaggle's solutions file, to train on the test pairs too
-base = None  # a hub name or model folder; None starts from random weights
-recipe = "starter"  # "architects" is the paper's LoRA recipe, for a pretrained base
-settings: dict[str, object] = {}  # dotted keys, such as {"sequences": 1000, "train.batch_size": 8}
+settings: dict[str, object] = {}  # dotted keys, such as {"mix.arc_heavy.path": "heavy.jsonl"}
 seed = 0
 
 # %% [markdown]
 # ## Train
 #
-# Each sequence is a whole task under a random view. Only output grids carry loss.
+# Each sequence is a few pairs of one task under a random view, and only output grids carry loss.
+# The validation tasks are held out or generated. One counts as solved if greedy decoding gets it.
 
 # %%
 from arckit import plots
 from arckit.llm.pretraining import pretrain
 
-losses = pretrain(
+history = pretrain(
     out, tasks, solutions=solutions, base=base, recipe=recipe, settings=settings, seed=seed
 )
 
 # %%
-plots.losses(losses)
+plots.losses(history.losses, history.checks)
 
 # %% [markdown]
 # ## Use it
+#
+# The adapter has been merged into 16-bit weights, and those quantised once if the recipe is in
+# 4 bits. The folder also records what the model has seen.
 
 # %%
 print(f"arckit solve TASKS --model {out}/model")
+print(f"arckit kaggle model {out}/model")

@@ -14,9 +14,9 @@
 # solves a generated practice set on the CPU. The parameters are the options of `arckit solve`.
 
 # %% tags=["parameters"]
-tasks = None  # a file or folder; None is the practice set
+tasks = None  # a path or a dataset; None is the practice set
 solutions = None  # Kaggle's solutions file, to get a score
-model = "starter"  # or a model folder
+model = "starter"  # or a model folder or hub name
 preset = "starter"
 settings: dict[str, object] = {}  # dotted keys, such as {"train.enabled": False}
 out = None  # None picks a folder under runs/; running again resumes there
@@ -24,6 +24,7 @@ workers = 2  # None is one for each GPU
 time_limit = None  # such as "11h30m", counted from the next cell
 limit = None  # only the first so many tasks
 seed = 0
+skip_faulty = False  # leave out tasks that cannot be read
 competition = None  # `arckit kaggle build` sets these two, and leaves out the cells tagged local
 wheels = None
 
@@ -41,7 +42,8 @@ from arckit.kaggle import Kernel
 # ## The tasks
 
 # %% tags=["local"]
-plots.task((arckit.load_tasks(tasks, solutions) if tasks else arckit.Arc1D().tasks(1))[0])
+given = tasks and arckit.load_tasks(tasks, solutions, skip_faulty=skip_faulty)
+plots.task((given or arckit.Arc1D().tasks(1))[0])
 
 # %% [markdown]
 # ## Train, search, rank
@@ -64,6 +66,7 @@ run = solve(
     time_limit=time_limit,
     limit=limit,
     seed=seed,
+    skip_faulty=skip_faulty,
     started=started,
 )
 

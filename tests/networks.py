@@ -1,12 +1,28 @@
+import numpy as np
 import torch
 import transformers
 from helpers import write
+from tokenizers import Tokenizer, models
 
+from arckit.llm.backends import plain
 from arckit.llm.folder import Card
-from arckit.llm.format import LETTERS, Format
+from arckit.llm.format import LETTERS, VOCABULARY, Format
 from arckit.llm.model import Model
+from arckit.llm.search.cache import Span
+from arckit.llm.search.decoder import Decoder
+from arckit.llm.vocabulary import make_tokenizer
 
 ALIGNED = Format(row_stride=32, grid_stride=1024)
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "rope_theta": 5e5,
+    "factor": 32.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+FOREIGN = Format(vocabulary=(*"+-*/ ?", *reversed(VOCABULARY)))
+STAND_IN = {"hidden_size": 64, "initializer_range": 0.1, "max_position_embeddings": 2048}
 
 
 def tiny_network(kind="llama", vocabulary=64, seed=0, **changes):
@@ -30,39 +46,62 @@ def tiny_network(kind="llama", vocabulary=64, seed=0, **changes):
 
 
 def tiny_model(format=ALIGNED):
-    return Model(tiny_network(initializer_range=0.05), Card(format))
+    return Model(tiny_network(initializer_range=0.05), Card(format), plain, torch.float32)
 
 
 @torch.no_grad()
 def full_pass(network, tokens, positions):
     """The oracle: log-probabilities from transformers' own forward pass."""
-    ids = torch.tensor([tokens])
-    output = network(ids, position_ids=torch.tensor([positions]), attention_mask=ids >= 0)
-    return output.logits[0].float().log_softmax(-1).numpy()
+    ids, positions = (torch.tensor([x], device=network.device) for x in (tokens, positions))
+    output = network(ids, position_ids=positions, attention_mask=ids >= 0)
+    return output.logits[0].float().log_softmax(-1).cpu().numpy()
 
 
 def weights(model):
     return torch.cat([weight.detach().flatten() for weight in model.trainable.values()])
 
 
-def save_released_stand_in(folder):
-    """Like the 2024 winners' checkpoint: 4-bit, asking for bfloat16, with its own token order."""
-    plain = sorted([*LETTERS, *"0123456789IO+/-=.,:;!?*", "Ċ"], reverse=True)
-    added = ["<unk>", "<s>", "</s>", "<pad>"]
+def our_pass(network, tokens, positions, dtype=torch.float32):
+    decoder, count = Decoder(network, dtype), len(tokens)
+    span = Span(0, tokens, positions, np.arange(count), count)
+    return decoder.run(decoder.new_cache(1, count), [span])[0]
+
+
+def save_base(folder, kind="llama", **changes):
+    """An ordinary model, with more tokens than ours and in another order."""
+    network = tiny_network(kind, len(FOREIGN.vocabulary), **STAND_IN | changes)
+    network.save_pretrained(folder)
+    make_tokenizer(FOREIGN).save_pretrained(folder)
+    return network
+
+
+def save_released_stand_in(folder, kind="mistral", nf4=True, **changes):
+    """Like the 2024 winners' checkpoints: 4-bit, asking for bfloat16, in their own token order."""
+    ordinary = sorted([*LETTERS, *"0123456789IO+/-=.,:;!?*", "Ċ"], reverse=True)
+    tokens = ["<unk>", "<s>", "</s>", "<pad>", *ordinary]
     special = {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 3}
-    size = len(added) + len(plain)
-    tiny_network(
-        "mistral", size, hidden_size=64, initializer_range=0.05, **special
-    ).save_pretrained(folder)
-    nf4 = transformers.BitsAndBytesConfig(
-        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype="bfloat16"
-    )
-    loader = transformers.AutoModelForCausalLM
-    loader.from_pretrained(folder, quantization_config=nf4).save_pretrained(folder)
-    tokenizer = {
-        "model": {"vocab": {token: len(added) + index for index, token in enumerate(plain)}},
-        "added_tokens": [{"id": index, "content": token} for index, token in enumerate(added)],
-    }
-    write(f"{folder}/tokenizer.json", tokenizer)
-    write(f"{folder}/tokenizer_config.json", {"bos_token": "<s>", "eos_token": {"content": "</s>"}})
-    return [*added, *plain]
+    tiny_network(kind, len(tokens), **STAND_IN | special | changes).save_pretrained(folder)
+    if nf4:
+        quantization = transformers.BitsAndBytesConfig(
+            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype="bfloat16"
+        )
+        loader = transformers.AutoModelForCausalLM
+        loader.from_pretrained(folder, quantization_config=quantization).save_pretrained(folder)
+    _save_tokenizer(folder, tokens, tokens[:4])
+    # A token that outlived the cut, and makes the loaded tokenizer longer than the embedding.
+    names = {"bos_token": "<s>", "eos_token": {"content": "</s>"}, "mask_token": "<old>"}
+    write(f"{folder}/tokenizer_config.json", names)
+    return tokens
+
+
+def save_nvarc_stand_in(folder):
+    special = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+    network = tiny_network("qwen3", 16, **STAND_IN, head_dim=32, tie_word_embeddings=True)
+    network.bfloat16().save_pretrained(folder)
+    _save_tokenizer(folder, [*"0123456789Ċ", "user", "assistant", *special], special)
+
+
+def _save_tokenizer(folder, tokens, special):
+    tokenizer = Tokenizer(models.BPE({token: index for index, token in enumerate(tokens)}, []))
+    tokenizer.add_special_tokens(special)
+    tokenizer.save(f"{folder}/tokenizer.json")

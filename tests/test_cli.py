@@ -6,7 +6,7 @@ from helpers import grid, read, small_tasks, write
 
 from arckit import Pair, Task, plots
 from arckit.cli import main
-from arckit.llm.folder import STARTER
+from arckit.llm.hub import STARTER
 
 TASK = {
     "train": [{"input": [[1]], "output": [[2]]}],
@@ -51,7 +51,7 @@ def test_pictures_cross_wrong_cells_and_keep_ids_as_text():
         ("solve t.json --set train.enable=false", "the nearest is train.enabled"),
         ("solve t.json --set train.enabled", "expected KEY=VALUE"),
         ("solve t.json --preset startr", "the nearest is starter"),
-        ("solve t.json --model .", "not an arckit model"),
+        ("solve t.json --model .", "not a model folder"),
         ("solve t.json --model deeper", "deeper: the weights do not fit config.json"),
         ("solve t.json --workers 0", "workers: expected a whole number from 1"),
         ("solve t.json --time-limit soon", "such as 11h30m"),

@@ -1,4 +1,5 @@
 from dataclasses import asdict
+from operator import attrgetter
 
 import pytest
 from helpers import ROOT
@@ -33,6 +34,30 @@ def test_values_may_be_text_and_keys_nested():
 def test_bad_settings(settings, message):
     with pytest.raises(InputError, match=message):
         configure(settings=settings)
+
+
+@pytest.mark.parametrize(
+    ("keys", "values"),
+    [
+        ("train.mode", ["joint", "joint", "per_task", "per_task"]),
+        ("train.sequences", [32, 48, 64, 128]),
+        ("train.lora_rank train.lora_alpha", [(64, 16), (64, 16), (32, 16), (256, 32)]),
+        ("train.batch_size train.accumulation", [(2, 2), (2, 2), (1, 1), (1, 1)]),
+        ("train.learning_rate", [1e-4, 1e-4, 1e-4, 5e-5]),
+        ("train.embedding_learning_rate", [1e-5, 1e-5, 1e-5, 5e-5]),
+        ("train.warmup train.weight_decay", [(100, 0.01), (0.25, 0), (32, 0), (0.1, 0)]),
+        ("train.first_output", [True, True, False, True]),
+        ("model.nf4 train.optimizer", [*3 * [(True, "adamw8bit")], (False, "adamw")]),
+        ("train.max_tokens search.max_tokens", [(4224, 8192), *3 * [(8192, 8192)]]),
+        ("search.views search.min_probability", [(16, 0.17), (16, 0.1), (16, 0.09), (16, 0.2)]),
+        ("score.views", [8, 8, 16, 8]),
+        ("score.rule", ["architects", "architects", "sum_log_prob", "nvarc"]),
+        ("train.schedule views.colors", 4 * [("cosine", "all")]),
+    ],
+)
+def test_the_published_presets(keys, values):
+    presets = ["architects-2024", "architects-2024-local", "poe-2025", "nvarc-2025"]
+    assert [attrgetter(*keys.split())(configure(preset)) for preset in presets] == values
 
 
 def test_every_setting_is_documented():

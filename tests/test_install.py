@@ -23,7 +23,7 @@ def test_an_installed_copy_solves(source, tmp_path):
         run(*pip, "wheel", "--no-deps", ROOT)
         [package] = Path().glob("*.whl")
     else:
-        shutil.copytree(ROOT, "repo", ignore=shutil.ignore_patterns(".venv", ".git", "runs"))
+        shutil.copytree(ROOT, "repo", ignore=shutil.ignore_patterns(".venv*", ".git", "runs"))
         identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
         for command in (["init"], ["add", "."], [*identity, "commit", "-m", "Test"]):
             run("git", *command, cwd="repo")

@@ -8,13 +8,13 @@ from helpers import ROOT
 LAYERS = [
     {"__main__"},
     {"cli"},
-    {"__init__", "kaggle"},
+    {"__init__", "kaggle", "lab"},
     {"run", "plots"},
     {"llm", "pictures"},
     {"config"},
     {"answers"},
     {"tasks", "manifest"},
-    {"settings", "files", "seeds", "progress"},
+    {"settings", "files", "seeds", "progress", "table"},
     {"errors"},
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}

@@ -8,13 +8,17 @@ NAMES = sorted({path.stem for path in NOTEBOOKS.glob("[!._]*.*")})
 # Parameters for a tiny run, and something that it prints.
 TINY = {
     "submit": ({"limit": 2, "settings": QUICK}, "Answered:   2 of 2"),
-    "pretrain": ({"settings": {"sequences": 32}}, "--model runs/pretrain/model"),
+    "pretrain": (
+        {"settings": {"sequences": 32, "validation.tasks": 2}},
+        "--model runs/pretrain/model",
+    ),
     "wheels": ({"requirements": ["numpy"]}, "0 wheels"),
     "benchmark": (
         {"one_d": 2, "scaling": [1], "pass_model": "starter", "batches": [2], "threads": 1},
         "2 of 2",
     ),
-    "explore": ({}, "<bos>ABC"),
+    "explore": ({"settings": QUICK}, "<bos>"),
+    "evaluate": ({"limit": 2, "settings": QUICK, "workers": 1}, "+ Scoring views"),
 }
 
 

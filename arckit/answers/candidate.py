@@ -63,6 +63,7 @@ class Result:
     cost: Cost = field(default_factory=Cost)
     effort: float = 1  # as in `Budget`
     complete: bool = True  # false if the deadline cut the work short
+    baselines: dict[str, "Result"] = field(default_factory=dict)  # other searches, to compare with
 
     @property
     def answered(self) -> bool:

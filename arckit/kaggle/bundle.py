@@ -121,7 +121,7 @@ def _source_cells(script: Path) -> list[tuple[str, str, list[str]]]:
 def _library() -> str:
     """The sources, without weights. The same sources give the same bytes."""
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        for path in sorted(_PACKAGE.rglob("*.py")):
+        for path in sorted([*_PACKAGE.rglob("*.py"), *_PACKAGE.glob("llm/public/*.npy")]):
             entry = zipfile.ZipInfo(path.relative_to(_PACKAGE.parent).as_posix())
             archive.writestr(entry, path.read_bytes(), zipfile.ZIP_DEFLATED)
     return base64.b64encode(buffer.getvalue()).decode()

@@ -62,6 +62,8 @@ def check_parameters(project: Project) -> None:
 def _local_parameters(given: dict[str, Any]) -> Iterator[str]:
     if given.get("limit") is not None:
         yield "remove limit, or the rerun would leave the other tasks unsolved"
+    if given.get("skip_faulty"):
+        yield "remove skip_faulty: a submission that lacks a task is not scored"
     for name in ("tasks", "solutions", "model", "out"):
         if given.get(name) is not None and not str(given[name]).startswith("/kaggle/"):
             yield f"{name} must be a path under /kaggle/, or be left out"

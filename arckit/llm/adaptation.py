@@ -1,7 +1,8 @@
 """Test-time training: on demonstrations only, jointly, per task, or one task after another."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -70,12 +71,27 @@ class Adaptation:
         if checkpoint:  # an adapter for each task would fill the disk
             checkpoint.unlink(missing_ok=True)
 
+    @contextmanager
+    def undone(self) -> Iterator[None]:
+        trained = snapshot(self.model.trainable)
+        restore(self.model.trainable, self._initial)
+        try:
+            yield
+        finally:
+            restore(self.model.trainable, trained)
+
     def _train(self, tasks: Sequence[Task], checkpoint: Path | None, budget: Budget) -> list[float]:
-        config = _smaller(self.config, tasks, budget.halvings)
+        config, one_by_one = _smaller(self.config, tasks, budget.halvings), budget.halvings > 0
         examples = demonstrations(tasks, self.model.card.format, config, self.seed)
         try:
             return train(
-                self.model, examples, config.train, checkpoint, budget.train_deadline, self.on_step
+                self.model,
+                examples,
+                config.train,
+                checkpoint,
+                budget.train_deadline,
+                self.on_step,
+                one_by_one=one_by_one,
             )
         except DamagedCheckpoint as error:
             assert checkpoint
@@ -100,10 +116,7 @@ def demonstrations(tasks: Sequence[Task], format: Format, config: Config, seed: 
 def _smaller(config: Config, tasks: Sequence[Task], halvings: int) -> Config:
     """First one sequence at a time, which trains the same; after that, shorter sequences."""
     train = config.train
-    if halvings and train.batch_size > 1:
-        train = replace(train, batch_size=1, accumulation=train.accumulation * train.batch_size)
-        halvings -= 1
-    if halvings:
+    if (halvings := halvings - (train.batch_size > 1)) > 0:
         longest = min(train.max_tokens, max(task.size for task in tasks))
         train = replace(train, max_tokens=longest >> halvings)
     return replace(config, train=train)

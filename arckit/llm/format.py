@@ -1,6 +1,7 @@
-"""The 64-token format: grids to token ids, positions and loss masks, and back.
+"""Formats: grids to token ids, positions and loss masks, and back.
 
-<bos>ABC…xyzI12\\n34\\nO5\\n<eos>I67\\nO   and the reply   8\\n9\\n<eos>
+The paper's:  <bos>ABC…xyzI12\\n34\\nO5\\n<eos>I67\\nO   and the reply   8\\n9\\n<eos>
+NVARC's chat: <bos>user\\n67<eos><bos>assistant\\n     and the reply   8\\n9<eos>
 """
 
 import string
@@ -18,11 +19,7 @@ from arckit.tasks.task import Grid, Pair
 BOS, EOS, PAD = "<bos>", "<eos>", "<pad>"
 LETTERS = "ABCDEFGHJKLMNPQRSTUVWXYZabcdefghjklmnpqrstuvwxyz"
 VOCABULARY = (*string.digits, "\n", "I", "O", BOS, EOS, PAD, *LETTERS)
-
-
-def reply_length(shape: Sequence[int]) -> int:
-    rows, columns = shape
-    return rows * (columns + 1) + 1
+_TURNS = (BOS, "user", "\n"), (EOS, BOS, "assistant", "\n")
 
 
 class Example(NamedTuple):
@@ -43,11 +40,19 @@ class Format:
     row_stride: PositiveInt = 1
     grid_stride: PositiveInt = 1
     vocabulary: tuple[str, ...] = VOCABULARY
+    chat: bool = False  # NVARC's turns, with no pre-prompt and no newline after the last row
 
     def __post_init__(self) -> None:
-        needed = [*string.digits, "\n", "I", "O", BOS, EOS, *self.pre_prompt, *self.output_marker]
+        if self.chat and not self.is_sequential:
+            raise ValueError("the chat format has no strides")
+        markers = ["user", "assistant"] if self.chat else ["I", "O", *self.output_marker]
+        needed = [*string.digits, "\n", BOS, EOS, *self.pre_prompt, *markers]
         if missing := [token for token in needed if token not in self.vocabulary]:
             raise ValueError(f"the vocabulary has no token {missing[0]!r}")
+
+    @property
+    def is_sequential(self) -> bool:
+        return self.row_stride == self.grid_stride == 1
 
     @cached_property
     def ids(self) -> dict[str, int]:
@@ -71,9 +76,14 @@ class Format:
     def reply(self, grid: Grid) -> Tokens:
         return (*self._cells(grid), self.eos)
 
+    def reply_length(self, shape: Sequence[int]) -> int:
+        rows, columns = shape
+        return rows * (columns + 1) + (not self.chat)
+
     def parse(self, reply: Sequence[int]) -> Grid | None:
         """The grid that `reply` spells, if it spells one."""
-        *rows, end = self.text(reply).split("\n")
+        text = self.text(reply)
+        *rows, end = (text.replace(EOS, f"\n{EOS}") if self.chat else text).split("\n")
         if end != EOS or len(set(map(len, rows))) != 1 or not "".join(rows).isdigit():
             return None
         return np.array([list(map(int, row)) for row in rows], np.int8)
@@ -100,7 +110,7 @@ class Format:
 
     def positions(self, tokens: Iterable[int], position: int = -1, previous: int = -1) -> list[int]:
         """The positions of `tokens`, which follow the token `previous` at `position`."""
-        markers, newline = (self.ids["I"], self.ids["O"]), self.newline
+        markers, newline = (self.ids.get("I"), self.ids.get("O")), self.newline
         positions = []
         for token in tokens:
             position += 1
@@ -116,15 +126,16 @@ class Format:
         return tuple(self.ids[token] for token in tokens)
 
     def _opening(self) -> Tokens:
-        return self._encode([BOS, *self.pre_prompt])
+        return () if self.chat else self._encode([BOS, *self.pre_prompt])
 
     def _cells(self, grid: Grid) -> list[int]:
         rows = np.full((grid.shape[0], grid.shape[1] + 1), self.newline)
         rows[:, :-1] = np.take(self.digits, grid)
-        return list(rows.ravel().tolist())
+        return list(rows.ravel()[: -1 if self.chat else None].tolist())
 
     def _question(self, grid: Grid) -> Tokens:
-        return (self.ids["I"], *self._cells(grid), *self._encode(self.output_marker))
+        before, after = _TURNS if self.chat else ("I", self.output_marker)
+        return (*self._encode(before), *self._cells(grid), *self._encode(after))
 
     def _fitting(self, pairs: Sequence[Pair], room: int) -> list[tuple[Tokens, Tokens]]:
         turns = []

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from arckit.llm.format import Format, reply_length
+from arckit.llm.format import Format
 
 
 class Cursor(NamedTuple):
@@ -29,15 +29,18 @@ class GridGrammar:
 
     def _moves(self, rows: int, column: int, width: int) -> dict[int, Cursor | None]:
         moves: dict[int, Cursor | None] = {}
-        shortest_with_another_cell = (rows + 1) * ((width or column + 1) + 1) + 1
-        fits = rows < self.max_side and shortest_with_another_cell <= self.max_length
-        if fits and column < (width or self.max_side):
+        if self._fits(rows + 1, width or column + 1) and column < (width or self.max_side):
             moves |= dict.fromkeys(self.format.digits, Cursor(rows, column + 1, width))
-        if column and width in (0, column):
+        row_is_full = column > 0 and width in (0, column)
+        if row_is_full and (not self.format.chat or self._fits(rows + 2, column)):
             moves[self.format.newline] = Cursor(rows + 1, 0, column)
-        if rows and not column:
+        if row_is_full if self.format.chat else rows and not column:
             moves[self.format.eos] = None
         return moves
+
+    def _fits(self, rows: int, columns: int) -> bool:
+        length = self.format.reply_length((rows, columns))
+        return rows <= self.max_side and length <= self.max_length
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class ShapeGrammar:
 
     @property
     def max_length(self) -> int:
-        return reply_length(self.shape)
+        return self.format.reply_length(self.shape)
 
     def moves(self, state: int) -> dict[int, int | None]:
         if state + 1 == self.max_length:

@@ -10,7 +10,7 @@ import numpy as np
 from arckit.answers.candidate import Candidate
 from arckit.answers.ranking import RULES, rank
 from arckit.config import Config
-from arckit.llm.format import Format, reply_length
+from arckit.llm.format import Format
 from arckit.llm.grammar import FreeGrammar, GridGrammar, ShapeGrammar
 from arckit.llm.search.policies import Sample, Threshold, greedy
 from arckit.llm.search.query import Engine, Grammar, Policy, Prompt, Scoring, Search, Tokens
@@ -35,7 +35,7 @@ class Inference:
         )
         self.candidates: list[list[Candidate]] = [[] for _ in task.test]
         side = task.max_side
-        longest = min(reply_length((side, side)), config.search.max_tokens)
+        longest = min(format.reply_length((side, side)), config.search.max_tokens)
         self._grids = GridGrammar(format, side, longest)
         self._prompt = cache(
             partial(build_prompt, task, format=format, max_tokens=config.search.max_tokens)
@@ -177,7 +177,7 @@ def build_prompt(
     task: Task, view: View, test: int, format: Format, max_tokens: int
 ) -> Prompt | None:
     seen = view.of(task)
-    room = max_tokens - reply_length(likely_shape(seen, test))
+    room = max_tokens - format.reply_length(likely_shape(seen, test))
     tokens = format.prompt(seen.train, seen.test[test].input, room)
     return Prompt(tokens, format.positions, family=view) if tokens else None
 

@@ -1,21 +1,21 @@
-"""A language model together with its card: create, load, adapt and save."""
+"""A language model together with its card: create, load and adapt."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 
-from arckit.config import LoopConfig
-from arckit.errors import InputError
+from arckit.config import LoopConfig, ModelConfig
+from arckit.errors import InputError, if_out_of_memory, is_out_of_memory
 from arckit.files import PathLike
-from arckit.llm.folder import Card, find_model, read_card
+from arckit.llm.backends import Backend, best_device, choose_backend, compute_dtype
+from arckit.llm.folder import Card, is_base, is_quantized, read_card
 from arckit.llm.format import Format
-from arckit.llm.loading import best_device, compute_dtype, load_network, loading
-from arckit.llm.vocabulary import cut_vocabulary, make_tokenizer, special_ids
+from arckit.llm.hub import find_model
 from arckit.seeds import seeded
 
 _PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
@@ -23,12 +23,29 @@ _PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", 
 
 @dataclass
 class Model:
+    """transformers is imported only after the backend, as unsloth asks."""
+
     network: Any  # a causal language model of transformers, wrapped by peft once adapted
     card: Card
+    backend: Backend
+    dtype: torch.dtype  # to compute in; weights that train are float32 regardless
 
     @classmethod
-    def create(cls, format: Format, width: int, layers: int, heads: int, seed: int) -> "Model":
+    def create(
+        cls,
+        format: Format,
+        width: int,
+        layers: int,
+        heads: int,
+        seed: int,
+        config: ModelConfig = ModelConfig(),
+    ) -> "Model":
         """A Llama with random weights."""
+        import transformers
+
+        from arckit.llm.backends import plain
+        from arckit.llm.vocabulary import special_ids
+
         shape: dict[str, Any] = {
             "vocab_size": len(format.vocabulary),
             "hidden_size": width,
@@ -37,93 +54,110 @@ class Model:
             "num_attention_heads": heads,
             "max_position_embeddings": 32768,
         }
-        config = transformers.LlamaConfig(**shape, **special_ids(format))
+        llama = transformers.LlamaConfig(**shape, **special_ids(format))
         with _torch_seed(seed, "weights"):
-            network = transformers.AutoModelForCausalLM.from_config(config)
-        return cls(network.to(best_device()).eval(), Card(format))
+            network = transformers.AutoModelForCausalLM.from_config(llama)
+        return cls(network.to(best_device()).eval(), Card(format), plain, compute_dtype(config))
 
     @classmethod
-    def load(cls, model: PathLike = "starter", nf4: bool = False) -> "Model":
+    @if_out_of_memory("too little memory to load the model; set model.nf4=true or lower --workers")
+    def load(
+        cls,
+        model: PathLike = "starter",
+        config: ModelConfig = ModelConfig(),
+        train: LoopConfig = LoopConfig(),
+        card: Card | None = None,
+    ) -> "Model":
+        """By name or folder. An ordinary model has its vocabulary cut to the format's."""
         folder = find_model(model)
-        card = read_card(folder)
-        return cls(load_network(folder, nf4), card)
-
-    @classmethod
-    def cut(cls, base: PathLike, format: Format | None = None) -> "Model":
-        """A Hugging Face model, by folder or hub name, with its vocabulary cut to the format's."""
-        format = format or Format()
-        network = load_network(base)
-        with loading(base):
-            tokenizer = transformers.AutoTokenizer.from_pretrained(base)
-        cut_vocabulary(network, tokenizer, format)
-        name = Path(base).resolve().name if Path(base).exists() else str(base)
-        return cls(network, Card(format, base=name))
+        card, dtype = card or read_card(folder), compute_dtype(config)
+        if (config.nf4 or is_quantized(folder)) and not find_spec("bitsandbytes"):
+            raise InputError(f"{folder}: 4-bit weights need the package bitsandbytes")
+        with _loading(folder):
+            backend = choose_backend(config, card.format, train)
+            nf4 = config.nf4 and not is_quantized(folder)
+            network = backend.load(folder, card.format, nf4, dtype, train.max_tokens)
+            fit_to_format(network, folder, card.format)
+        for module in network.modules():
+            if hasattr(module, "compute_dtype"):  # a 4-bit checkpoint may ask a T4 for bfloat16
+                module.compute_dtype = dtype
+                # Repacked for inference on some CPUs, a layer could never be trained again.
+                module.support_avx512bf16_for_cpu = False
+        return cls(network.eval(), card, backend, dtype)
 
     @property
     def device(self) -> torch.device:
         return torch.device(self.network.device)
 
     @property
-    def dtype(self) -> torch.dtype:
-        """The type to compute in. Weights that train are float32 regardless."""
-        return compute_dtype(self.device)
-
-    @property
     def quantization(self) -> str | None:
-        stored = getattr(self.network.config, "quantization_config", None)
-        return stored and str(stored.bnb_4bit_quant_type)
+        kinds = (getattr(weight, "quant_type", None) for weight in self.network.parameters())
+        return next(filter(None, kinds), None)
 
     @property
     def trainable(self) -> dict[str, torch.nn.Parameter]:
         return {name: p for name, p in self.network.named_parameters() if p.requires_grad}
 
+    def describe(self) -> dict[str, Any]:
+        return {
+            "backend": self.backend.NAME,
+            "quantization": self.quantization,
+            "device": self.device.type,
+            "dtype": str(self.dtype).removeprefix("torch."),
+        }
+
     def autocast(self) -> AbstractContextManager[object]:
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
+    @if_out_of_memory("too little memory for the adapter; lower train.lora_rank")
     def adapt(self, config: LoopConfig, seed: int) -> None:
         """Decide what trains: every weight, or LoRA adapters and the two embedding matrices."""
-        if self.quantization and not config.lora_rank:
-            raise InputError("setting train.lora_rank: 4-bit weights train only through LoRA")
-        if config.gradient_checkpointing:
-            self.network.gradient_checkpointing_enable({"use_reentrant": False})
         if config.lora_rank:
-            import peft  # slow to import, and only training needs it
-
-            lora: dict[str, Any] = {
+            lora = {
                 "r": config.lora_rank,
                 "lora_alpha": config.lora_alpha,
                 "use_rslora": True,
-                "target_modules": _PROJECTIONS,
+                "target_modules": list(_PROJECTIONS),
                 "modules_to_save": ["embed_tokens", "lm_head"],
             }
             with _torch_seed(seed, "adapter"):
-                self.network = peft.get_peft_model(self.network, peft.LoraConfig(**lora)).eval()
+                adapted = self.backend.add_lora(self.network, lora, config.gradient_checkpointing)
+            self.network = adapted.eval()
+        elif self.quantization:
+            raise InputError("setting train.lora_rank: 4-bit weights train only through LoRA")
+        elif config.gradient_checkpointing:
+            self.network.gradient_checkpointing_enable({"use_reentrant": False})
         for parameter in self.trainable.values():
             parameter.data = parameter.data.float()
         # A float32 embedding would otherwise double every activation after it.
         dtype = self.dtype
         self.network.get_input_embeddings().register_forward_hook(lambda _, __, x: x.to(dtype))
+        if config.compile:
+            for layer in self.network.get_decoder().layers:
+                layer.compile(dynamic=True)
 
-    def check_savable(self) -> None:
-        if self.quantization:
-            raise InputError(
-                f"{self.network.name_or_path}: merging into 4-bit weights would lose the training; "
-                "start from the 16-bit model"
-            )
 
-    def save(self, folder: PathLike) -> None:
-        """Write a model folder. An adapter is first merged into this model's weights."""
-        self.check_savable()
-        if hasattr(self.network, "merge_and_unload"):
-            self.network = self.network.merge_and_unload().requires_grad_()
-        self.network.to(self.dtype).save_pretrained(folder)
-        make_tokenizer(self.card.format).save_pretrained(folder)
-        self.card.save(Path(folder))  # last, because the card marks the folder as whole
+def fit_to_format(network: Any, folder: Path, format: Format) -> None:
+    from arckit.llm.vocabulary import base_ids, keep_rows
+
+    rows = base_ids(folder, format) if is_base(folder) else list(range(len(format.vocabulary)))
+    keep_rows(network, rows, format)
+
+
+@contextmanager
+def _loading(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # transformers has no common type for a bad folder
+        if isinstance(error, InputError) or is_out_of_memory(error):
+            raise
+        cause = " ".join(str(error).split())
+        raise InputError(f"{folder}: cannot load the model ({cause})") from error
 
 
 @contextmanager
 def _torch_seed(seed: int, purpose: str) -> Iterator[None]:
     """transformers and peft initialise weights from torch's global generator: lend it a seed."""
-    with torch.random.fork_rng():
+    with torch.random.fork_rng([torch.cuda.current_device()] if torch.cuda.is_available() else []):
         torch.manual_seed(seeded(seed, purpose).integers(2**31))
         yield

@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
@@ -12,13 +13,16 @@ from arckit.answers.candidate import Cost, Result
 from arckit.answers.ranking import rank
 from arckit.answers.solver import Budget, Pulse
 from arckit.config import Config
+from arckit.errors import if_out_of_memory
 from arckit.llm.adaptation import Adaptation
+from arckit.llm.baselines import TRAINED, UNTRAINED
 from arckit.llm.inference import Inference
 from arckit.llm.model import Model
 from arckit.llm.search.batched import BatchedEngine
 from arckit.llm.search.decoder import Decoder
 from arckit.llm.search.query import Engine
 from arckit.llm.search.reference import ReferenceEngine
+from arckit.settings import Settings, override
 from arckit.tasks.task import Task
 
 _SHORTEST = 256  # tokens; a prompt this short is not what fills the memory
@@ -40,14 +44,7 @@ class LanguageModelSolver:
         self._decoder = Decoder(model.network, model.dtype, lambda: pulse("searching", None))
 
     def describe(self) -> dict[str, Any]:
-        dtype = str(self.model.dtype).removeprefix("torch.")
-        device = self.model.device.type
-        return {
-            "backend": "transformers",
-            "quantization": self.model.quantization,
-            "device": device,
-            "dtype": dtype,
-        }
+        return self.model.describe()
 
     def prepare(self, tasks: Sequence[Task], budget: Budget = Budget()) -> list[float]:
         return self._adaptation.prepare(tasks, budget) if self._adaptation else []
@@ -55,13 +52,35 @@ class LanguageModelSolver:
     def solve(
         self, task: Task, budget: Budget = Budget(), previous: Result | None = None
     ) -> Result:
-        cost, decoder = Cost(), self._decoder
+        cost, config = Cost(), self._within(budget, task)
         if self._adaptation:
             with cost.timing("train"):
                 self._adaptation.focus(task, budget)
+        result = self._infer(task, config, budget, previous)
+        result.cost += cost
+        if previous:
+            result.baselines = previous.baselines
+        elif config.search.baselines:
+            result.baselines = self._baselines(task, config, budget, TRAINED)
+            with self._adaptation.undone() if self._adaptation else nullcontext():
+                result.baselines |= self._baselines(task, config, budget, UNTRAINED)
+        return result
+
+    def _baselines(
+        self, task: Task, config: Config, budget: Budget, changes: Mapping[str, Settings]
+    ) -> dict[str, Result]:
+        return {
+            name: self._infer(task, override(config, changes[name]), budget) for name in changes
+        }
+
+    @if_out_of_memory("too little memory to search; lower search.max_tokens or search.memory_gib")
+    def _infer(
+        self, task: Task, config: Config, budget: Budget, previous: Result | None = None
+    ) -> Result:
+        cost, decoder = Cost(), self._decoder
         decoder.calls = decoder.tokens = 0
         with cost.timing("search"):
-            config, engine = self._within(budget, task), self._engine(budget)
+            engine = self._engine(budget)
             inference = Inference(task, self.model.card.format, engine, config, self.seed)
             if previous:
                 inference.candidates = deepcopy(previous.candidates)

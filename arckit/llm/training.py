@@ -3,8 +3,9 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -12,15 +13,25 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
 from arckit.config import LoopConfig
+from arckit.errors import if_out_of_memory
 from arckit.llm.batches import Examples
 from arckit.llm.checkpoint import load_checkpoint, save_checkpoint
 from arckit.llm.format import Example
 from arckit.llm.model import Model
+from arckit.llm.optimizers import make_optimizers
+from arckit.llm.team import Team
 
 OnStep = Callable[[float, float], None]  # how far along the schedule, from 0 to 1, and the loss
 _PATIENCE = 3  # losses in a row that may overflow; in float16 such a step is skipped
+_LOSS_SCALE = 2.0**10  # from torch's 2**16, a short training would spend its steps coming down
+_RECENT = 4  # steps, whose mean loss is compared with `good_loss`
+_ADVICE = (
+    "too little memory to train; lower train.max_tokens, train.batch_size or train.lora_rank, "
+    "or set train.gradient_checkpointing=true"
+)
 
 
+@if_out_of_memory(_ADVICE)
 def train(
     model: Model,
     examples: Examples,
@@ -28,14 +39,17 @@ def train(
     checkpoint: Path | None = None,
     deadline: float = math.inf,
     on_step: OnStep | None = None,
+    *,
+    one_by_one: bool = False,
+    team: Team = Team(),
 ) -> list[float]:
     """Train `model.trainable`, from `checkpoint` if it exists. Returns the loss at each step.
 
     If the steps are too slow to end by `deadline`, the schedule is run through in fewer.
     """
     weights = model.trainable
-    optimizers = _optimizers(weights, config)
-    scaler = torch.GradScaler(model.device.type, enabled=model.dtype == torch.float16)
+    optimizers = make_optimizers(weights, config)
+    scaler = torch.GradScaler(model.device.type, _LOSS_SCALE, enabled=model.dtype == torch.float16)
     losses: list[float] = []
     steps, reached = step_count(examples, config), 0.0
     if checkpoint and checkpoint.exists():
@@ -43,7 +57,9 @@ def train(
         losses, reached = notes["losses"], notes["reached"]
         if notes["scaler"]:
             scaler.load_state_dict(notes["scaler"])
+    team.check_in_step(len(losses), checkpoint)
 
+    at_once = 1 if one_by_one else config.batch_size
     rates = [(group, group["lr"]) for optimizer in optimizers for group in optimizer.param_groups]
     batches = examples.batches(config.batch_size, start=len(losses) * config.accumulation)
     saved_at = time.time()
@@ -51,15 +67,17 @@ def train(
     while reached < steps and (began := time.time()) < deadline:
         for group, peak in rates:
             group["lr"] = peak * rate_factor(reached, steps, config)
-        losses.append(_step(model, list(islice(batches, config.accumulation)), optimizers, scaler))
+        sequences = list(chain.from_iterable(islice(batches, config.accumulation)))
+        losses.append(_step(model, sequences, at_once, optimizers, scaler, team))
         now = time.time()
         reached += max(1, (steps - reached) * (now - began) / (deadline - began))
-        reached = steps if now >= deadline else min(reached, steps)
+        is_good = len(losses) >= _RECENT and fmean(losses[-_RECENT:]) < config.good_loss
+        reached = steps if now >= deadline or is_good else min(reached, steps)
         due = reached == steps or now >= saved_at + config.checkpoint_seconds
         diverged = not any(map(math.isfinite, losses[-_PATIENCE:])) and len(losses) >= _PATIENCE
         if diverged or (due and not all(weight.isfinite().all() for weight in weights.values())):
             raise FloatingPointError(f"training went NaN by step {len(losses)}")
-        if checkpoint and due:
+        if checkpoint and due and team.leads:
             notes = {"losses": losses, "reached": reached, "scaler": scaler.state_dict()}
             save_checkpoint(checkpoint, weights, optimizers if reached < steps else [], **notes)
             saved_at = time.time()
@@ -83,38 +101,48 @@ def rate_factor(step: float, steps: int, config: LoopConfig) -> float:
     return factors[config.schedule]
 
 
-def summed_loss(model: Model, batch: Sequence[Example]) -> torch.Tensor:
+def predictions(model: Model, batch: Sequence[Example]) -> tuple[torch.Tensor, torch.Tensor]:
+    """The logits for each token that carries loss, and those tokens."""
+
     def padded(rows: Sequence[Sequence[Any]], filler: int) -> torch.Tensor:
         tensors = [torch.tensor(row) for row in rows]
         return pad_sequence(tensors, batch_first=True, padding_value=filler).to(model.device)
 
     tokens = padded([example.tokens for example in batch], model.card.format.eos)
     learn = padded([example.learn for example in batch], False)[:, 1:]
+    layout = {}  # padding is on the right and needs no mask
+    if not model.card.format.is_sequential:
+        layout = {
+            "position_ids": padded([example.positions for example in batch], 0),
+            # Without a mask, transformers takes each jump for the start of another sequence.
+            "attention_mask": torch.ones_like(tokens),
+        }
     with model.autocast():
-        logits = model.network(
-            input_ids=tokens,
-            position_ids=padded([example.positions for example in batch], 0),
-            # Padding is on the right and needs no mask. But without one, transformers takes
-            # each jump in grid-aligned positions for the start of another sequence.
-            attention_mask=torch.ones_like(tokens),
-            use_cache=False,
-        ).logits
-    return cross_entropy(logits[:, :-1][learn].float(), tokens[:, 1:][learn], reduction="sum")
+        logits = model.network(input_ids=tokens, use_cache=False, **layout).logits
+    return logits[:, :-1][learn].float(), tokens[:, 1:][learn]
+
+
+def summed_loss(model: Model, batch: Sequence[Example]) -> torch.Tensor:
+    return cross_entropy(*predictions(model, batch), reduction="sum")
 
 
 def _step(
     model: Model,
-    batches: Sequence[Sequence[Example]],
+    sequences: Sequence[Example],
+    at_once: int,
     optimizers: Sequence[torch.optim.Optimizer],
     scaler: torch.GradScaler,
+    team: Team,
 ) -> float:
-    # The mean over the whole step's tokens, so that accumulation equals a larger batch.
-    counted = max(sum(sum(example.learn) for batch in batches for example in batch), 1)
-    total = 0.0
-    for batch in batches:
-        loss = summed_loss(model, batch) / counted
-        scaler.scale(loss).backward()
-        total += loss.item()
+    # The mean over the whole step's tokens, so that how the step is divided makes no difference.
+    counted = max(sum(sum(example.learn) for example in sequences), 1)
+    own, total = team.part(sequences), torch.zeros((), device=model.device)
+    scale = scaler.scale(torch.ones_like(total))
+    for first in range(0, len(own), at_once):
+        loss = summed_loss(model, own[first : first + at_once]) / counted
+        (loss * scale).backward()
+        total += loss.detach()
+    team.add_gradients(model.trainable.values())
     for optimizer in optimizers:
         scaler.unscale_(optimizer)
     torch.nn.utils.clip_grad_norm_(model.trainable.values(), 1.0)
@@ -122,30 +150,4 @@ def _step(
         scaler.step(optimizer)
         optimizer.zero_grad()
     scaler.update()
-    return total
-
-
-def _optimizers(
-    weights: dict[str, torch.nn.Parameter], config: LoopConfig
-) -> list[torch.optim.Optimizer]:
-    embeddings: list[torch.Tensor] = []
-    matrices: list[torch.Tensor] = []
-    vectors: list[torch.Tensor] = []
-    for name, weight in weights.items():
-        is_embedding = "embed_tokens" in name or "lm_head" in name
-        (embeddings if is_embedding else matrices if weight.ndim == 2 else vectors).append(weight)
-    rate, decay = config.learning_rate, config.weight_decay
-    groups: list[dict[str, Any]] = [
-        {"params": embeddings, "lr": config.embedding_learning_rate},
-        {"params": vectors, "weight_decay": 0},
-    ]
-    if config.optimizer == "adamw8bit":
-        from bitsandbytes.optim.adamw import AdamW8bit
-
-        return [AdamW8bit([*groups, {"params": matrices}], rate, weight_decay=decay)]
-    if config.optimizer == "adamw":
-        return [torch.optim.AdamW([*groups, {"params": matrices}], rate, weight_decay=decay)]
-    return [
-        torch.optim.AdamW(groups, rate, weight_decay=decay),
-        torch.optim.Muon(matrices, rate, weight_decay=decay, adjust_lr_fn="match_rms_adamw"),
-    ]
+    return team.add(total).item()

@@ -1,10 +1,11 @@
 """Cutting a pretrained model's vocabulary down to a format's."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
-from transformers import PreTrainedTokenizerFast
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from arckit.errors import InputError
 from arckit.llm.format import BOS, EOS, PAD, Format
@@ -24,9 +25,8 @@ def make_tokenizer(format: Format) -> Any:
     return PreTrainedTokenizerFast(tokenizer_object=core, **_SPECIAL)
 
 
-def cut_vocabulary(network: Any, tokenizer: Any, format: Format) -> None:
-    """Keep the rows of our tokens in the embedding and the head, in place, and untie the two."""
-    rows = _base_ids(tokenizer, format)
+def keep_rows(network: Any, rows: list[int], format: Format) -> None:
+    """Of the embedding and the head, in place. Tied, the two could not be trained and merged."""
     embedding, head = network.get_input_embeddings(), network.get_output_embeddings()
     for module in (embedding, head):
         for name, parameter in list(module.named_parameters()):
@@ -39,7 +39,9 @@ def cut_vocabulary(network: Any, tokenizer: Any, format: Format) -> None:
     network.all_tied_weights_keys = {}
 
 
-def _base_ids(tokenizer: Any, format: Format) -> list[int]:
+def base_ids(folder: Path, format: Format) -> list[int]:
+    """Where an ordinary model has our tokens."""
+    tokenizer = AutoTokenizer.from_pretrained(folder)
     known = tokenizer.get_vocab()
     for role, token in _SPECIAL.items():
         known[token] = known.get(getattr(tokenizer, role) or tokenizer.eos_token, 0)
@@ -50,6 +52,6 @@ def _base_ids(tokenizer: Any, format: Format) -> list[int]:
         # Spelt another way there, as a newline often is. A word-start piece may come first.
         if pieces := tokenizer.encode(token, add_special_tokens=False):
             return int(pieces[-1])
-        raise InputError(f"{tokenizer.name_or_path}: the tokenizer has no token for {token!r}")
+        raise InputError(f"{folder}: the tokenizer has no token for {token!r}")
 
     return [base_id(token) for token in format.vocabulary]

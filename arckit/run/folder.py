@@ -1,6 +1,6 @@
 """The run folder: results, the journal of each node, and the submission made from them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -8,15 +8,17 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from filelock import FileLock
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from arckit.answers.candidate import Result
 from arckit.answers.submission import make_submission, write_submission
+from arckit.errors import InputError
 from arckit.files import read_versioned, safe_name, write_json
 from arckit.run.faults import Incident
 from arckit.run.machine import Node
 from arckit.seeds import stable_hash
-from arckit.tasks.task import TaskSet
+from arckit.settings import describe
+from arckit.tasks.task import Task, TaskSet
 
 VERSION = 1
 MANIFEST, SUBMISSION, REPORT = "run.json", "submission.json", "report.json"
@@ -117,13 +119,13 @@ class RunFolder:
 
     def _save_result(self, task_id: str) -> None:
         if self.attempt(
-            self._result_path(task_id), partial(_write, _RESULT, self.results[task_id])
+            result_path(self.path, task_id), partial(_write, _RESULT, self.results[task_id])
         ):
             self._unsaved.discard(task_id)
 
     def _collect(self) -> None:
         for task in self.tasks:
-            path = self._result_path(task.id)
+            path = result_path(self.path, task.id)
             with suppress(FileNotFoundError):
                 changed = path.stat().st_mtime_ns
                 if task.id not in self._unsaved and changed != self._seen.get(task.id):
@@ -140,13 +142,26 @@ class RunFolder:
             self.note(Incident(str(path.relative_to(self.path)), "unreadable", cause, "made anew"))
             return None
 
-    def _result_path(self, task_id: str) -> Path:
-        # An id is the user's text. The hash keeps apart ids that differ only in case or symbols.
-        name = safe_name(task_id)
-        return self.path / "candidates" / f"{name}.{stable_hash(task_id)[:8]}.json"
-
     def _journal_path(self, rank: int) -> Path:
         return self.path / "nodes" / f"{rank}.json"
+
+
+def result_path(folder: Path, task_id: str) -> Path:
+    # An id is the user's text. The hash keeps apart ids that differ only in case or symbols.
+    return folder / "candidates" / f"{safe_name(task_id)}.{stable_hash(task_id)[:8]}.json"
+
+
+def read_result(path: Path) -> Result:
+    try:
+        return _RESULT.validate_python(read_versioned(path, VERSION))
+    except ValidationError as error:
+        raise InputError(f"{path}: {describe(error)}") from None
+
+
+def identify(tasks: Sequence[Task]) -> str:
+    """As the manifest does. The test outputs make no difference."""
+    questions = TaskSet(task.without_answers() for task in tasks)
+    return f"{len(tasks)} tasks with hash {stable_hash(questions.to_json())[:16]}"
 
 
 def _write(adapter: TypeAdapter[T], value: T, path: Path) -> None:

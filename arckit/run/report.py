@@ -9,10 +9,14 @@ from typing import Any
 
 from arckit.answers.candidate import Cost, Result
 from arckit.answers.submission import Submission, make_submission, score_submission
+from arckit.errors import InputError, printable
+from arckit.files import read_versioned
 from arckit.run.folder import REPORT, SUBMISSION, VERSION, RunFolder
 from arckit.tasks.task import TaskSet
 
 _PACKAGES = ("arckit-kaggle", "numpy", "torch", "transformers", "peft", "bitsandbytes", "unsloth")
+_DESCRIPTION = ("backend", "quantization", "dtype", "device")
+_FINAL = ("gave up", "discarded the adapter")
 
 
 @dataclass(frozen=True)
@@ -40,11 +44,18 @@ class Run:
             f"Score:      {score}",
             f"Submission: {self.folder / SUBMISSION}",
         ]
+        if how := [report[key] for key in _DESCRIPTION if report.get(key)]:
+            lines.append(f"Ran with:   {', '.join(how)}")
+        if count := len(report["faulty"]):
+            lines.append(f"Faulty:     {count} left out, listed in {self.folder / REPORT}")
         if count := len(report["skipped"]):
             lines.append(f"Skipped:    {count}; the same command goes on with them")
         if count := len(report["incidents"]):
             lines.append(f"Incidents:  {count}, listed in {self.folder / REPORT}")
-        return "\n".join(lines)
+        final = [i for i in report["incidents"] if i["action"] in _FINAL]
+        lines += [f"Lost:       {i['subject']}: {i['cause']} ({i['message']})" for i in final[:3]]
+        lines += [f"Warning:    {warning}" for warning in report["warnings"]]
+        return "\n".join(map(printable, lines))
 
 
 def make_report(folder: RunFolder, options: dict[str, Any]) -> dict[str, Any]:
@@ -77,6 +88,14 @@ def make_report(folder: RunFolder, options: dict[str, Any]) -> dict[str, Any]:
         **options,
         "versions": _versions(),
     }
+
+
+def warnings_beside(submission: Path) -> list[str]:
+    """Those of the run that wrote it, if its report is in the same folder."""
+    with suppress(InputError):
+        report = read_versioned(submission.with_name(REPORT), VERSION)
+        return [printable(str(warning)) for warning in report.get("warnings", [])]
+    return []
 
 
 def _versions() -> dict[str, str]:

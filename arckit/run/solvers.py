@@ -12,5 +12,5 @@ def make_solver(setup: Setup, pulse: Pulse) -> Solver:
     from arckit.llm.model import Model
     from arckit.llm.solver import LanguageModelSolver
 
-    model = Model.load(setup.model, setup.config.model.nf4)
+    model = Model.load(setup.model, setup.config.model, setup.config.train)
     return LanguageModelSolver(model, setup.config, setup.seed, setup.checkpoints, pulse)

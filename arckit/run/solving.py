@@ -1,5 +1,6 @@
 """`solve`: tasks in, a run folder with `submission.json` out."""
 
+import logging
 import math
 import os
 import time
@@ -7,13 +8,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from arckit.config import Config, configure
-from arckit.errors import InputError, RunError
+from arckit.config import Config, RunConfig, configure
+from arckit.errors import InputError, RunError, printable
 from arckit.files import PathLike, safe_name, write_json
-from arckit.llm.folder import find_model, fingerprint, read_card
+from arckit.llm.folder import fingerprint, is_base, read_card
+from arckit.llm.hub import find_model
+from arckit.llm.leakage import leakage_warning
 from arckit.manifest import claim
 from arckit.run.clock import Clock, parse_duration
-from arckit.run.folder import MANIFEST, REPORT, SUBMISSION, OnPublish, RunFolder
+from arckit.run.folder import MANIFEST, REPORT, SUBMISSION, OnPublish, RunFolder, identify
 from arckit.run.machine import Node, worker_environments
 from arckit.run.messages import Setup
 from arckit.run.pace import Pace
@@ -26,7 +29,11 @@ from arckit.tasks.reading import TaskSource, as_tasks
 from arckit.tasks.task import Task, TaskSet
 
 # These change how the work is done but not what it means, so a run may resume with others.
-_ADJUSTABLE = ("run.", "search.memory_gib", "train.checkpoint_seconds", "train.gradient_check")
+_ADJUSTABLE = {
+    *(f"run.{name}" for name in vars(RunConfig())),
+    *("model.backend", "search.memory_gib", "train.compile"),
+    *("train.checkpoint_seconds", "train.gradient_checkpointing"),
+}
 
 
 def solve(
@@ -41,6 +48,7 @@ def solve(
     time_limit: str | float | None = None,
     limit: int | None = None,
     seed: int = 0,
+    skip_faulty: bool = False,
     started: float | None = None,
     on_publish: OnPublish | None = None,
 ) -> Run:
@@ -52,8 +60,8 @@ def solve(
     check_whole(workers=workers, limit=limit)
     check_whole(0, seed=seed)
     config, node = configure(preset, settings), Node.current()
-    chosen, model_folder = as_tasks(tasks, solutions)[:limit], find_model(model)
-    read_card(model_folder)
+    chosen, model_folder = as_tasks(tasks, solutions, skip_faulty)[:limit], find_model(model)
+    warnings = _warnings(chosen, model_folder)
     questions = TaskSet(task.without_answers() for task in chosen)
     job = _identity(questions, model_folder, config, seed, node)
     path = _default_folder(tasks, job) if out is None else Path(out).expanduser()
@@ -66,6 +74,8 @@ def solve(
         schedule = Schedule(shares, folder.results, Pace(config, clock, len(environments)))
         setup = Setup(model_folder.resolve(), config, seed, folder.checkpoints.resolve(), shares)
         options = {
+            "warnings": warnings,
+            "faulty": list(chosen.faults),
             "model": str(model),
             "preset": preset,
             "seed": seed,
@@ -73,6 +83,8 @@ def solve(
             "time_limit": clock.limit if math.isfinite(clock.limit) else None,
             "config": asdict(config),
         }
+        for warning in warnings:
+            logging.getLogger(__name__).warning("Warning: %s", warning)
         try:
             Supervisor(setup, schedule, folder, environments).run()
         except InputError:
@@ -86,6 +98,16 @@ def solve(
     return Run(path, chosen, folder.results, report)
 
 
+def _warnings(tasks: TaskSet, model: Path) -> list[str]:
+    warnings = [leakage_warning(model, read_card(model), tasks)]
+    if is_base(model):
+        warnings.append(
+            "the model has not been pre-trained on ARC, so expect few right answers; "
+            "its vocabulary is cut to 64 tokens"
+        )
+    return [printable(warning) for warning in warnings if warning]
+
+
 def _finish(folder: RunFolder, clock: Clock, options: dict[str, Any]) -> dict[str, Any]:
     folder.journal.seconds += time.time() - clock.started
     folder.close()
@@ -97,11 +119,11 @@ def _finish(folder: RunFolder, clock: Clock, options: dict[str, Any]) -> dict[st
 def _identity(tasks: TaskSet, model: Path, config: Config, seed: int, node: Node) -> dict[str, Any]:
     settings = flatten(asdict(config))
     return {
-        "tasks": f"{len(tasks)} tasks with hash {stable_hash(tasks.to_json())[:16]}",
+        "tasks": identify(tasks),
         "model": f"weights with hash {fingerprint(model)}",
         "seed": seed,
         "nodes": node.count,
-        **{key: value for key, value in settings.items() if not key.startswith(_ADJUSTABLE)},
+        **{key: value for key, value in settings.items() if key not in _ADJUSTABLE},
     }
 
 

@@ -9,7 +9,7 @@ import time
 from queue import SimpleQueue
 from typing import Any
 
-from arckit.errors import InputError, is_out_of_memory
+from arckit.errors import InputError, RunError, is_out_of_memory
 from arckit.run import solvers
 from arckit.run.messages import Beat, Cause, Done, Failed, Job, Message, Ready, Setup
 
@@ -77,7 +77,7 @@ def main() -> None:
     except Exception as error:
         # The supervisor starts a new process: after a CUDA error this one cannot be trusted.
         _log.exception("failed")
-        prefix = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+        prefix = "" if isinstance(error, InputError | RunError) else f"{type(error).__name__}: "
         line.send(Failed(_cause(error), prefix + " ".join(str(error).split())))
 
 

@@ -7,7 +7,7 @@ import pytest
 from helpers import read, write
 
 from arckit.cli import main
-from arckit.llm.folder import STARTER
+from arckit.llm.hub import STARTER
 
 
 def parameters():

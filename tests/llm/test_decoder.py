@@ -1,22 +1,13 @@
 import numpy as np
 import pytest
 import torch
-from networks import ALIGNED, full_pass, tiny_network
+from networks import ALIGNED, LLAMA3_ROPE, full_pass, our_pass, save_base, tiny_network
 
-from arckit.config import LoopConfig
-from arckit.llm.folder import ARCHITECTURES, Card
+from arckit.config import LoopConfig, ModelConfig
+from arckit.llm.folder import ARCHITECTURES
 from arckit.llm.model import Model
 from arckit.llm.search.cache import Span
 from arckit.llm.search.decoder import Decoder
-
-LLAMA3_ROPE = {
-    "rope_type": "llama3",
-    "rope_theta": 5e5,
-    "factor": 32.0,
-    "low_freq_factor": 1.0,
-    "high_freq_factor": 4.0,
-    "original_max_position_embeddings": 64,
-}
 
 
 def assert_matches_transformers(network, limit=1024):
@@ -46,9 +37,14 @@ def test_llama3_rope_scaling():
     assert_matches_transformers(tiny_network(rope_parameters=LLAMA3_ROPE))
 
 
+@pytest.mark.parametrize("nf4", [False, True])
+@pytest.mark.parametrize("tied", [False, True])
 @pytest.mark.parametrize("kind", ARCHITECTURES)
-def test_adapters_take_part(kind):
-    model = Model(tiny_network(kind), Card(ALIGNED))
+def test_loaded_models_with_and_without_adapters(kind, tied, nf4):
+    save_base("m", kind, tie_word_embeddings=tied)
+    model = Model.load("m", ModelConfig(nf4))
+    assert model.quantization == ("nf4" if nf4 else None)
+    assert_matches_transformers(model.network)
     model.adapt(LoopConfig(lora_rank=4, lora_alpha=1), seed=0)
     for weight in model.trainable.values():
         torch.nn.init.normal_(weight, std=0.2)
@@ -58,8 +54,7 @@ def test_adapters_take_part(kind):
 def test_half_precision_is_close():
     network, tokens = tiny_network(initializer_range=0.1), list(range(20))
     expected = full_pass(network, tokens, tokens)
-    decoder = Decoder(network.half(), torch.float16)
-    [ours] = decoder.run(decoder.new_cache(1, 20), [Span(0, tokens, tokens, np.arange(20), 20)])
+    ours = our_pass(network.half(), tokens, tokens, torch.float16)
     np.testing.assert_allclose(ours, expected, atol=0.02)
 
 

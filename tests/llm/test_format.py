@@ -9,7 +9,8 @@ from networks import ALIGNED
 
 from arckit import Pair
 from arckit.llm.format import Format
-from arckit.llm.grammar import GridGrammar
+from arckit.llm.grammar import GridGrammar, ShapeGrammar
+from arckit.llm.released import NVARC
 
 FORMAT = Format()
 PRE = "ABCDEFGHJKLMNPQRSTUVWXYZabcdefghjklmnpqrstuvwxyz"
@@ -44,9 +45,12 @@ def test_only_whole_demonstrations_are_dropped(train, limit):
         assert len(example.tokens) <= limit and set(turns(example.tokens)) <= set(turns(whole))
 
 
+@pytest.mark.parametrize("format", [FORMAT, NVARC])
 @given(grids)
-def test_replies_round_trip(cells):
-    assert np.array_equal(FORMAT.parse(FORMAT.reply(cells)), cells)
+def test_replies_round_trip_and_fit_their_shape(format, cells):
+    reply, grammar = format.reply(cells), ShapeGrammar(format, cells.shape)
+    assert np.array_equal(format.parse(reply), cells) and len(reply) == grammar.max_length
+    assert all(token in grammar.moves(index) for index, token in enumerate(reply))
 
 
 @given(grids)
@@ -58,16 +62,17 @@ def test_aligned_cells_are_a_stride_from_their_counterparts(cells):
     assert FORMAT.positions(example.tokens) == list(range(len(example.tokens)))
 
 
+@pytest.mark.parametrize("format", [FORMAT, NVARC])
 @pytest.mark.parametrize("max_length", [5, 7])
-def test_the_grammar_accepts_exactly_the_grids_that_fit(max_length):
-    grammar = GridGrammar(FORMAT, max_side=2, max_length=max_length)
-    alphabet = [FORMAT.digits[1], FORMAT.newline, FORMAT.eos, FORMAT.ids["I"]]
+def test_the_grammar_accepts_exactly_the_grids_that_fit(max_length, format):
+    grammar = GridGrammar(format, max_side=2, max_length=max_length)
+    alphabet = [format.digits[1], format.newline, format.eos, format.ids["<bos>"]]
     for reply in (r for length in range(1, 8) for r in product(alphabet, repeat=length)):
         state = grammar.start
         for token in reply:
             state = (
                 grammar.moves(state).get(token, "stuck") if isinstance(state, tuple) else "stuck"
             )
-        parsed = FORMAT.parse(reply)
+        parsed = format.parse(reply)
         fits = parsed is not None and max(parsed.shape) <= 2 and len(reply) <= max_length
         assert (state is None) == fits

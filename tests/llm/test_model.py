@@ -4,82 +4,97 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-import transformers
-from helpers import read, small_tasks, write
-from networks import full_pass, tiny_network
+from helpers import QUICK, read, small_tasks, write
+from networks import ALIGNED, FOREIGN, full_pass, save_base
 
-from arckit import InputError
-from arckit.config import LoopConfig
-from arckit.llm.folder import STARTER
-from arckit.llm.format import LETTERS, VOCABULARY, Format
+from arckit import InputError, solve
+from arckit.config import LoopConfig, ModelConfig
+from arckit.llm import backends
+from arckit.llm.format import VOCABULARY, Format
+from arckit.llm.hub import STARTER, find_model
 from arckit.llm.model import Model
-from arckit.llm.pretraining import pretrain
-from arckit.llm.vocabulary import make_tokenizer
 
-SMOL = "HuggingFaceTB/SmolLM2-135M"
-TINY = {"sequences": 8, "train.batch_size": 2, "shape.width": 16, "shape.layers": 1}
-
-
-def assert_has_64_tokens(folder):
-    network = Model.load(folder).network
-    embedding, head = network.get_input_embeddings().weight, network.lm_head.weight
-    assert len(embedding) == len(head) == 64 and not torch.equal(embedding, head)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    text = f"<bos>{LETTERS}I12\n34\nO5\n<eos>"
-    assert len(tokenizer) == 64 and Format().text(tokenizer.encode(text)) == text
+TOKENS = list(range(64))
 
 
 @pytest.mark.parametrize("tied", [True, False])
-def test_a_cut_model_keeps_the_rows_of_its_tokens(tied):
-    foreign = Format(vocabulary=(*"+-*/ ?", *reversed(VOCABULARY)))
-    base = tiny_network(vocabulary=70, tie_word_embeddings=tied)
-    base.save_pretrained("base")
-    make_tokenizer(foreign).save_pretrained("base")
-    Model.cut("base").save("cut")
-    rows, tokens = [foreign.ids[token] for token in VOCABULARY], list(range(64))
-    before = torch.tensor(full_pass(base, rows, tokens))[:, rows].log_softmax(-1)
-    np.testing.assert_allclose(
-        full_pass(Model.load("cut").network, tokens, tokens), before, atol=1e-4
-    )
+def test_an_ordinary_model_keeps_the_rows_of_our_tokens(tied):
+    base = save_base("base", tie_word_embeddings=tied)
+    rows = [FOREIGN.ids[token] for token in VOCABULARY]
+    before = torch.tensor(full_pass(base, rows, TOKENS))[:, rows].log_softmax(-1)
+    network = Model.load("base").network
+    np.testing.assert_allclose(full_pass(network, TOKENS, TOKENS), before, atol=1e-4)
+    assert network.lm_head.weight.data_ptr() != network.model.embed_tokens.weight.data_ptr()
 
 
-@pytest.mark.slow
-def test_smollm2_is_cut_trained_saved_and_reloaded():
-    settings = {"sequences": 12, "train.batch_size": 1, "train.lora_rank": 8, "train.warmup": 0}
-    settings["views"] = {"symmetries": ["identity"], "colors": "none", "shuffle": False}
-    losses = pretrain("out", small_tasks(1), base=SMOL, recipe="architects", settings=settings)
-    assert losses[-1] < losses[0]
-    assert_has_64_tokens("out/model")
-    assert read("out/model/arckit.json")["base"] == SMOL
+def test_a_run_warns_of_an_ordinary_model_and_leaves_its_folder_alone():
+    save_base("base")
+    before = sorted(Path("base").iterdir())
+    run = solve(small_tasks(1), model="base", preset="poe-2025", settings=QUICK)
+    assert "not been pre-trained on ARC" in str(run) and "transformers, nf4" in str(run)
+    assert sorted(Path("base").iterdir()) == before and not run.report["incidents"]
 
 
-def test_an_adapter_is_merged_on_saving():
-    model, tokens = Model.load(), list(range(20))
-    model.adapt(LoopConfig(lora_rank=2, lora_alpha=1), seed=0)
-    for weight in model.trainable.values():
-        torch.nn.init.normal_(weight, std=0.05)
-    expected = full_pass(model.network, tokens, tokens)
-    model.save("m")
-    np.testing.assert_allclose(
-        full_pass(Model.load("m").network, tokens, tokens), expected, atol=1e-3
-    )
+def test_our_attention_repeats_keys_itself(monkeypatch):
+    def spy(query, key, *arguments, **options):
+        heads.append((query.shape[1], key.shape[1]))
+        return real(query, key, *arguments, **options)
+
+    save_base("m")
+    heads, real = [], torch.nn.functional.scaled_dot_product_attention
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", spy)
+    full_pass(Model.load("m").network, TOKENS, TOKENS)
+    assert heads == [(4, 4)] * 2
 
 
-def test_pretraining_records_its_data_and_keeps_its_folder():
-    losses = pretrain("out", settings=TINY, seed=3)
-    assert_has_64_tokens("out/model")
-    [training] = read("out/model/arckit.json")["trained_on"]
-    assert (training["data"]["source"], training["seed"]) == ("generated 1D-ARC", 3)
-    assert pretrain("out", settings=TINY, seed=3) == losses
-    with pytest.raises(InputError, match="holds a run with seed = 3, not 4"):
-        pretrain("out", settings=TINY, seed=4)
-    pretrain("more", small_tasks(2), base="out/model", settings=TINY)
-    assert len(read("more/model/arckit.json")["trained_on"]) == 2
+@pytest.mark.parametrize(("major", "dtype"), [(7, torch.float16), (8, torch.bfloat16)])
+def test_precision_goes_by_the_gpu(major, dtype, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (major, 5))
+    assert backends.compute_dtype(ModelConfig()) == dtype
 
 
-def test_the_starter_is_small_and_saw_generated_tasks_only():
-    assert sum(path.stat().st_size for path in STARTER.iterdir()) < 10_000_000
-    assert [t["data"] for t in Model.load().card.trained_on] == [{"source": "generated 1D-ARC"}]
+@pytest.mark.parametrize(
+    ("cuda", "installed", "format", "rank", "expected"),
+    [
+        (True, True, Format(), 8, "unsloth"),
+        (False, True, Format(), 8, "plain"),
+        (True, False, Format(), 8, "plain"),
+        (True, True, ALIGNED, 8, "plain"),
+        (True, True, Format(), 0, "plain"),
+    ],
+)
+def test_unsloth_is_the_default_where_it_can_work(
+    cuda, installed, format, rank, expected, monkeypatch
+):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
+    monkeypatch.setattr(backends, "find_spec", lambda name: installed)
+    monkeypatch.setattr(backends, "import_module", lambda name: name)
+    train = LoopConfig(lora_rank=rank)
+    assert backends.choose_backend(ModelConfig(), format, train).endswith(expected)
+    if cuda and expected == "plain":
+        with pytest.raises(InputError, match=r"model\.backend: unsloth"):
+            backends.choose_backend(ModelConfig(backend="unsloth"), format, train)
+
+
+def test_only_a_name_that_is_no_folder_goes_to_the_hub(monkeypatch):
+    def download(name, allow_patterns, ignore_patterns):
+        asked.append(allow_patterns)
+        if name == "owner/missing":
+            raise OSError("404\nmore")
+        return Path(write("hub/config.json", {"model_type": "gemma"})).parent
+
+    asked = []
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    Path("models").mkdir()
+    assert find_model("models/mistyped") == Path("models/mistyped") and not asked
+    with pytest.raises(InputError, match="model_type is gemma"):
+        find_model("owner/foreign")
+    assert asked == [["config.json"]]
+    with pytest.raises(InputError, match=r"owner/missing: no such model folder.*\(404\)"):
+        find_model("owner/missing")
+    with pytest.raises(InputError, match="a Kaggle model"):
+        find_model("dfranzen/wb55l_nemomini_fulleval/Transformers/default/1")
 
 
 @pytest.mark.parametrize(
@@ -87,13 +102,17 @@ def test_the_starter_is_small_and_saw_generated_tasks_only():
     [
         ("config.json", {"vocab_size": 70}, "vocab_size is 70, but arckit.json lists 64"),
         ("config.json", {"model_type": "gpt2"}, "model_type is gpt2"),
-        ("config.json", {"sliding_window": 8}, "sliding_window"),
+        ("config.json", {"model_type": "mistral"}, "sliding_window is 4096"),
+        ("config.json", {"model_type": "qwen2", "use_sliding_window": True}, "sliding_window"),
+        ("config.json", {"rope_parameters": {"rope_type": "dynamic"}}, "rope_type is dynamic"),
+        ("config.json", {"rope_parameters": "long"}, "wrong type"),
+        ("config.json", {"partial_rotary_factor": 0.5}, "partial_rotary_factor is 0.5"),
+        ("config.json", {"quantization_config": {"quant_method": "gptq"}}, "config is gptq"),
         ("config.json", {"num_hidden_layers": 9}, "do not fit config.json"),
         ("config.json", {"intermediate_size": 8}, "do not fit config.json"),
         ("config.json", {"hidden_size": "wide"}, "cannot load"),
         ("arckit.json", {"format_version": 2}, "upgrade"),
         ("arckit.json", {"format": {"vocabulary": ["0"]}}, "no token '1'"),
-        ("arckit.json", None, "not an arckit model"),
         ("model.safetensors", None, "no weights"),
         ("model.safetensors", "cut off", "cannot load"),
     ],

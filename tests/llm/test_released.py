@@ -1,54 +1,66 @@
+"""Tiny stand-ins, laid out like the public checkpoints."""
+
+from pathlib import Path
+
 import numpy as np
 import pytest
-import torch
-from helpers import grid, small_tasks
-from networks import full_pass, save_released_stand_in, tiny_network
+from helpers import grid
+from networks import LLAMA3_ROPE, full_pass, our_pass, save_nvarc_stand_in, save_released_stand_in
 
-from arckit import InputError, Pair
+from arckit import Pair, Task
 from arckit.config import configure
+from arckit.llm.folder import read_card
 from arckit.llm.format import LETTERS
-from arckit.llm.loading import load_network
 from arckit.llm.model import Model
-from arckit.llm.search.cache import Span
-from arckit.llm.search.decoder import Decoder
 from arckit.llm.solver import LanguageModelSolver
 
-TOKENS = list(range(30))
+DEMONSTRATION, TEST = Pair(grid([1, 2], [3, 4]), grid([5])), Pair(grid([6, 7]), grid([8], [9]))
+LLAMA = {"kind": "llama", "rope_parameters": LLAMA3_ROPE, "tie_word_embeddings": True}
+TOKENS = list(range(16))
 
 
-def test_the_released_format_is_recognised():
-    theirs = save_released_stand_in("m")
-    format = Model.load("m").card.format
-    prompt = format.prompt([Pair(grid([1, 2], [3, 4]), grid([5]))], grid([6, 7]), 999)
-    text = "".join(theirs[token] for token in prompt + format.reply(grid([8], [9])))
-    assert text == f"<s>{LETTERS}I12Ċ34Ċ+/-=O5Ċ</s>I67Ċ+/-=O8Ċ9Ċ</s>"
+def example(folder):
+    format = Model.load(folder).card.format
+    return format.prompt([DEMONSTRATION], TEST.input, 999), format.reply(TEST.output)
 
 
-@pytest.mark.parametrize("stored", [True, False])
-def test_the_2024_preset_trains_a_4_bit_model_that_our_decoder_runs(stored):
-    if stored:
-        save_released_stand_in("m")
-    settings = {"train.sequences": 32, "train.warmup": 0, "train.learning_rate": 1e-3}
-    config = configure("architects-2024", settings)
-    model = Model.load("m" if stored else "starter", config.model.nf4)
+@pytest.mark.parametrize("layout", [{}, LLAMA], ids=["minitron", "llama"])
+def test_the_2024_format(layout):
+    theirs = save_released_stand_in("m", **layout)
+    prompt, reply = ("".join(theirs[token] for token in part) for part in example("m"))
+    assert (prompt, reply) == (f"<s>{LETTERS}I12Ċ34Ċ+/-=O5Ċ</s>I67Ċ+/-=O", "8Ċ9Ċ</s>")
+
+
+def test_nvarcs_format():
+    save_nvarc_stand_in("m")
+    prompt, reply = (" ".join(map(str, part)) for part in example("m"))
+    assert prompt == "14 11 10 1 2 10 3 4 15 14 12 10 5 15 14 11 10 6 7 15 14 12 10"
+    assert reply == "8 10 9 15"
+
+
+@pytest.mark.parametrize(
+    ("save", "preset", "quantization"),
+    [
+        (save_released_stand_in, "architects-2024", "nf4"),
+        (lambda folder: save_released_stand_in(folder, **LLAMA), "poe-2025", "nf4"),
+        (save_nvarc_stand_in, "nvarc-2025", None),
+    ],
+)
+def test_each_learns_a_task_under_its_preset(save, preset, quantization):
+    save("m")
+    settings = {"train.warmup": 0, "train.lora_rank": 8, "train.batch_size": 1}
+    settings |= {"train.learning_rate": 1e-3, "train.embedding_learning_rate": 1e-2}
+    settings |= {"train.sequences": 24, "train.accumulation": 1, "search.views": 1}
+    settings |= {"views.symmetries": ["identity"], "views.colors": "none", "score.views": 1}
+    # Room for one demonstration, so that the prompt is one that it has learnt.
+    format = read_card(Path("m")).format
+    settings["search.max_tokens"] = len(format.example([TEST, TEST], 999, True).tokens)
+    config = configure(preset, settings)
+    model = Model.load("m", config.model)
     solver = LanguageModelSolver(model, config)
-    losses = solver.prepare(small_tasks(1))
-    assert solver.describe()["quantization"] == "nf4" and (not stored or losses[-1] < losses[0])
-    decoder = Decoder(model.network)
-    [ours] = decoder.run(decoder.new_cache(1, 30), [Span(0, TOKENS, TOKENS, np.arange(30), 30)])
-    np.testing.assert_allclose(ours, full_pass(model.network, TOKENS, TOKENS), atol=1e-3)
-    with pytest.raises(InputError, match="merging into 4-bit weights"):
-        model.save("merged")
-
-
-def test_our_attention_repeats_keys_itself(monkeypatch):
-    def spy(query, key, *arguments, **options):
-        heads.append((query.shape[1], key.shape[1]))
-        return real(query, key, *arguments, **options)
-
-    (network := tiny_network()).save_pretrained("m")
-    expected, heads = full_pass(network, TOKENS, TOKENS), []
-    real = torch.nn.functional.scaled_dot_product_attention
-    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", spy)
-    np.testing.assert_allclose(full_pass(load_network("m"), TOKENS, TOKENS), expected, atol=1e-4)
-    assert heads == [(4, 4)] * 2
+    task = Task("t", (TEST, TEST), (Pair(TEST.input),))
+    solver.prepare([task])
+    assert np.array_equal(solver.solve(task).candidates[0][0].grid, TEST.output)
+    assert solver.describe()["quantization"] == quantization
+    theirs = full_pass(model.network, TOKENS, TOKENS)
+    np.testing.assert_allclose(our_pass(model.network, TOKENS, TOKENS), theirs, atol=1e-3)

@@ -2,6 +2,7 @@ import math
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
+from statistics import fmean
 from types import SimpleNamespace
 
 import pytest
@@ -13,6 +14,7 @@ from arckit import InputError, load_tasks
 from arckit.config import LoopConfig, configure
 from arckit.llm import batches, training
 from arckit.llm.adaptation import demonstrations
+from arckit.llm.optimizers import Muon
 from arckit.llm.training import rate_factor, summed_loss, train
 
 LORA = LoopConfig(lora_rank=4, learning_rate=1e-2, embedding_learning_rate=1e-2, accumulation=1)
@@ -80,9 +82,8 @@ def test_embeddings_have_their_own_rate_and_the_base_stays():
     assert len(adapters) == 2 * 7 * 2 and all("lora_" in name for name in adapters)
 
 
-def test_float16_trains_float32_adapters_on_float16_activations(monkeypatch):
-    monkeypatch.setattr("arckit.llm.model.compute_dtype", lambda device: torch.float16)
-    model, seen = tiny_model(), set()
+def test_float16_trains_float32_adapters_on_float16_activations():
+    model, seen = replace(tiny_model(), dtype=torch.float16), set()
     model.network.half().model.layers[1].register_forward_pre_hook(
         lambda _, x: seen.add(x[0].dtype)
     )
@@ -90,6 +91,32 @@ def test_float16_trains_float32_adapters_on_float16_activations(monkeypatch):
     losses = train(model, EXAMPLES, LORA)
     assert seen == {torch.float16} and weights(model).dtype == torch.float32
     assert losses[-1] < 0.8 * losses[0]
+
+
+def test_one_sequence_at_a_time_trains_the_same():
+    config = replace(LORA, batch_size=3, accumulation=2)
+    assert trained(config, one_by_one=True)[1] == pytest.approx(trained(config)[1], rel=1e-3)
+
+
+def test_training_ends_at_a_good_loss():
+    _, losses = trained(LORA)
+    _, fewer = trained(replace(LORA, good_loss=fmean(losses[3:7]) + 1e-6))
+    assert fewer == losses[:7]
+
+
+def test_muon_equals_torchs():
+    def moved(optimizer):
+        torch.manual_seed(0)
+        matrices = [torch.zeros(shape, requires_grad=True) for shape in [(8, 24), (24, 8), (8, 8)]]
+        optimizer = optimizer(matrices)
+        for _ in range(3):
+            for matrix in matrices:
+                matrix.grad = torch.randn_like(matrix)
+            optimizer.step()
+        return torch.cat([matrix.detach().flatten() for matrix in matrices])
+
+    theirs = moved(lambda m: torch.optim.Muon(m, 0.1, 0.5, adjust_lr_fn="match_rms_adamw"))
+    assert (moved(lambda m: Muon(m, 0.1, 0.5)) - theirs).norm() < 0.05 * theirs.norm()
 
 
 def test_schedules():

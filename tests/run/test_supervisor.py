@@ -16,7 +16,7 @@ from helpers import fault_environment, is_gone, read, small_tasks, wait_for, wri
 import arckit
 from arckit import InputError, RunError, Task
 from arckit.answers.submission import read_submission
-from arckit.llm.folder import STARTER
+from arckit.llm.hub import STARTER
 from arckit.run.machine import Node, worker_environments
 
 TASKS = [Task(f"t{index}", task.train, task.test) for index, task in enumerate(small_tasks(6))]

@@ -6,8 +6,9 @@ from arckit.llm.benchmark.engines import (
     measure_scaling,
     workloads,
 )
-from arckit.llm.benchmark.meters import Table, describe_hardware
+from arckit.llm.benchmark.meters import describe_hardware
 from arckit.llm.benchmark.passes import measure_passes
+from arckit.table import Table
 
 __all__ = [
     "Table",

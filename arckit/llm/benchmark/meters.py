@@ -1,4 +1,4 @@
-"""Measuring time and memory, and showing the figures."""
+"""Measuring time and memory."""
 
 import ctypes
 import gc
@@ -10,20 +10,6 @@ from threading import Event, Thread
 
 import psutil
 import torch
-
-
-class Table(list[dict[str, object]]):
-    """Rows of figures, which print as Markdown."""
-
-    def __str__(self) -> str:
-        def cell(value: object) -> str:
-            if isinstance(value, float):
-                return f"{value:,.0f}" if value >= 1000 else f"{value:.3g}"
-            return f"{value:,}" if type(value) is int else str(value)
-
-        names = list(dict.fromkeys(name for row in self for name in row))
-        lines = [names, ["---"] * len(names), *([cell(r.get(n, "")) for n in names] for r in self)]
-        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def describe_hardware() -> str:

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 import transformers
 
-from arckit.llm.benchmark.meters import Table, seconds
-from arckit.llm.loading import best_device, compute_dtype
+from arckit.config import ModelConfig
+from arckit.llm.backends import best_device, compute_dtype
+from arckit.llm.benchmark.meters import seconds
 from arckit.llm.model import Model
 from arckit.llm.search.cache import Span
 from arckit.llm.search.decoder import Decoder
+from arckit.table import Table
 
 _MINITRON_8B = {
     "vocab_size": 64,
@@ -29,8 +31,7 @@ def measure_passes(
     name: str, batches: Sequence[int], drafts: Sequence[int], context: int = 1024
 ) -> Table:
     """Milliseconds, the best of three. `8b` is a random model of Minitron's shape in 16 bits."""
-    device = best_device()
-    decoder = Decoder(_network(name), compute_dtype(device))
+    decoder = Decoder(_network(name), compute_dtype(ModelConfig()))
     cache, table = decoder.new_cache(max(batches), context + max(drafts)), Table()
     for rows in batches:
         table.append({"rows": rows})
@@ -45,7 +46,9 @@ def measure_passes(
 
 def _network(name: str) -> Any:
     if name != "8b":
-        return (Model.load() if name == "starter" else Model.cut(name)).network
+        return Model.load(name).network
     config = transformers.AutoConfig.for_model("mistral", **_MINITRON_8B)
-    with (device := best_device()):
-        return transformers.AutoModelForCausalLM.from_config(config, dtype=compute_dtype(device))
+    with best_device():
+        return transformers.AutoModelForCausalLM.from_config(
+            config, dtype=compute_dtype(ModelConfig())
+        )

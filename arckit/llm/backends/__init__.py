@@ -1,0 +1,62 @@
+"""The two ways to load a network and give it adapters. Search uses our decoder with either."""
+
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+
+from arckit.config import LoopConfig, ModelConfig
+from arckit.errors import InputError
+from arckit.llm.format import Format
+
+
+class Backend(Protocol):
+    NAME: str
+
+    def load(
+        self, folder: Path, format: Format, nf4: bool, dtype: torch.dtype, max_tokens: int
+    ) -> Any:
+        """A checkpoint that is stored in 4 bits stays so, whatever `nf4` says."""
+
+    def add_lora(self, network: Any, lora: dict[str, Any], checkpointing: bool) -> Any:
+        """`lora` holds the arguments of peft's `LoraConfig`."""
+
+
+def choose_backend(config: ModelConfig, format: Format, train: LoopConfig) -> Backend:
+    """Call it before transformers is imported, which unsloth wants to come after it."""
+    obstacle = _against_unsloth(format, train)
+    if config.backend == "unsloth" and obstacle:
+        raise InputError(f"setting model.backend: unsloth {obstacle}")
+    suits = torch.cuda.is_available() and config.dtype != "float32" and not obstacle
+    wanted = config.backend == "unsloth" or (config.backend == "auto" and suits)
+    backend: Any = import_module(f"{__name__}.{'unsloth' if wanted else 'plain'}")
+    return backend  # type: ignore[no-any-return]
+
+
+def best_device() -> torch.device:
+    if torch.cuda.is_available():
+        return torch.device("cuda", torch.cuda.current_device())
+    return torch.device("cpu")
+
+
+def compute_dtype(config: ModelConfig) -> torch.dtype:
+    # is_bf16_supported() counts emulation, so it is true on a T4.
+    before_ampere = torch.cuda.is_available() and torch.cuda.get_device_capability()[0] < 8
+    if config.dtype == "bfloat16" and before_ampere:
+        raise InputError("setting model.dtype: this GPU has no bfloat16; use float16")
+    if config.dtype != "auto":
+        dtype: torch.dtype = getattr(torch, config.dtype)
+        return dtype
+    if not torch.cuda.is_available():
+        return torch.float32
+    return torch.float16 if before_ampere else torch.bfloat16
+
+
+def _against_unsloth(format: Format, train: LoopConfig) -> str | None:
+    if not find_spec("unsloth"):
+        return "is not installed; it comes with `pip install '.[unsloth]'`"
+    if not format.is_sequential:
+        return "does not train with this model's grid-aligned positions"
+    return None if train.lora_rank else "trains only through LoRA, and train.lora_rank is 0"

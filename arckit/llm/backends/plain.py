@@ -1,0 +1,57 @@
+"""transformers, peft and bitsandbytes, made safe for a T4."""
+
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+import transformers
+from transformers.integrations.sdpa_attention import repeat_kv, sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
+
+from arckit.errors import InputError
+from arckit.llm.backends import best_device
+from arckit.llm.format import Format
+
+NAME = "transformers"
+_ATTENTION = "arckit"
+
+
+def load(folder: Path, format: Format, nf4: bool, dtype: torch.dtype, max_tokens: int) -> Any:
+    return load_on(best_device(), folder, nf4, dtype)
+
+
+def load_on(device: torch.device, folder: Path, nf4: bool, dtype: torch.dtype) -> Any:
+    transformers.AttentionInterface.register(_ATTENTION, _attend)
+    transformers.AttentionMaskInterface.register(_ATTENTION, sdpa_mask)
+    options: dict[str, Any] = {"output_loading_info": True, "ignore_mismatched_sizes": True}
+    if nf4:
+        options["quantization_config"] = transformers.BitsAndBytesConfig(
+            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True
+        )
+    loader: Any = transformers.AutoModelForCausalLM
+    network, problems = loader.from_pretrained(
+        folder, dtype=dtype, device_map={"": device}, attn_implementation=_ATTENTION, **options
+    )
+    # transformers fills such gaps with random numbers and carries on.
+    misfits = [*problems["missing_keys"], *problems["unexpected_keys"]]
+    if misfits := misfits + [name for name, *_ in problems["mismatched_keys"]]:
+        raise InputError(f"{folder}: the weights do not fit config.json, first at {min(misfits)}")
+    return network
+
+
+def add_lora(network: Any, lora: dict[str, Any], checkpointing: bool) -> Any:
+    import peft  # slow to import, and only training needs it
+
+    if checkpointing:
+        network.gradient_checkpointing_enable({"use_reentrant": False})
+    return peft.get_peft_model(network, peft.LoraConfig(**lora))
+
+
+def _attend(
+    module: Any, query: Any, key: Any, value: Any, attention_mask: Any, **options: Any
+) -> Any:
+    """Repeats the keys itself: with `enable_gqa`, a T4 builds the full score matrix."""
+    key, value = (repeat_kv(x, module.num_key_value_groups) for x in (key, value))
+    ungrouped: Any = SimpleNamespace(is_causal=True)
+    return sdpa_attention_forward(ungrouped, query, key, value, attention_mask, **options)

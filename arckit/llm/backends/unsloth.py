@@ -1,0 +1,58 @@
+"""unsloth, whose kernels train faster and in less memory on a GPU."""
+
+import os
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+
+from arckit.errors import InputError
+from arckit.files import read_json
+from arckit.llm.backends import best_device
+from arckit.llm.format import Format
+
+# Importing writes a cache, by default into the working directory, where processes tear it.
+_scratch = TemporaryDirectory(prefix="arckit-unsloth-")
+os.environ.setdefault("UNSLOTH_COMPILE_LOCATION", _scratch.name)
+os.environ["UNSLOTH_DISABLE_STATISTICS"] = "1"
+
+from unsloth import FastLanguageModel  # noqa: E402
+
+from arckit.llm.vocabulary import make_tokenizer  # noqa: E402
+
+NAME = "unsloth"
+
+
+def load(folder: Path, format: Format, nf4: bool, dtype: torch.dtype, max_tokens: int) -> Any:
+    config = read_json(folder / "config.json")
+    # unsloth cuts a longer input without an error, and past this limit it rescales positions.
+    if max_tokens > (limit := config.get("max_position_embeddings", max_tokens)):
+        raise InputError(f"setting train.max_tokens: unsloth takes at most {limit} for {folder}")
+    # A longer tokenizer, or one without a pad token, would make it add rows to the embedding.
+    tokenizer = Path(_scratch.name, "tokenizer")
+    make_tokenizer(format).save_pretrained(tokenizer)
+    network, _ = FastLanguageModel.from_pretrained(
+        model_name=str(folder),
+        tokenizer_name=str(tokenizer),
+        max_seq_length=max_tokens,
+        dtype=dtype,
+        load_in_4bit=nf4 or "quantization_config" in config,
+        device_map={"": best_device().index if torch.cuda.is_available() else "cpu"},
+        use_exact_model_name=True,
+        fix_tokenizer=False,
+        use_gradient_checkpointing=True,  # its default, "unsloth", writes into the model folder
+        local_files_only=True,
+    )
+    return network
+
+
+def add_lora(network: Any, lora: dict[str, Any], checkpointing: bool) -> Any:
+    adapted = FastLanguageModel.get_peft_model(
+        network,
+        **lora,
+        use_gradient_checkpointing=checkpointing,
+        random_state=torch.initial_seed(),
+    )
+    FastLanguageModel.for_training(adapted, use_gradient_checkpointing=checkpointing)
+    return adapted

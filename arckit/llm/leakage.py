@@ -1,0 +1,70 @@
+"""What a model has been trained on, and a warning if the tasks to be scored are among it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import TypeAdapter
+
+from arckit.errors import InputError
+from arckit.llm.folder import CARD, Card
+from arckit.tasks.arc1d import Arc1D
+from arckit.tasks.arc2d import Arc2D
+from arckit.tasks.generator import Generator
+from arckit.tasks.task import Task
+
+Fingerprints = NDArray[np.uint64]  # of pairs
+_PAIRS = "trained-pairs.npy"  # the card's format_version covers it
+_PUBLIC = Path(__file__).with_name("public")  # the pairs of the sets that public checkpoints saw
+_GENERATORS: dict[str, type[Generator]] = {"arc1d": Arc1D, "arc2d": Arc2D}
+
+
+def record_pairs(folder: Path, pairs: Fingerprints) -> None:
+    np.save(folder / _PAIRS, pairs)
+
+
+def recorded_pairs(folder: Path) -> Fingerprints:
+    return _read(folder / _PAIRS)
+
+
+def leakage_warning(folder: Path, card: Card, tasks: Sequence[Task]) -> str | None:
+    public = [name for entry in card.trained_on for name in entry.get("public", [])]
+    files = [folder / _PAIRS, *(_PUBLIC / f"{name.replace(':', '-')}.npy" for name in public)]
+    try:
+        known = np.concatenate(list(map(_read, files)))
+    except InputError as error:  # no reason to lose a run
+        return f"leakage is unknown: {error}"
+    asked = np.array([p.fingerprint for task in tasks for p in task.answered_pairs], np.uint64)
+    seen = set(asked[np.isin(asked, known)].tolist())
+    parts = [part for entry in card.trained_on for part in entry.get("data", [])]
+    leaked = [
+        task.id
+        for task in tasks
+        if any(pair.fingerprint in seen for pair in task.answered_pairs)
+        or any(_was_generated(task, part) for part in parts if "generator" in part)
+    ]
+    if not leaked:
+        return None
+    return (
+        f"the model was trained on pairs of {len(leaked)} of these {len(tasks)} tasks, "
+        f"such as {leaked[0]}, so a score on them is too high"
+    )
+
+
+def _was_generated(task: Task, part: dict[str, Any]) -> bool:
+    """A generated task's id ends in its place in the stream, so it can be drawn again."""
+    family, _, index = task.id.rpartition("_")
+    if family not in part["generator"]["families"] or not index.isdecimal():
+        return False
+    generator = TypeAdapter(_GENERATORS[part["source"]]).validate_python(part["generator"])
+    drawn = generator.task(int(index), part["seed"], "training")
+    return int(index) < part["sequences"] and drawn.train == task.train
+
+
+def _read(path: Path) -> Fingerprints:
+    try:
+        return np.load(path).astype(np.uint64) if path.exists() else np.empty(0, np.uint64)
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"{path}: damaged ({error}); it belongs with {CARD}") from None

@@ -1,0 +1,151 @@
+"""One pre-training from its data to its model folder, resumable at every point."""
+
+import logging
+import math
+import os
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from arckit.errors import InputError, OutOfMemory
+from arckit.files import PathLike, read_versioned, write_json
+from arckit.llm.folder import fingerprint, is_base, is_quantized, read_card
+from arckit.llm.hub import find_model
+from arckit.llm.leakage import recorded_pairs
+from arckit.llm.model import Model
+from arckit.llm.pretraining.data import TrainingData, read_all
+from arckit.llm.pretraining.recipes import BASES, Recipe, read_recipe
+from arckit.llm.pretraining.validation import Check, questions, validate
+from arckit.llm.team import Team
+from arckit.llm.training import step_count, train
+from arckit.manifest import claim, make_folder
+from arckit.progress import progress_bar
+from arckit.settings import Settings, check_whole, flatten
+from arckit.tasks.reading import TaskSource, as_tasks
+from arckit.tasks.task import TaskSet
+
+_VERSION = 1
+_MANIFEST, _CHECKPOINT, _CHECKS = "pretrain.json", "checkpoint.safetensors", "checks.json"
+# These change how the work is done, or where the data lies, so a job may resume with others.
+_ADJUSTABLE = ("checkpoint_seconds", "gradient_checkpointing", "compile", "path", "times")
+
+
+@dataclass(frozen=True)
+class History:
+    losses: list[float]  # at each step
+    checks: list[Check]  # on the validation tasks
+
+
+def pretrain(
+    out: PathLike,
+    tasks: TaskSource | None = None,
+    *,
+    solutions: PathLike | None = None,
+    base: PathLike | None = None,
+    recipe: str = "starter-rows",
+    settings: Settings | None = None,
+    seed: int = 0,
+) -> History:
+    """Train on the recipe's mix, or else on `tasks`, and write the model folder `out/model`.
+
+    Running it again resumes. Under `torchrun`, the processes share each step.
+    """
+    check_whole(0, seed=seed)
+    out, team, config = Path(out).expanduser(), Team.join(), read_recipe(recipe, settings)
+    base = base or BASES.get(recipe)
+    folder = find_model(base) if base else None
+    if folder:
+        config = read_recipe(recipe, settings, read_card(folder).format)
+    _check(config, folder, team)
+    with ExitStack() as stack:
+        make_folder(out)
+        data = TrainingData(config, seed, _own(tasks, solutions, config), out, stack)
+        kept = {k: v for k, v in flatten(asdict(config)).items() if not k.endswith(_ADJUSTABLE)}
+        job = {"data": data.summary(), "seed": seed, "base": folder and fingerprint(folder)}
+        stack.enter_context(claim(out / _MANIFEST, job | kept, ["model"], team.rank))
+        try:
+            model = _starting_point(folder, base, config, seed)
+            history = _train(model, data, out, team)
+        except (InputError, OutOfMemory):
+            if not (out / _CHECKPOINT).exists():  # so the corrected command may use the folder
+                (out / _MANIFEST).unlink(missing_ok=True)
+            raise
+    if team.leads:
+        from arckit.llm.pretraining.export import export  # imports transformers
+
+        entry = {"recipe": recipe, "seed": seed, "data": data.summary(), "settings": kept}
+        model.card = replace(model.card, trained_on=(*model.card.trained_on, entry))
+        pairs = np.union1d(data.fingerprints, recorded_pairs(folder or out))
+        export(model, folder, config.train, pairs, out)
+    return history
+
+
+def _check(config: Recipe, base: Path | None, team: Team) -> None:
+    if base and is_quantized(base):
+        raise InputError(
+            f"{base}: merging into 4-bit weights would lose the training; "
+            "start from the 16-bit model"
+        )
+    if base and not is_base(base) and config.format.vocabulary != read_card(base).format.vocabulary:
+        raise InputError(f"setting format.vocabulary: {base} has its own, which cannot change")
+    if (step := config.train.batch_size * config.train.accumulation) < team.size:
+        raise InputError(
+            f"setting train.accumulation: {team.size} processes cannot share {step} sequences"
+        )
+
+
+def _own(tasks: TaskSource | None, solutions: PathLike | None, config: Recipe) -> Any:
+    if isinstance(tasks, str | os.PathLike):
+        return Path(tasks).resolve().name, read_all(tasks, solutions, config)
+    return None if tasks is None else ("tasks in memory", as_tasks(tasks, solutions))
+
+
+def _starting_point(folder: Path | None, base: PathLike | None, config: Recipe, seed: int) -> Model:
+    if folder is None:
+        model = Model.create(config.format, **asdict(config.shape), seed=seed, config=config.model)
+    else:
+        card = replace(read_card(folder), format=config.format)
+        if is_base(folder):
+            is_path = Path(str(base)).expanduser().exists()
+            card = replace(card, base=folder.resolve().name if is_path else str(base))
+        model = Model.load(folder, config.model, config.train, card)
+    model.adapt(config.train, seed)
+    return model
+
+
+def _train(model: Model, data: TrainingData, out: Path, team: Team) -> History:
+    config, examples = data.recipe, data.examples()
+    steps = step_count(examples, config.train)
+    held_out = questions(data.validation(), config.format, config.train.max_tokens)
+    saved = read_versioned(out / _CHECKS, _VERSION)["checks"] if (out / _CHECKS).exists() else []
+    checks = {check["step"]: Check(**check) for check in saved}
+    if team.leads and data.held_out:
+        write_json(out / "held-out.json", TaskSet(data.held_out.values()).to_json())
+    how = ", ".join(map(str, filter(None, model.describe().values())))
+
+    with progress_bar(f"pre-training ({how})", steps, "step", hidden=not team.leads) as show:
+
+        def on_step(share: float, loss: float) -> None:
+            step, note = round(share * steps), f"loss {loss:.4f}"
+            if held_out and (step % math.ceil(steps / config.validation.times) == 0 or share == 1):
+                checks[step] = validate(model, held_out, step, team)
+                if team.leads:
+                    _save_checks(out / _CHECKS, checks)
+            if last := checks.get(max((s for s in checks if s <= step), default=0)):
+                note += f", validation {last.loss:.4f}, solved {last.solved:.0%}"
+            show(step, note)
+
+        losses = train(model, examples, config.train, out / _CHECKPOINT, on_step=on_step, team=team)
+    return History(losses, [checks[step] for step in sorted(checks)])
+
+
+def _save_checks(path: Path, checks: dict[int, Check]) -> None:
+    try:
+        write_json(
+            path, {"format_version": _VERSION, "checks": [c._asdict() for c in checks.values()]}
+        )
+    except OSError as error:  # a full disk is no reason to stop training
+        logging.getLogger(__name__).warning("%s: not saved (%s)", path, error.strerror)

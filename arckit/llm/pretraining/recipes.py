@@ -1,0 +1,146 @@
+"""Pre-training's settings, and the named recipes. The defaults are the paper's Table 4."""
+
+from dataclasses import dataclass, replace
+
+from pydantic import NonNegativeInt, PositiveInt
+
+from arckit.config import LoopConfig, ModelConfig
+from arckit.llm.format import Format
+from arckit.settings import Settings, preset_of
+from arckit.tasks.arc1d import Arc1D
+from arckit.tasks.arc2d import Arc2D
+from arckit.tasks.views import ViewConfig
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Of a model that is trained from nothing."""
+
+    width: PositiveInt = 128
+    layers: PositiveInt = 4
+    heads: PositiveInt = 4
+
+    def __post_init__(self) -> None:
+        if self.width % (2 * self.heads):
+            raise ValueError("width must be an even multiple of heads")
+
+
+@dataclass(frozen=True)
+class Source:
+    path: str = ""  # or the name of a dataset
+    sequences: NonNegativeInt = 0
+    held_out: NonNegativeInt = 0  # tasks, which no source then trains on, for validation
+
+
+@dataclass(frozen=True)
+class Mix:
+    re_arc: Source = Source("re-arc")
+    training: Source = Source("arc-agi-1:training")
+    evaluation: Source = Source("arc-agi-1:evaluation")
+    concept_arc: Source = Source("concept-arc")
+    arc_heavy: Source = Source()
+    arc1d: NonNegativeInt = 0  # generated sequences, like arc2d
+    arc2d: NonNegativeInt = 0
+
+
+@dataclass(frozen=True)
+class DataConfig:
+    pairs: PositiveInt = 7  # in a sequence, at most
+    max_cells: PositiveInt = 900  # a pair from a file is left out if it has a larger grid
+    skip_faulty: bool = False
+
+
+@dataclass(frozen=True)
+class ValidationConfig:
+    tasks: NonNegativeInt = 100  # to generate, if none are held out
+    times: PositiveInt = 20
+
+
+@dataclass(frozen=True)
+class Recipe:
+    mix: Mix = Mix()
+    sequences: NonNegativeInt = 0  # scales the mix to this total; 0 leaves it
+    data: DataConfig = DataConfig()
+    arc1d: Arc1D = Arc1D()
+    arc2d: Arc2D = Arc2D()
+    views: ViewConfig = ViewConfig()
+    format: Format = Format()
+    shape: Shape = Shape()
+    model: ModelConfig = ModelConfig(nf4=True)
+    train: LoopConfig = LoopConfig(
+        lora_rank=256,
+        lora_alpha=24,
+        optimizer="adamw8bit",
+        batch_size=4,
+        first_output=False,
+        gradient_checkpointing=True,
+    )
+    validation: ValidationConfig = ValidationConfig()
+
+
+_REARC = {"mix.re_arc.sequences": 368 * 400}
+_MIX = {
+    **_REARC,
+    "mix.evaluation.sequences": 64 * 300,
+    "mix.evaluation.held_out": 100,
+    "mix.concept_arc.sequences": 64 * 176,
+}
+_FULL = {
+    "mix.re_arc.sequences": 736 * 400,
+    "mix.evaluation.sequences": 128 * 400,
+    "mix.concept_arc.sequences": 128 * 176,
+}
+
+_SLOW_TO_LEARN = ("mirror", "move_dp", "recolor_cmp", *2 * ("recolor_oe", "recolor_cnt"))
+_COMPOSED = ("fill+move_2p", "denoising_1c+hollow", "flip+move_1p", "recolor_cmp+hollow")
+_RICH_2D = ("move", "move", "slide", "recolor", "recolor", "stamp", "rays", "turn", "symmetrize")
+_COMPOSED_2D = ("move+map_colors", "recolor+move", "turn+map_colors", "slide+recolor")
+_SMALL = {
+    "arc1d.families": (*Arc1D.families, *_SLOW_TO_LEARN, *_COMPOSED),
+    "views.keep_rows": True,
+    "views.colors": "keep_black",
+    "format.row_stride": 32,
+    "format.grid_stride": 1024,
+    "model.nf4": False,
+    "train.lora_rank": 0,
+    "train.optimizer": "muon",
+    "train.learning_rate": 2e-3,
+    "train.embedding_learning_rate": 2e-3,
+    "train.weight_decay": 0.05,
+    "train.schedule": "linear",
+    "train.warmup": 0.02,
+    "train.batch_size": 16,
+    "train.accumulation": 1,
+    "train.gradient_checkpointing": False,
+}
+
+RECIPES: dict[str, Settings] = {
+    "llama-rearc": _REARC,
+    "llama-mix": _MIX,
+    "nemo-mix": _MIX,
+    "nemo-full": _FULL,
+    "nemo-heavy": {**_FULL, "mix.re_arc.sequences": 644 * 400, "mix.arc_heavy.sequences": 200_000},
+    "starter-rows": {**_SMALL, "mix.arc1d": 96_000},
+    "starter": {
+        **_SMALL,
+        "mix.arc1d": 12_000,
+        "mix.arc2d": 74_000,
+        "mix.re_arc.sequences": 32_000,
+        "mix.re_arc.held_out": 24,
+        "mix.training.sequences": 2_000,
+        "arc2d.families": (*Arc2D.families, *_RICH_2D, *_COMPOSED_2D),
+        "data.pairs": 6,
+        "data.max_cells": 56,
+        "format.pre_prompt": "",
+        "train.max_tokens": 640,
+    },
+}
+
+# The base models of Table 3. The other recipes start from random weights.
+_LLAMA, _NEMO = "chuanli11/Llama-3.2-3B-Instruct-uncensored", "nvidia/Mistral-NeMo-Minitron-8B-Base"
+BASES = {name: _LLAMA if "llama" in name else _NEMO for name in RECIPES if "starter" not in name}
+
+
+def read_recipe(name: str, settings: Settings | None = None, format: Format = Format()) -> Recipe:
+    """`format` is that of the base model, which holds unless the recipe names another."""
+    return preset_of(replace(Recipe(), format=format), "recipe", RECIPES, name, settings)

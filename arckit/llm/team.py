@@ -1,0 +1,58 @@
+"""The processes that train one model together, under `torchrun` or `accelerate launch`."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+from torch import distributed
+
+from arckit.errors import InputError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Team:
+    """All see the same steps and each takes a part, so their number does not change the result."""
+
+    rank: int = 0
+    size: int = 1
+
+    @classmethod
+    def join(cls) -> "Team":
+        """Also gives this process its own GPU."""
+        if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+            return cls()
+        from accelerate import PartialState
+
+        state = PartialState(cpu=not torch.cuda.is_available())
+        return cls(state.process_index, state.num_processes)
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def part(self, items: Sequence[T]) -> Sequence[T]:
+        start, stop = (len(items) * rank // self.size for rank in (self.rank, self.rank + 1))
+        return items[start:stop]
+
+    def add(self, tensor: torch.Tensor) -> torch.Tensor:
+        """In place, the sum over all processes."""
+        if self.size > 1:
+            distributed.all_reduce(tensor)
+        return tensor
+
+    def add_gradients(self, weights: Iterable[torch.Tensor]) -> None:
+        """Once a step, which unlike DDP's hooks needs nothing of the backend's backward pass."""
+        for weight in weights if self.size > 1 else ():
+            weight.grad = self.add(torch.zeros_like(weight) if weight.grad is None else weight.grad)
+
+    def check_in_step(self, steps: int, checkpoint: Path | None) -> None:
+        everyone = [steps] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(everyone, steps)
+        if len(set(everyone)) > 1:
+            raise InputError(f"{checkpoint}: differs between machines; share it or copy it to each")

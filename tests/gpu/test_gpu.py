@@ -1,0 +1,88 @@
+"""`make test-gpu`. The same code runs on the CPU at a tiny size, so that it cannot go stale."""
+
+import json
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from helpers import QUICK, small_tasks, write
+from networks import full_pass, our_pass, save_base
+from safetensors.torch import save_file
+
+from arckit import solve
+from arckit.config import ModelConfig
+from arckit.llm.folder import ARCHITECTURES, Card
+from arckit.llm.format import Format
+from arckit.llm.model import Model
+from arckit.llm.vocabulary import special_ids
+
+on_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
+no_unsloth = pytest.mark.skipif(not find_spec("unsloth"), reason="pip install '.[unsloth]'")
+MINITRON = {"hidden_size": 4096, "intermediate_size": 11520, "num_hidden_layers": 40}
+MINITRON |= {"num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128}
+TINY = dict(zip(MINITRON, (64, 64, 1, 2, 1, 16), strict=True))
+
+
+def save_random_model(folder, shape):
+    """A matrix at a time, so that 14 GiB of weights need no such memory."""
+    limits = {"vocab_size": 64, "max_position_embeddings": 8192, "sliding_window": None}
+    config = transformers.MistralConfig(**shape, **limits, **special_ids(Format()))
+    config.save_pretrained(folder)
+    with torch.device("meta"):
+        weights = transformers.MistralForCausalLM(config).state_dict()
+    for name, like in weights.items():
+        values = torch.randn(like.shape) * 0.01 if like.ndim == 2 else torch.ones(like.shape)
+        save_file({name: values.half()}, folder / f"{name}.safetensors", {"format": "pt"})
+    index = {"metadata": {}, "weight_map": {name: f"{name}.safetensors" for name in weights}}
+    write(folder / "model.safetensors.index.json", index)
+    Card(Format()).save(folder)
+
+
+@pytest.fixture(scope="module")
+def model(request, tmp_path_factory):
+    save_random_model(folder := tmp_path_factory.mktemp("model"), request.param)
+    yield folder
+    for weights in folder.glob("*.safetensors"):
+        weights.unlink()
+
+
+@pytest.mark.parametrize(
+    ("model", "backend", "train", "search"),
+    [
+        pytest.param(TINY, "transformers", 264, 512, id="tiny"),
+        pytest.param(MINITRON, "transformers", 4224, 8192, id="8b", marks=on_gpu),
+        pytest.param(MINITRON, "unsloth", 4224, 8192, id="8b-unsloth", marks=[*on_gpu, no_unsloth]),
+    ],
+    indirect=["model"],
+)
+def test_the_longest_work_fits_a_t4(model, backend, train, search):
+    script = Path(__file__).with_name("longest_work.py")
+    command = [sys.executable, script, model, backend, str(train), str(search)]
+    outcome = json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
+    print(outcome)
+    assert (outcome["backend"], outcome["quantization"]) == (backend, "nf4")
+    assert outcome["dtype"] == "float16" and outcome["peak_gib"] < 14.7
+    assert outcome["losses"][-1] < outcome["losses"][0] and np.isfinite(outcome["log_prob"])
+
+
+@pytest.mark.parametrize("nf4", [False, True])
+@pytest.mark.parametrize("kind", [pytest.param(kind, marks=on_gpu) for kind in ARCHITECTURES])
+def test_our_decoder_equals_transformers_in_float16(kind, nf4):
+    save_base("m", kind)
+    network, tokens = (
+        Model.load("m", ModelConfig(nf4, "transformers", "float16")).network,
+        range(50),
+    )
+    ours = our_pass(network, list(tokens), list(tokens), torch.float16)
+    np.testing.assert_allclose(ours, full_pass(network, list(tokens), list(tokens)), atol=0.05)
+
+
+@pytest.mark.parametrize("dtype", [pytest.param(d, marks=on_gpu) for d in ("auto", "float16")])
+def test_the_starter_solves(dtype):
+    run = solve(small_tasks(2), settings=QUICK | {"model.dtype": dtype})
+    assert (run.report["device"], run.score, run.report["incidents"]) == ("cuda", 1, [])

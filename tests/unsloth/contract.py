@@ -1,0 +1,112 @@
+"""Our unsloth backend against the real unsloth. `test_unsloth.py` runs this in `.venv-unsloth`."""
+
+import pretend_t4  # noqa: F401  # isort: skip
+
+import inspect
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import grid, read
+from networks import our_pass
+from unsloth import FastLanguageModel
+
+from arckit import InputError, Pair, Task
+from arckit.answers.solver import Budget
+from arckit.config import configure
+from arckit.llm.folder import ARCHITECTURES
+from arckit.llm.model import Model
+from arckit.llm.pretraining import pretrain
+from arckit.llm.solver import LanguageModelSolver
+
+MODELS = Path(os.environ["MODELS"])
+TASK = Task("task", (Pair(grid([1]), grid([2])),), (Pair(grid([1])),))
+LOOP = {
+    "model.backend": "unsloth",
+    "model.dtype": "float16",
+    "model.nf4": False,
+    "train.optimizer": "adamw",
+    "train.lora_rank": 4,
+    "train.batch_size": 1,
+    "train.accumulation": 1,
+    "train.max_tokens": 512,  # from here on, unsloth's default would write into the model folder
+    "train.warmup": 0,
+    "train.learning_rate": 3e-3,
+    "train.embedding_learning_rate": 3e-3,
+    "views.colors": "none",
+}
+SEARCH = {"search.views": 1, "search.greedy_fallback": True, "score.views": 1}
+CONFIG = configure("architects-2024", LOOP | SEARCH | {"train.sequences": 2})
+
+
+def load(name):
+    return Model.load(MODELS / name, CONFIG.model, CONFIG.train)
+
+
+def test_unsloth_knows_every_argument_that_we_give(monkeypatch):
+    """Both functions take `**kwargs`, so a misspelt name would pass without a word."""
+    given = {}
+    for name in ("from_pretrained", "get_peft_model"):
+        real = getattr(FastLanguageModel, name)
+
+        def spy(*arguments, real=real, **options):
+            given[real] = options
+            return real(*arguments, **options)
+
+        monkeypatch.setattr(FastLanguageModel, name, spy)
+    load("llama").adapt(CONFIG.train, seed=0)
+    unnamed = [set(given[real]) - set(inspect.signature(real).parameters) for real in given]
+    # It reads these two from `kwargs`. The stand-in with a long tokenizer shows the first at work.
+    assert unnamed == [{"tokenizer_name", "local_files_only"}, set()]
+
+
+@pytest.mark.parametrize("name", [*ARCHITECTURES, "released", "nvarc"])
+def test_our_decoder_gives_transformers_logits_beyond_the_training_length(name):
+    model, (tokens, positions, expected) = load(name), read(MODELS / f"{name}.json")
+    assert model.describe()["backend"] == "unsloth" and max(positions) > CONFIG.train.max_tokens
+    ours = our_pass(model.network, tokens, positions, torch.float16)
+    np.testing.assert_allclose(ours, expected, atol=0.03)
+
+
+@pytest.mark.parametrize("name", ["llama", "nvarc"])
+def test_train_search_and_reset(name):
+    files = sorted((MODELS / name).rglob("*"))
+    solver = LanguageModelSolver(model := load(name), CONFIG)
+    trains = list(model.trainable)
+    assert sum("lora_" in name for name in trains) == 2 * 7 * 2 == len(trains) - 2
+    assert sum("modules_to_save" in name for name in trains) == 2
+    assert {weight.dtype for weight in model.trainable.values()} == {torch.float32}
+
+    def scores():
+        return [c.scores for c in solver.solve(TASK).candidates[0]]
+
+    before, untrained = {n: w.clone() for n, w in model.trainable.items()}, scores()
+    losses = solver.prepare([TASK])
+    assert losses[-1] < losses[0] and scores() != untrained
+    assert not any(torch.equal(before[name], weight) for name, weight in model.trainable.items())
+    tokens = list(range(12))
+    with torch.no_grad(), model.autocast():
+        theirs = model.network(input_ids=torch.tensor([tokens])).logits[0].float().log_softmax(-1)
+    ours = our_pass(model.network, tokens, tokens, torch.float16)
+    np.testing.assert_allclose(ours, theirs, atol=0.03)
+    solver.prepare([TASK], Budget(adapt=False))
+    assert scores() == untrained
+    assert sorted((MODELS / name).rglob("*")) == files and not list(Path().glob("unsloth*"))
+
+
+def test_pretraining_exports_a_model_folder():
+    task = replace(TASK, train=TASK.train * 2)
+    settings = LOOP | {"sequences": 2, "validation.tasks": 0}
+    history = pretrain(
+        "out", [task], base=MODELS / "llama", recipe="llama-rearc", settings=settings
+    )
+    assert history.losses[-1] < history.losses[0]
+    assert Model.load("out/model", CONFIG.model, CONFIG.train).network.config.vocab_size == 64
+
+
+def test_inputs_that_unsloth_would_cut_are_refused():
+    with pytest.raises(InputError, match=r"train\.max_tokens: unsloth takes at most 2048"):
+        Model.load(MODELS / "llama", CONFIG.model, replace(CONFIG.train, max_tokens=4096))
