@@ -1,0 +1,22 @@
+"""What saved runs can tell without a model: the paper's tables, misses, comparisons, merges."""
+
+from arckit.lab.comparing import compare, merge
+from arckit.lab.figures import candidate_counts, gallery, score_against_time, search_tree, surprise
+from arckit.lab.misses import misses
+from arckit.lab.runs import open_run
+from arckit.lab.tables import ladder, ranking_rules, strategies
+
+__all__ = [
+    "candidate_counts",
+    "compare",
+    "gallery",
+    "ladder",
+    "merge",
+    "misses",
+    "open_run",
+    "ranking_rules",
+    "score_against_time",
+    "search_tree",
+    "strategies",
+    "surprise",
+]

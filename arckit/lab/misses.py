@@ -1,0 +1,47 @@
+"""Why test inputs were missed."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from arckit.lab.runs import score
+from arckit.run.report import Run
+from arckit.table import Table
+from arckit.tasks.task import Task, TaskSet
+
+RIGHT = "right"
+CAUSES = ("ranked third or lower", "wrong shape", "never found", "not attempted")
+
+
+def verdict(run: Run, task: Task, test: int) -> str:
+    if task.id not in run.results:
+        return "not attempted"
+    answer, rivals = task.test[test].grids[-1], run.results[task.id].candidates[test]
+    for place, candidate in enumerate(rivals):
+        if np.array_equal(candidate.grid, answer):
+            return RIGHT if place < 2 else "ranked third or lower"
+    if rivals and all(candidate.grid.shape != answer.shape for candidate in rivals[:2]):
+        return "wrong shape"
+    return "never found"
+
+
+def misses(run: Run) -> Table:
+    """Test inputs by the cause of their miss, for all tasks and then for each family."""
+    table = Table()
+    for family, tasks in [("all", run.tasks), *_families(run.tasks).items()]:
+        solved = score(replace(run, tasks=TaskSet(tasks)))
+        counts = Counter(verdict(run, t, test) for t in tasks for test in range(len(t.test)))
+        causes = {cause.capitalize(): counts[cause] for cause in CAUSES}
+        table.append({"Family": family, "Tasks": len(tasks), "Solved": solved, **causes})
+    return table
+
+
+def _families(tasks: Sequence[Task]) -> dict[str, list[Task]]:
+    """By the id without its final number, as in 1D-ARC and ConceptARC, if that groups them."""
+    families = defaultdict(list)
+    for task in tasks:
+        families[re.sub(r"[-_ ]?\d+$", "", task.id)].append(task)
+    return dict(sorted(families.items())) if 1 < len(families) <= len(tasks) / 2 else {}

@@ -1,0 +1,85 @@
+"""Opening a run folder, and scoring what it holds."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import NormalDist, fmean
+
+import numpy as np
+
+from arckit.answers.candidate import Candidate, Result
+from arckit.errors import InputError
+from arckit.files import PathLike, read_json, read_versioned
+from arckit.run.folder import (
+    MANIFEST,
+    REPORT,
+    SUBMISSION,
+    VERSION,
+    identify,
+    read_result,
+    result_path,
+)
+from arckit.run.report import Run
+from arckit.tasks.reading import TaskSource, as_tasks
+from arckit.tasks.task import Task, TaskSet
+
+_Z = NormalDist().inv_cdf(0.975)
+# From a task's result and the index of a test input, to the candidates that count.
+Choice = Callable[[Result, int], Sequence[Candidate]]
+
+
+@dataclass(frozen=True)
+class Score:
+    value: float  # from 0 to 1
+    tasks: int
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Wilson's, at 95%. It is on the wide side for tasks with several test inputs."""
+        pull = _Z**2 / self.tasks
+        centre = (self.value + pull / 2) / (1 + pull)
+        half = (pull * self.value * (1 - self.value) + pull**2 / 4) ** 0.5 / (1 + pull)
+        return max(centre - half, 0), min(centre + half, 1)
+
+    def __str__(self) -> str:
+        low, high = self.interval
+        return f"{100 * self.value:.1f} ({100 * low:.0f} to {100 * high:.0f})"
+
+
+def open_run(
+    folder: PathLike,
+    tasks: TaskSource,
+    solutions: PathLike | None = None,
+    *,
+    skip_faulty: bool = False,
+) -> Run:
+    """The run in `folder`, which is only read. `tasks` may be more than it was given."""
+    folder, given = Path(folder).expanduser(), as_tasks(tasks, solutions, skip_faulty)
+    if not (folder / REPORT).exists():
+        raise InputError(f"{folder}: no {REPORT}, so not the folder of a run that has ended")
+    report, job = (read_versioned(folder / name, VERSION) for name in (REPORT, MANIFEST))
+    ids = read_json(folder / SUBMISSION)
+    own = TaskSet(task for task in given if isinstance(ids, dict) and task.id in ids)
+    if identify(own) != job.get("tasks"):
+        raise InputError(f"{folder}: holds a run on other tasks ({job.get('tasks')})")
+    paths = {task.id: result_path(folder, task.id) for task in own}
+    results = {name: read_result(path) for name, path in paths.items() if path.exists()}
+    return Run(folder, own, results, report)
+
+
+def best_two(result: Result, test: int) -> Sequence[Candidate]:
+    return result.candidates[test][:2]
+
+
+def task_score(run: Run, task: Task, choose: Choice = best_two) -> float:
+    if not task.has_answers:
+        raise InputError(f"task {task.id}: no test outputs to score against; give solutions")
+    result = run.results.get(task.id)
+    return fmean(
+        any(np.array_equal(c.grid, pair.grids[-1]) for c in choose(result, test)) if result else 0
+        for test, pair in enumerate(task.test)
+    )
+
+
+def score(run: Run, choose: Choice = best_two) -> Score:
+    return Score(fmean(task_score(run, task, choose) for task in run.tasks), len(run.tasks))

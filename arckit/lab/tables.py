@@ -1,0 +1,115 @@
+"""The ARChitects' Tables 1, 5 and 6 for a run. Scores are in percent, with 95% intervals.
+
+The paper's figures are for its models Llama-mix and Nemo-mix, on 100 ARC-AGI-1 evaluation tasks.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from arckit.answers.candidate import Candidate, Result
+from arckit.answers.ranking import RULES, RuleName, rank
+from arckit.lab.runs import score
+from arckit.run.report import Run
+from arckit.table import Table
+
+_NOT_RUN = "needs search.baselines"
+_TABLE_6 = {
+    "search_prob": (51.5, 60.5),
+    "similarity": (57.0, 66.0),
+    "max_prob": (57.0, 66.0),
+    "min_prob": (62.0, 65.5),
+    "sum_prob": (57.5, 65.0),
+    "sum_log_prob": (63.5, 72.5),
+}
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The answers of a narrower run, cut from the saved evidence of a wider one."""
+
+    baseline: str | None = None  # None is the run's own search
+    rule: RuleName | None = None  # None leaves the saved order
+    views: float = math.inf
+    cutoff: float = 0
+    attempts: int | None = 2
+
+    def __call__(self, result: Result, test: int) -> Sequence[Candidate]:
+        def narrowed(candidate: Candidate) -> Candidate:
+            hits = candidate.found.items()
+            return replace(candidate, found={v: p for v, p in hits if v < self.views and p > least})
+
+        least = math.log(self.cutoff) if self.cutoff else -math.inf
+        kept = [c for c in map(narrowed, self.source(result).candidates[test]) if c.found]
+        return (rank(kept, self.rule) if self.rule else kept)[: self.attempts]
+
+    def source(self, result: Result) -> Result:
+        return result.baselines[self.baseline] if self.baseline else result
+
+    def is_in(self, run: Run) -> bool:
+        return not self.baseline or all(self.baseline in r.baselines for r in run.results.values())
+
+    def score(self, run: Run) -> object:
+        return score(run, self) if self.is_in(run) else _NOT_RUN
+
+
+def ladder(run: Run) -> Table:
+    """Table 1, and below it the run's own settings without and with test-time training."""
+    name, own = _own_search(run)
+    rungs = [
+        ("Baseline: two samples", Variant("untrained_sample", "search_prob"), (21.0, 26.0)),
+        ("+ Test-time training", Variant("sample", "search_prob", views=2), (35.5, 40.5)),
+        ("+ Greedy under 8 views", Variant("greedy", "search_prob", views=8), (55.5, 57.5)),
+        ("+ Scoring views", Variant("greedy", "sum_log_prob", views=8), (57.5, 69.0)),
+        (f"+ {name}", replace(own, rule="sum_log_prob"), (63.5, 72.5)),
+        ("The preset, without test-time training", Variant("untrained"), ()),
+        ("The preset", Variant(), ()),
+    ]
+    return Table(_row(step, variant, paper, run) for step, variant, paper in rungs)
+
+
+def strategies(run: Run) -> Table:
+    """Table 5: solved by the two likeliest replies, found at all, and the time to search."""
+    rows = [
+        ("Greedy", Variant("greedy"), "59.0, 75.0, 3:49"),
+        ("Stochastic", Variant("sample"), "58.5, 72.0, 3:55"),
+        ("DFS at 17%", Variant("dfs_17"), "60.5, 76.5, 2:35"),
+        (*_own_search(run), "60.5, 80.0, 3:40 at 10%"),
+    ]
+
+    def seconds(variant: Variant) -> float:
+        return sum(variant.source(result).cost.search for result in run.results.values())
+
+    return Table(
+        {
+            "Strategy": name,
+            "Solved": replace(variant, rule="search_prob").score(run),
+            "Found": replace(variant, attempts=None).score(run),
+            "Seconds": seconds(variant) if variant.is_in(run) else "",
+            "Paper's Nemo-mix: solved, found, h:mm": paper,
+        }
+        for name, variant, paper in rows
+    )
+
+
+def ranking_rules(run: Run) -> Table:
+    """Table 6, with the two rules of the competitors' code."""
+    return Table(_row(rule, Variant(rule=rule), _TABLE_6.get(rule, ()), run) for rule in RULES)
+
+
+def _own_search(run: Run) -> tuple[str, Variant]:
+    """Without what the greedy fallback added."""
+    search = run.report["config"]["search"]
+    if search["method"] != "dfs":
+        return f"The run's own {search['method']}", Variant()
+    cutoff = search["min_probability"]
+    return f"DFS at {cutoff:.0%}", Variant(cutoff=cutoff)
+
+
+def _row(name: str, variant: Variant, paper: Sequence[float], run: Run) -> dict[str, object]:
+    return {
+        "Method": name,
+        "Two attempts": variant.score(run),
+        "One attempt": replace(variant, attempts=1).score(run),
+        "Paper's Llama-mix, Nemo-mix": ", ".join(map(str, paper)),
+    }
