@@ -1,5 +1,6 @@
 """Every setting, and the named presets. The defaults are the ARChitects' for a local run."""
 
+import re
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -11,6 +12,20 @@ from arckit.tasks.views import ViewConfig
 
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 PositiveAmount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+PromptName = Literal["few_shot", "chain_of_thought"]
+EncodingName = Literal[
+    "digits",
+    "digits_pipe",
+    "words_comma",
+    "words_pipe",
+    "descriptors",
+    "descriptors_edges",
+    "json",
+    "json_edges",
+]
+AbstractionName = Literal[
+    "auto", "na", "nbccg", "ccgbr", "ccgbr2", "ccg", "mcccg", "lrg", "nbvcg", "nbhcg"
+]
 
 
 @dataclass(frozen=True)
@@ -73,19 +88,43 @@ class ScoreConfig:
 
 
 @dataclass(frozen=True)
+class PromptingConfig:
+    endpoint: str = ""  # of an OpenAI-compatible server; without one, the model runs here
+    key_variable: Annotated[str, Field(pattern=r"^[A-Z][A-Z0-9_]*$")] = "OPENAI_API_KEY"
+    prompt: PromptName = "chain_of_thought"
+    encodings: Annotated[tuple[EncodingName, ...], Field(min_length=1)] = ("json", "words_pipe")
+    abstraction: AbstractionName = "auto"
+    views: PositiveInt = 1
+    temperature: Amount = 0
+    max_reply_tokens: PositiveInt = 2048
+    token_cap: NonNegativeInt = 0  # for the whole run; 0 is none
+    concurrency: PositiveInt = 8
+    retries: NonNegativeInt = 5
+    timeout_seconds: PositiveAmount = 300
+    cache: str = ""  # a folder for replies; by default in the user's cache
+
+    def __post_init__(self) -> None:
+        if self.endpoint and not re.fullmatch(r"https?://[^\s@?#]+", self.endpoint):
+            raise ValueError("endpoint must be an http(s) URL, without a password or a query")
+
+
+@dataclass(frozen=True)
 class RunConfig:
     train_share: Annotated[float, Field(ge=0, lt=1)] = 0.5  # of a time limit, at most
     max_effort: Annotated[float, Field(ge=1)] = 4  # spare time buys up to this many times the views
+    threads: NonNegativeInt = 0  # for each worker on a CPU; 0 gives one worker all cores
     hang_seconds: PositiveAmount = 600  # a worker that is silent for so long is restarted
 
 
 @dataclass(frozen=True)
 class Config:
+    solver: Literal["llm", "prompting"] = "llm"
     model: ModelConfig = ModelConfig()
     views: ViewConfig = ViewConfig()
     train: TrainConfig = TrainConfig()
     search: SearchConfig = SearchConfig()
     score: ScoreConfig = ScoreConfig()
+    prompting: PromptingConfig = PromptingConfig()
     run: RunConfig = RunConfig()
 
 
@@ -142,6 +181,13 @@ PRESETS: dict[str, Settings] = {
         "train.gradient_checkpointing": True,
         "search.min_probability": 0.2,
         "score.rule": "nvarc",
+    },
+    "prompting": {
+        "solver": "prompting",
+        "views.keep_rows": True,
+        "views.colors": "keep_black",
+        "train.enabled": False,
+        "run.max_effort": 1,
     },
 }
 

@@ -11,6 +11,10 @@ class InputError(ValueError):
         super().__init__(printable(message))
 
 
+class Refused(InputError):
+    """Found in the middle of a run, and no other task would fare better: a wrong key, say."""
+
+
 class RunError(RuntimeError):
     """A run, an installation or a push failed. Whatever had finished is saved."""
 

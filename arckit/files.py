@@ -88,6 +88,11 @@ def check_version(path: Path, found: object, known: int) -> None:
         raise InputError(f"{path}: format_version is {found}, this arckit reads {known}; upgrade")
 
 
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "arckit")
+    return Path(os.environ.get("ARCKIT_CACHE") or default).expanduser()
+
+
 def safe_name(text: str) -> str:
     """The user's text as part of a file name. Different texts may give the same name."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", text)[:64]

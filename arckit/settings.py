@@ -85,7 +85,8 @@ def describe(error: ValidationError) -> str:
     first = error.errors()[0]
     key = ".".join(part for part in first["loc"] if isinstance(part, str))
     cause = first["msg"].removeprefix("Value error, ")
-    value = "" if isinstance(first["input"], Mapping) else f", got {first['input']!r}"
+    is_secret = key.endswith("key_variable")  # by mistake, this may be the key itself
+    value = "" if isinstance(first["input"], Mapping) or is_secret else f", got {first['input']!r}"
     return f"{key}: {cause[0].lower()}{cause[1:]}{value}"
 
 

@@ -14,7 +14,7 @@
 
 # %% tags=["parameters"]
 model = "starter"
-data = None  # a folder that holds 1d-arc, mini-arc and arc-agi-1; None generates 1D tasks
+data = None  # a folder that holds 1d-arc, mini-arc, arc-agi-1 and arc-agi-2; None generates tasks
 one_d = 90  # tasks from each set, evenly spaced by size
 mini_arc = 15
 arc_agi = 2
@@ -70,6 +70,15 @@ if data:
     longest = max(arckit.load_tasks(f"{data}/arc-agi-1/evaluation"), key=lambda t: t.size)
     tight = {**settings, "search.max_tokens": 16384, "search.memory_gib": 0.25}
     print(longest.id, benchmark.measure_scaling(weights, [[longest]], tight), sep="\n")
+
+# %% [markdown]
+# ## Loading tasks, and finding objects in a 30 by 30 grid
+
+# %%
+from arckit.lab.timing import time_loading, time_objects
+
+many = arckit.load_tasks(f"{data}/arc-agi-2/training") if data else arckit.Arc2D().tasks(one_d)
+print(time_loading(many), time_objects(many), sep="\n\n")
 
 # %% [markdown]
 # ## The cost of a pass

@@ -2,7 +2,7 @@ import numpy as np
 import torch
 import transformers
 from helpers import write
-from tokenizers import Tokenizer, models
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 from arckit.llm.backends import plain
 from arckit.llm.folder import Card
@@ -99,6 +99,17 @@ def save_nvarc_stand_in(folder):
     network = tiny_network("qwen3", 16, **STAND_IN, head_dim=32, tie_word_embeddings=True)
     network.bfloat16().save_pretrained(folder)
     _save_tokenizer(folder, [*"0123456789Ċ", "user", "assistant", *special], special)
+
+
+def save_chat_model(folder, context=100_000):
+    """Random weights, and a vocabulary so small that long prompts are cheap."""
+    tiny_network(vocabulary=4, max_position_embeddings=context).save_pretrained(folder)
+    core = Tokenizer(models.WordLevel({"?": 0, "</s>": 1, "1": 2, "Output": 3}, unk_token="?"))
+    core.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    template = "{% for message in messages %}{{ message.content }} {% endfor %}"
+    transformers.PreTrainedTokenizerFast(
+        tokenizer_object=core, eos_token="</s>", chat_template=template
+    ).save_pretrained(folder)
 
 
 def _save_tokenizer(folder, tokens, special):

@@ -10,7 +10,7 @@ LAYERS = [
     {"cli"},
     {"__init__", "kaggle", "lab"},
     {"run", "plots"},
-    {"llm", "pictures"},
+    {"llm", "prompting", "pictures"},
     {"config"},
     {"answers"},
     {"tasks", "manifest"},

@@ -2,6 +2,7 @@ import jupytext
 import papermill
 import pytest
 from helpers import QUICK, ROOT
+from networks import save_chat_model
 
 NOTEBOOKS = ROOT / "notebooks"
 NAMES = sorted({path.stem for path in NOTEBOOKS.glob("[!._]*.*")})
@@ -18,6 +19,7 @@ TINY = {
         "2 of 2",
     ),
     "explore": ({"settings": QUICK}, "<bos>"),
+    "prompting": ({"model": "chat", "settings": {"prompting.max_reply_tokens": 2}}, "pile_v"),
     "evaluate": ({"limit": 2, "settings": QUICK, "workers": 1}, "+ Scoring views"),
 }
 
@@ -35,6 +37,8 @@ def test_pairs_are_in_step(name):
 @pytest.mark.parametrize("name", sorted(TINY))
 def test_notebooks_run(name):
     parameters, expected = TINY[name]
+    if name == "prompting":
+        save_chat_model("chat")
     done = papermill.execute_notebook(NOTEBOOKS / f"{name}.ipynb", "done.ipynb", parameters)
     outputs = [output for cell in done.cells for output in cell.get("outputs", [])]
     assert expected in "".join(output.get("text", "") for output in outputs)

@@ -1,9 +1,10 @@
 """What a solver returns: grids with their evidence, and what they cost."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from statistics import fmean
 from time import perf_counter
 from typing import Annotated, Literal
@@ -41,9 +42,12 @@ class Cost:
     score: float = 0
     model_calls: int = 0  # in search and scoring, like tokens
     tokens: int = 0
+    counts: Counter[str] = field(default_factory=Counter)  # whatever else the solver counts
 
     def __add__(self, other: "Cost") -> "Cost":
-        return Cost(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+        return Cost(
+            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
 
     @contextmanager
     def timing(self, stage: Literal["train", "search", "score"]) -> Iterator[None]:
@@ -62,8 +66,9 @@ class Result:
     score_views: list[View] = field(default_factory=list)
     cost: Cost = field(default_factory=Cost)
     effort: float = 1  # as in `Budget`
-    complete: bool = True  # false if the deadline cut the work short
+    complete: bool = True  # false if the deadline or a passing problem cut the work short
     baselines: dict[str, "Result"] = field(default_factory=dict)  # other searches, to compare with
+    problems: list[str] = field(default_factory=list)  # why parts of the work failed
 
     @property
     def answered(self) -> bool:

@@ -1,9 +1,11 @@
 """What saved runs can tell without a model: the paper's tables, misses, comparisons, merges."""
 
+from arckit.lab.closeups import objects, search_tree, surprise
 from arckit.lab.comparing import compare, merge
-from arckit.lab.figures import candidate_counts, gallery, score_against_time, search_tree, surprise
+from arckit.lab.figures import candidate_counts, gallery, score_against_time
 from arckit.lab.misses import misses
 from arckit.lab.runs import open_run
+from arckit.lab.solvability import solvability
 from arckit.lab.tables import ladder, ranking_rules, strategies
 
 __all__ = [
@@ -13,10 +15,12 @@ __all__ = [
     "ladder",
     "merge",
     "misses",
+    "objects",
     "open_run",
     "ranking_rules",
     "score_against_time",
     "search_tree",
+    "solvability",
     "strategies",
     "surprise",
 ]

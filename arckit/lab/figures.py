@@ -1,10 +1,7 @@
-"""The lab's pictures, among them the ARChitects' Figures 5 to 7."""
+"""Pictures of whole runs."""
 
 import math
 from collections import Counter
-from collections.abc import Sequence
-from itertools import count
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -15,13 +12,6 @@ from arckit.lab.misses import RIGHT, verdict
 from arckit.lab.runs import Score, task_score
 from arckit.pictures import Panel, panels
 from arckit.run.report import Run
-from arckit.tasks.task import Grid
-from arckit.tasks.views import View
-
-if TYPE_CHECKING:
-    from arckit.llm.inspection import Branch
-
-_LABEL = 14  # tokens; a longer branch shows its two ends
 
 
 def gallery(run: Run, most: int = 8) -> Figure:
@@ -71,50 +61,4 @@ def score_against_time(*runs: Run) -> Figure:
     axes.set(xlabel="seconds, summed over the workers", ylabel="score, %", xlim=(0, None))
     for text in axes.legend().get_texts():
         text.set_parse_math(False)
-    return figure
-
-
-def search_tree(root: "Branch") -> Figure:
-    """Figure 5. Answers are green, and branches that fell below the cutoff are gray."""
-    figure, [axes] = plots.chart()
-    rows = count()
-
-    def draw(branch: "Branch", depth: int) -> float:
-        heights = [draw(child, depth + 1) for child in branch.children]
-        height = heights[0] if heights else next(rows)
-        for below in heights:
-            axes.plot([depth, depth, depth + 1], [height, below, below], color="lightgray")
-        tokens = [{"\n": "/", "<eos>": "."}.get(token, token) for token in branch.tokens]
-        if len(tokens) > _LABEL:
-            tokens[_LABEL // 2 : -_LABEL // 2] = "…"
-        color = "lightgreen" if branch.is_answer else "white" if heights else "0.88"
-        label = f"{''.join(tokens) or 'start'}\n{branch.probability:.1%}"
-        box = {"facecolor": color, "edgecolor": "gray", "boxstyle": "round"}
-        axes.text(
-            depth, height, label, size=7, family="monospace", ha="center", va="center", bbox=box
-        )
-        return height
-
-    draw(root, 0)
-    height, depth = next(rows), max(axes.get_xlim()[1], 1)
-    figure.set_size_inches(max(1.1 * depth + 1, 4), 0.45 * height + 0.5)
-    axes.set(xlim=(-0.5, depth + 0.5), ylim=(height - 0.5, -0.5))
-    axes.set_axis_off()
-    return figure
-
-
-def surprise(grid: Grid, views: Sequence[View], maps: Sequence[Any]) -> Figure:
-    """Figure 6: a candidate, and how unexpected each of its cells is under each view."""
-    columns = 1 if grid.shape[1] > 4 * len(grid) else 5
-    rows = math.ceil((len(views) + 1) / columns)
-    height = min(9 / columns * len(grid) / grid.shape[1], 2.5) + 0.35
-    figure = plots.Picture(figsize=(9, rows * height), layout="constrained")
-    first, *others = (figure.add_subplot(rows, columns, n + 1) for n in range(len(views) + 1))
-    plots.paint(first, Panel("candidate", grid))
-    first.set_aspect("equal")
-    for axes, view, cells in zip(others, views, maps, strict=True):
-        image = axes.imshow(cells, cmap="Reds", vmin=0, vmax=max(np.max(maps), 1))
-        axes.set_title(f"{view.symmetry}: {cells.sum():.2f}", loc="left", fontsize=9)
-        axes.set(xticks=[], yticks=[])
-    figure.colorbar(image, ax=[first, *others], label="negative log-probability", shrink=0.8)
     return figure

@@ -91,7 +91,7 @@ class Inference:
     def _grammar(self, method: str, view: int, test: int) -> Grammar:
         if method == "fallback":  # a model this unsure would ramble on to the largest grid
             return ShapeGrammar(
-                self.format, likely_shape(self.search_views[view].of(self.task), test)
+                self.format, self.search_views[view].of(self.task).likely_shape(test)
             )
         if method == "dfs" and self.config.search.engine == "reference":
             return FreeGrammar(self.format, self._grids.max_length)
@@ -177,14 +177,6 @@ def build_prompt(
     task: Task, view: View, test: int, format: Format, max_tokens: int
 ) -> Prompt | None:
     seen = view.of(task)
-    room = max_tokens - format.reply_length(likely_shape(seen, test))
+    room = max_tokens - format.reply_length(seen.likely_shape(test))
     tokens = format.prompt(seen.train, seen.test[test].input, room)
     return Prompt(tokens, format.positions, family=view) if tokens else None
-
-
-def likely_shape(task: Task, test: int) -> tuple[int, ...]:
-    """Of the answer: the question's own if shapes are kept, else the largest output's."""
-    outputs = [pair.grids[-1] for pair in task.train]
-    if all(pair.input.shape == pair.grids[-1].shape for pair in task.train):
-        return task.test[test].input.shape
-    return max(outputs, key=np.size).shape

@@ -82,9 +82,8 @@ class RunFolder:
         self.publish()
 
     def abandon(self) -> None:
-        """After a refused model. With nothing saved, the corrected command may use the folder."""
-        self.close()
-        if not self.results and not any(self.checkpoints.iterdir()):
+        """After a refusal. With nothing saved, the corrected command may use the folder."""
+        if not self.results and not any(self.checkpoints.glob("*.safetensors")):
             self._journal_path(self.node.rank).unlink(missing_ok=True)
             for name in (SUBMISSION, REPORT, MANIFEST):
                 (self.path / name).unlink(missing_ok=True)

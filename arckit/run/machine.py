@@ -9,6 +9,7 @@ _QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TOKENIZERS_PARALLELISM": "false"
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 # Threads that spin while they wait make a worker many times slower on a busy machine.
 _YIELD_CORES = {"OMP_WAIT_POLICY": "PASSIVE"}
+_MOST_ON_A_CPU = 8  # workers by default, as each holds its own torch and model
 
 
 @dataclass(frozen=True)
@@ -28,14 +29,15 @@ class Node:
         return cls(*(int(os.environ[name]) for name in names))
 
 
-def worker_environments(workers: int | None, node: Node) -> list[dict[str, str]]:
-    """One for each worker. By default there is a worker for each GPU, or one on the CPU."""
+def worker_environments(workers: int | None, node: Node, threads: int = 0) -> list[dict[str, str]]:
+    """One for each worker. By default each GPU has a worker, or else each `threads` cores."""
     gpus = _gpus()
     gpus = gpus[node.local_rank :: node.local_count] or gpus
-    count = workers or len(gpus) or 1
-    threads = max(_cores() // (count * node.local_count), 1)
+    cores = _cores() // node.local_count
+    allowed = min(cores, int(os.environ.get("OMP_NUM_THREADS") or cores))
+    count = workers or len(gpus) or min(allowed // threads if threads else 1, _MOST_ON_A_CPU) or 1
     shared = {**_QUIET, **_KEEP_FREED_MEMORY, **_YIELD_CORES, **os.environ}
-    shared["OMP_NUM_THREADS"] = str(min(threads, int(shared.get("OMP_NUM_THREADS") or threads)))
+    shared["OMP_NUM_THREADS"] = str(max(min(cores // count, allowed), 1))
     return [
         shared | ({"CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)]} if gpus else {})
         for index in range(count)

@@ -9,12 +9,12 @@ from arckit.answers.solver import Budget
 from arckit.config import Config
 from arckit.tasks.task import Task
 
-Cause = Literal["died", "hung", "out of memory", "nan", "error", "bad input"]
+Cause = Literal["died", "hung", "out of memory", "nan", "error", "bad input", "refused"]
 
 
 @dataclass(frozen=True)
 class Setup:
-    model: Path
+    model: str
     config: Config
     seed: int
     checkpoints: Path

@@ -14,7 +14,16 @@ from arckit.files import read_versioned
 from arckit.run.folder import REPORT, SUBMISSION, VERSION, RunFolder
 from arckit.tasks.task import TaskSet
 
-_PACKAGES = ("arckit-kaggle", "numpy", "torch", "transformers", "peft", "bitsandbytes", "unsloth")
+_PACKAGES = (
+    "arckit-kaggle",
+    "numpy",
+    "torch",
+    "transformers",
+    "peft",
+    "bitsandbytes",
+    "unsloth",
+    "openai",
+)
 _DESCRIPTION = ("backend", "quantization", "dtype", "device")
 _FINAL = ("gave up", "discarded the adapter")
 
@@ -46,6 +55,8 @@ class Run:
         ]
         if how := [report[key] for key in _DESCRIPTION if report.get(key)]:
             lines.append(f"Ran with:   {', '.join(how)}")
+        if counts := report["counts"]:
+            lines.append(f"Counted:    {', '.join(f'{name} {n:,}' for name, n in counts.items())}")
         if count := len(report["faulty"]):
             lines.append(f"Faulty:     {count} left out, listed in {self.folder / REPORT}")
         if count := len(report["skipped"]):
@@ -78,6 +89,7 @@ def make_report(folder: RunFolder, options: dict[str, Any]) -> dict[str, Any]:
         },
         "model_calls": cost.model_calls,
         "tokens": cost.tokens,
+        "counts": dict(cost.counts),
         "backend": None,
         "quantization": None,
         **folder.journal.solver,

@@ -64,7 +64,7 @@ class Schedule:
         earlier = job.previous.effort if job.previous and job.previous.complete else 0
         self.pace.measure(job.task, result, job.budget.effort - earlier)
         self._rounds[job.task.id] += 1
-        if self.pace.limited:
+        if self.pace.limited and not result.problems:  # those wait for the next start
             self._offer_refinement(job.share, job.task)
 
     def failed(self, job: Job, failure: Failed) -> Incident:

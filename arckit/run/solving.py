@@ -9,11 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from arckit.config import Config, RunConfig, configure
-from arckit.errors import InputError, RunError, printable
+from arckit.errors import InputError, RunError
 from arckit.files import PathLike, safe_name, write_json
-from arckit.llm.folder import fingerprint, is_base, read_card
-from arckit.llm.hub import find_model
-from arckit.llm.leakage import leakage_warning
 from arckit.manifest import claim
 from arckit.run.clock import Clock, parse_duration
 from arckit.run.folder import MANIFEST, REPORT, SUBMISSION, OnPublish, RunFolder, identify
@@ -22,6 +19,7 @@ from arckit.run.messages import Setup
 from arckit.run.pace import Pace
 from arckit.run.report import Run, make_report
 from arckit.run.schedule import Schedule, deal
+from arckit.run.solvers import check_model
 from arckit.run.supervisor import Supervisor
 from arckit.seeds import stable_hash
 from arckit.settings import Settings, check_whole, flatten
@@ -33,6 +31,8 @@ _ADJUSTABLE = {
     *(f"run.{name}" for name in vars(RunConfig())),
     *("model.backend", "search.memory_gib", "train.compile"),
     *("train.checkpoint_seconds", "train.gradient_checkpointing"),
+    *(f"prompting.{name}" for name in ("endpoint", "key_variable", "token_cap", "cache")),
+    *(f"prompting.{name}" for name in ("concurrency", "retries", "timeout_seconds")),
 }
 
 
@@ -60,19 +60,19 @@ def solve(
     check_whole(workers=workers, limit=limit)
     check_whole(0, seed=seed)
     config, node = configure(preset, settings), Node.current()
-    chosen, model_folder = as_tasks(tasks, solutions, skip_faulty)[:limit], find_model(model)
-    warnings = _warnings(chosen, model_folder)
+    chosen = as_tasks(tasks, solutions, skip_faulty)[:limit]
+    source, weights, warnings = check_model(model, config, chosen)
     questions = TaskSet(task.without_answers() for task in chosen)
-    job = _identity(questions, model_folder, config, seed, node)
+    job = _identity(questions, weights, config, seed, node)
     path = _default_folder(tasks, job) if out is None else Path(out).expanduser()
 
     with claim(path / MANIFEST, job, [SUBMISSION, REPORT], node.rank):
         folder = RunFolder(path, chosen, node, on_publish)
         own = deal(questions, node.count)[node.rank]
-        environments = worker_environments(workers, node)[: len(own)]
+        environments = worker_environments(workers, node, config.run.threads)[: len(own)]
         shares = _shares(folder, own, len(environments))
         schedule = Schedule(shares, folder.results, Pace(config, clock, len(environments)))
-        setup = Setup(model_folder.resolve(), config, seed, folder.checkpoints.resolve(), shares)
+        setup = Setup(source, config, seed, folder.checkpoints.resolve(), shares)
         options = {
             "warnings": warnings,
             "faulty": list(chosen.faults),
@@ -87,25 +87,14 @@ def solve(
             logging.getLogger(__name__).warning("Warning: %s", warning)
         try:
             Supervisor(setup, schedule, folder, environments).run()
-        except InputError:
-            folder.abandon()
-            raise
-        except BaseException:
+        except BaseException as error:
             _finish(folder, clock, options)
+            if isinstance(error, InputError):
+                folder.abandon()
             raise
         report = _finish(folder, clock, options)
     _check_alive(folder, own)
     return Run(path, chosen, folder.results, report)
-
-
-def _warnings(tasks: TaskSet, model: Path) -> list[str]:
-    warnings = [leakage_warning(model, read_card(model), tasks)]
-    if is_base(model):
-        warnings.append(
-            "the model has not been pre-trained on ARC, so expect few right answers; "
-            "its vocabulary is cut to 64 tokens"
-        )
-    return [printable(warning) for warning in warnings if warning]
 
 
 def _finish(folder: RunFolder, clock: Clock, options: dict[str, Any]) -> dict[str, Any]:
@@ -116,11 +105,11 @@ def _finish(folder: RunFolder, clock: Clock, options: dict[str, Any]) -> dict[st
     return report
 
 
-def _identity(tasks: TaskSet, model: Path, config: Config, seed: int, node: Node) -> dict[str, Any]:
+def _identity(tasks: TaskSet, model: str, config: Config, seed: int, node: Node) -> dict[str, Any]:
     settings = flatten(asdict(config))
     return {
         "tasks": identify(tasks),
-        "model": f"weights with hash {fingerprint(model)}",
+        "model": model,
         "seed": seed,
         "nodes": node.count,
         **{key: value for key, value in settings.items() if key not in _ADJUSTABLE},
@@ -143,7 +132,8 @@ def _shares(folder: RunFolder, tasks: list[Task], workers: int) -> list[list[Tas
 def _check_alive(folder: RunFolder, tasks: list[Task]) -> None:
     """A run that solved nothing because everything failed must not pass for a score of zero."""
     lost = [incident for incident in folder.journal.incidents if incident.action == "gave up"]
-    if lost and not any(task.id in folder.results for task in tasks):
+    results = [folder.results[task.id] for task in tasks if task.id in folder.results]
+    if lost and not any(result.answered or not result.problems for result in results):
         raise RunError(
             f"no task was solved. {lost[-1].subject}: {lost[-1].cause} ({lost[-1].message}); "
             f"see {folder.path / 'logs'}"

@@ -83,6 +83,8 @@ class Supervisor:
                 worker.job, worker.beat = None, Beat("searching", None)
             case Failed("bad input", text) if not self.folder.journal.solver:  # it never loaded
                 raise InputError(text)
+            case Failed("refused", text):
+                raise InputError(text)
             case Failed():
                 self._replace(index, message)
 
@@ -90,6 +92,10 @@ class Supervisor:
         self._stale = True
         if done.result:
             self.folder.add(_merged(job.previous, done.result))
+            for problem in dict.fromkeys(done.result.problems):
+                self.folder.note(
+                    Incident(f"task {done.result.task_id}", "no reply", problem, "gave up")
+                )
         elif losses := list(filter(math.isfinite, done.losses)):
             tenth = max(len(losses) // 10, 1)
             summary = {

@@ -9,7 +9,7 @@ import time
 from queue import SimpleQueue
 from typing import Any
 
-from arckit.errors import InputError, RunError, is_out_of_memory
+from arckit.errors import InputError, Refused, RunError, is_out_of_memory
 from arckit.run import solvers
 from arckit.run.messages import Beat, Cause, Done, Failed, Job, Message, Ready, Setup
 
@@ -62,7 +62,7 @@ def work(line: Line) -> None:
 
 def _cause(error: Exception) -> Cause:
     if isinstance(error, InputError):
-        return "bad input"
+        return "refused" if isinstance(error, Refused) else "bad input"
     if isinstance(error, FloatingPointError):
         return "nan"
     return "out of memory" if is_out_of_memory(error) else "error"

@@ -10,7 +10,7 @@ from urllib.request import urlopen
 from filelock import FileLock
 
 from arckit.errors import InputError
-from arckit.files import replacing
+from arckit.files import cache_folder, replacing
 from arckit.progress import progress_bar
 
 _TIMEOUT = 30  # seconds of silence
@@ -36,7 +36,7 @@ class Dataset:
 
     def fetch(self) -> Path:
         """The archive, which appears in the cache only once it is whole."""
-        path = _cache() / f"{self.name}.zip"
+        path = cache_folder() / f"{self.name}.zip"
         if path.exists():
             self._check(path, str(path))
             return path
@@ -120,8 +120,3 @@ DATASETS = {
         ),
     ]
 }
-
-
-def _cache() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "arckit")
-    return Path(os.environ.get("ARCKIT_CACHE") or default).expanduser()

@@ -39,6 +39,8 @@ class Reader:
                 with self.guard():
                     answer = given or (_answers(beside) if beside else None)
                     for names, data, place in self._records(file, source):
+                        if source.only and names[-1] not in source.only:
+                            continue
                         with self.guard():
                             task = parse_task(names[-1], data, place)
                             yield Found(answer(task) if answer else task, "/".join(names), place)

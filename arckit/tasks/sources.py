@@ -14,6 +14,7 @@ from arckit.tasks.containers import File, files_in
 from arckit.tasks.datasets import DATASETS
 
 _SPLITS = ("training", "train", "evaluation", "eval", "test", "validation")
+_ARGA = Path(__file__).with_name("arga-50.txt")  # the training tasks that Xu et al. prompt with
 _COMPETITION = re.compile(r"(?i)(?P<set>.*?)(?P<kind>challenges|solutions)")
 
 
@@ -22,27 +23,33 @@ class Source(NamedTuple):
     files: list[tuple[File, File | None]]  # each with the file of its solutions
     is_collection: bool
     split: str | None  # still to be chosen, within a single file
+    only: frozenset[str] = frozenset()  # the ids of a subset
 
 
 @contextmanager
 def open_source(source: PathLike) -> Iterator[Source]:
     name, split = _divide(os.fspath(source))
+    only = frozenset(_ARGA.read_text().split()) if split == _ARGA.stem else frozenset()
     path = Path(os.path.expanduser(name))  # noqa: PTH111 - pathlib's raises on `~nobody`
     dataset = None if os.path.lexists(path) else DATASETS.get(name)
     with files_in(dataset.fetch() if dataset else path) as (files, is_collection):
         if not is_collection:
-            yield Source(name, [(files[0], None)], False, split)
+            yield Source(name, [(files[0], None)], False, None if only else split, only)
             return
         files = [file for file in files if not dataset or dataset.holds(file.name)]
         if not files:
             raise InputError(f"{name}: no tasks, as it holds no .json or .jsonl file")
-        yield Source(name, _choose(_with_solutions(files), name, split), True, None)
+        if only:
+            split = "training" if any(_split_of(file) == "training" for file in files) else None
+        yield Source(name, _choose(_with_solutions(files), name, split), True, None, only)
 
 
 def _divide(text: str) -> tuple[str, str | None]:
     name, colon, split = text.rpartition(":")
     if not text or "\0" in text:
         raise InputError(f"tasks: expected a path or the name of a dataset, got {text!r}")
+    if text == _ARGA.stem and not os.path.lexists(text):
+        return "arc-agi-1", text
     for candidate in [(text, None), *[(name, split)] * bool(colon)]:
         if candidate[0] in DATASETS or os.path.lexists(os.path.expanduser(candidate[0])):  # noqa: PTH111
             return candidate

@@ -68,6 +68,12 @@ class Task:
     def has_answers(self) -> bool:
         return all(pair.output is not None for pair in self.test)
 
+    def likely_shape(self, test: int) -> tuple[int, ...]:
+        """Of the answer: the question's own if shapes are kept, else the largest output's."""
+        if all(pair.input.shape == pair.grids[-1].shape for pair in self.train):
+            return self.test[test].input.shape
+        return max((pair.grids[-1] for pair in self.train), key=np.size).shape
+
     def without_answers(self) -> "Task":
         return replace(self, test=tuple(Pair(pair.input) for pair in self.test))
 

@@ -75,6 +75,7 @@ class ViewConfig:
     symmetries: Annotated[tuple[Symmetry, ...], Field(min_length=1)] = tuple(Symmetry)
     keep_rows: bool = False  # never turn a single-row task into a column
     colors: Literal["all", "keep_black", "none"] = "all"
+    recolor: Annotated[float, Field(ge=0, le=1)] = 1  # the share of views that permute them
     shuffle: bool = True
 
 
@@ -88,7 +89,10 @@ def draw_view(task: Task, turn: int, config: ViewConfig, rng: np.random.Generato
     if config.keep_rows and all(len(grid) == 1 for grid in task.visible_grids):
         symmetries = tuple(s for s in symmetries if not s.transposes) or (Symmetry.IDENTITY,)
     colors, order = np.arange(COLORS), np.arange(len(task.train))
-    if config.colors != "none":
+    # In whole rounds of the symmetries, so that each of them is seen both ways.
+    rounds = turn // len(symmetries)
+    recolors = int((rounds + 1) * config.recolor) > int(rounds * config.recolor)
+    if config.colors != "none" and recolors:
         rng.shuffle(colors[1:] if config.colors == "keep_black" else colors)
     if config.shuffle:
         rng.shuffle(order)

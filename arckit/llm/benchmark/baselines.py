@@ -8,7 +8,7 @@ import torch
 
 from arckit.answers.candidate import Cost, Result
 from arckit.llm.benchmark.meters import seconds
-from arckit.llm.inference import build_prompt, likely_shape
+from arckit.llm.inference import build_prompt
 from arckit.llm.model import Model
 from arckit.llm.search.cache import Span
 from arckit.llm.search.decoder import CHUNK, Decoder
@@ -28,7 +28,7 @@ def generate(model: Model, task: Task, result: Result, max_tokens: int) -> Cost:
         if rows := [prompt.tokens for prompt in prompts if prompt]:
             with cost.timing("search"):
                 _generate(
-                    model, rows, model.card.format.reply_length(likely_shape(task, test)), cost
+                    model, rows, model.card.format.reply_length(task.likely_shape(test)), cost
                 )
     return cost
 

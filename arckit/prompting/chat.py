@@ -1,0 +1,129 @@
+"""What a chat client offers, and the cache and the spending cap that wrap either client."""
+
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from threading import Condition
+from typing import Any, Protocol
+
+from filelock import FileLock
+from pydantic import TypeAdapter
+
+from arckit.config import PromptingConfig
+from arckit.files import cache_folder, read_versioned, write_json
+from arckit.manifest import make_folder
+from arckit.prompting.prompts import Messages
+from arckit.seeds import stable_hash
+
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    cut_off: bool = False
+    prompt_tokens: int = 0  # 0 if the server does not say
+    reply_tokens: int = 0
+    cached: bool = False
+
+
+class NoReply(Exception):
+    """This request failed, though another may not."""
+
+
+class TooLong(NoReply):
+    """The prompt is over the model's context limit."""
+
+
+class Client(Protocol):
+    @property
+    def description(self) -> dict[str, Any]:
+        """For the report."""
+
+    @property
+    def identity(self) -> object:
+        """What its replies depend on, beside the request."""
+
+    def ask(self, messages: Messages) -> Reply: ...
+
+
+class Purse:
+    """Keeps the tokens of all workers and all starts of a run under a cap. 0 is no cap."""
+
+    def __init__(self, cap: int, ledger: Path) -> None:
+        self.cap, self.ledger = cap, ledger
+        self._settled, self._open = Condition(), 0
+
+    @contextmanager
+    def paying(self, most: int) -> Iterator[list[int]]:
+        """Sets `most` aside. What is put into the list is charged, and the rest comes back."""
+        with self._settled:
+            while not self._charge(most):
+                if not self._open:
+                    raise NoReply(
+                        f"the cap of {self.cap} tokens is reached; raise prompting.token_cap"
+                    )
+                self._settled.wait()
+            self._open += 1
+        charges: list[int] = []
+        try:
+            yield charges
+        finally:
+            with self._settled:
+                self._open -= 1
+                self._settled.notify_all()
+                self._charge(sum(charges) - most, always=True)
+
+    def _charge(self, tokens: int, always: bool = False) -> bool:
+        with FileLock(self.ledger.with_suffix(".lock")):
+            spent = read_versioned(self.ledger, _VERSION)["tokens"] if self.ledger.exists() else 0
+            if granted := always or not self.cap or spent + tokens <= self.cap:
+                write_json(self.ledger, {"format_version": _VERSION, "tokens": spent + tokens})
+        return granted
+
+
+class Chat:
+    """A client that is never asked the same thing twice, by any run on this machine."""
+
+    def __init__(self, client: Client, config: PromptingConfig, folder: Path) -> None:
+        self.client, self.config = client, config
+        self._purse = Purse(config.token_cap, folder / "tokens-spent.json")
+        self._cache = (
+            Path(config.cache).expanduser() if config.cache else cache_folder() / "replies"
+        )
+        make_folder(self._cache)
+
+    def ask(self, messages: Messages) -> Reply:
+        options = self.config.temperature, self.config.max_reply_tokens
+        path = self._cache / f"{stable_hash(self.client.identity, options, messages)}.json"
+        with FileLock(path.with_suffix(".lock")):  # another worker may be asking just this
+            with suppress(ValueError):  # not there, or damaged
+                known = TypeAdapter(Reply).validate_python(read_versioned(path, _VERSION))
+                return replace(known, cached=True)
+            # No token is shorter than a byte, and the JSON's own marks outweigh a chat template's.
+            most = len(json.dumps(messages)) + self.config.max_reply_tokens
+            with self._purse.paying(most) as charges:
+                reply = self.client.ask(messages)
+                charges.append(reply.prompt_tokens + reply.reply_tokens or most)
+                _keep(path, reply)
+        return reply
+
+
+def connect(model: str, config: PromptingConfig, folder: Path) -> Chat:
+    if config.endpoint:
+        from arckit.prompting.remote import RemoteClient
+
+        return Chat(RemoteClient(model, config), config, folder)
+    from arckit.prompting.local import LocalClient
+
+    return Chat(LocalClient(model, config), config, folder)
+
+
+def _keep(path: Path, reply: Reply) -> None:
+    try:
+        write_json(path, {"format_version": _VERSION, **asdict(reply)})
+    except OSError as error:  # the reply has been paid for, and is still of use
+        logging.getLogger(__name__).warning("%s: not saved (%s)", path, error.strerror)

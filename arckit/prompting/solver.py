@@ -1,0 +1,141 @@
+"""The prompting solver: ask under each view and encoding, and let the replies vote."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from arckit.answers.candidate import Candidate, Cost, Result
+from arckit.answers.solver import Budget, Pulse
+from arckit.config import Config, EncodingName, PromptName
+from arckit.prompting.chat import Chat, NoReply, TooLong
+from arckit.prompting.choice import choose_abstraction
+from arckit.prompting.encodings import ENCODINGS, Objects
+from arckit.prompting.prompts import build_messages
+from arckit.prompting.replies import read_reply
+from arckit.seeds import seeded
+from arckit.tasks.task import COLORS, Grid, Task
+from arckit.tasks.views import Symmetry, View, draw_views
+
+
+@dataclass
+class Answer:
+    """To one request."""
+
+    grid: Grid | None = None
+    counts: Counter[str] = field(default_factory=Counter)
+    failure: NoReply | None = None
+
+
+def ask(chat: Chat, task: Task, test: int, prompt: PromptName, name: EncodingName) -> Answer:
+    """A prompt that is too long loses its last demonstration and goes again."""
+    encoding, answer = ENCODINGS[name], Answer()
+    abstraction: str = chat.config.abstraction
+    if abstraction == "auto" and isinstance(encoding, Objects):
+        abstraction = choose_abstraction(task)
+    for kept in range(len(task.train), 0, -1):
+        question = task.test[test].input
+        try:
+            reply = chat.ask(
+                build_messages(task.train[:kept], question, prompt, encoding, abstraction)
+            )
+        except NoReply as failure:
+            if isinstance(failure, TooLong) and kept > 1:
+                continue
+            return Answer(None, Counter(failed=1), failure)
+        answer.grid = read_reply(reply.text, task, test, encoding, abstraction)
+        answer.counts.update(
+            replies=1,
+            cached=reply.cached,
+            prompt_tokens=reply.prompt_tokens * (not reply.cached),
+            reply_tokens=reply.reply_tokens * (not reply.cached),
+            shortened=kept < len(task.train),
+            cut_off=reply.cut_off,
+            empty=not reply.text.strip(),
+            unreadable=answer.grid is None,
+        )
+        break
+    return answer
+
+
+class PromptingSolver:
+    def __init__(
+        self, chat: Chat, config: Config, seed: int = 0, pulse: Pulse = lambda note, share: None
+    ) -> None:
+        self.chat, self.config, self.seed, self.pulse = chat, config, seed, pulse
+        self._pool = ThreadPoolExecutor(config.prompting.concurrency)
+        self._requests: dict[str, list[tuple[int, int, Future[Answer]]]] = {}
+        self._share: Sequence[Task] = ()
+        self._reported: set[Future[Answer]] = set()
+
+    def describe(self) -> dict[str, Any]:
+        return self.chat.client.description
+
+    def prepare(self, tasks: Sequence[Task], budget: Budget = Budget()) -> list[float]:
+        self._share = tasks
+        return []
+
+    def solve(
+        self, task: Task, budget: Budget = Budget(), previous: Result | None = None
+    ) -> Result:
+        views, cost = self._views(task), Cost()
+        requests = self._send(task)
+        self._send_ahead(task)
+        with cost.timing("search"):
+            while time.time() < budget.deadline and wait([f for *_, f in requests], 0.2).not_done:
+                self.pulse("asking", None)
+        result = Result(task.id, [[] for _ in task.test], [view for view, _ in views], cost=cost)
+        for index, test, request in requests:
+            if not request.done():
+                result.complete = False
+                continue
+            answer = request.result()
+            if request not in self._reported:  # an earlier, unfinished result has counted it
+                self._reported.add(request)
+                cost.counts.update(answer.counts)
+            if answer.failure:
+                result.problems.append(str(answer.failure))
+                result.complete &= isinstance(answer.failure, TooLong)
+            elif answer.grid is not None:
+                _vote(result.candidates[test], views[index][0].undo(answer.grid), index)
+        for rivals in result.candidates:
+            rivals.sort(key=lambda candidate: -len(candidate.found))  # ties stay in order of asking
+        cost.model_calls = cost.counts["replies"] - cost.counts["cached"]
+        cost.tokens = cost.counts["prompt_tokens"] + cost.counts["reply_tokens"]
+        return result
+
+    def _views(self, task: Task) -> list[tuple[View, EncodingName]]:
+        """The first view is the task as it is, which is all that the paper asks."""
+        config, rng = self.config.prompting, seeded(self.seed, task.id, "prompting")
+        plain = View(Symmetry.IDENTITY, tuple(range(COLORS)), tuple(range(len(task.train))))
+        views = [plain, *draw_views(task, config.views, self.config.views, rng)[1:]]
+        return list(product(views, config.encodings))
+
+    def _send(self, task: Task) -> list[tuple[int, int, Future[Answer]]]:
+        if task.id not in self._requests:
+            prompt = self.config.prompting.prompt
+            self._requests[task.id] = [
+                (index, test, self._pool.submit(ask, self.chat, view.of(task), test, prompt, name))
+                for index, (view, name) in enumerate(self._views(task))
+                for test in range(len(task.test))
+            ]
+        return self._requests[task.id]
+
+    def _send_ahead(self, task: Task) -> None:
+        """A run hands over one task at a time, and one task alone would not fill the pool."""
+        ids = [other.id for other in self._share]
+        if task.id in ids:
+            for later in self._share[ids.index(task.id) + 1 :][: self.config.prompting.concurrency]:
+                self._send(later)
+
+
+def _vote(rivals: list[Candidate], grid: Grid, voter: int) -> None:
+    candidate = next((c for c in rivals if np.array_equal(c.grid, grid)), None)
+    if candidate is None:
+        rivals.append(candidate := Candidate(grid))
+    candidate.found[voter] = 0.0

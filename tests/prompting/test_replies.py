@@ -1,0 +1,157 @@
+import json
+
+import numpy as np
+import pytest
+from helpers import grid, grids
+from hypothesis import given
+from hypothesis import strategies as st
+
+from arckit import Pair, Task
+from arckit.prompting import ABSTRACTIONS
+from arckit.prompting.encodings import ENCODINGS
+from arckit.prompting.prompts import build_messages
+from arckit.prompting.replies import read_reply
+
+QUESTION, ANSWER = grid([0, 5], [6, 0]), grid([0, 5], [0, 8])
+TASK = Task("t", (Pair(grid([1, 0], [0, 0]), grid([0, 0], [0, 1])),), (Pair(QUESTION),))
+OBJECTS = "Object 1: coordinates=[(0, 1)], color=5, size=1\nObject 2: coordinates=[(1, 1)], color=8"
+
+
+def read(text, encoding, task=TASK, abstraction="nbccg"):
+    cells = read_reply(text, task, 0, ENCODINGS[encoding], abstraction)
+    return None if cells is None else cells.tolist()
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("digits", "05\n08"),
+        ("digits_pipe", "0|5\n0|8"),
+        ("words_comma", "black,gray\nblack,cyan"),
+        ("words_pipe", "black|gray\nblack|cyan"),
+        ("descriptors", f"image size:(2, 2)\nObjects:\n{OBJECTS}, size=1"),
+        (
+            "descriptors_edges",
+            "image size:(2, 2)\nObjects:\n"
+            "Object 1: coordinates=[(0, 1)], color=5, size=1, neighbors=[Object 2]\n"
+            "Object 2: coordinates=[(1, 1)], color=8, size=1, neighbors=[Object 1]",
+        ),
+        (
+            "json_edges",
+            "image size:(2, 2)\nObjects:\n"
+            '[{"coordinates": [[0, 1]], "color": 5, "size": 1, "id": 1, "neighbors": [2]}, '
+            '{"coordinates": [[1, 1]], "color": 8, "size": 1, "id": 2, "neighbors": [1]}]',
+        ),
+    ],
+)
+def test_the_papers_layouts(encoding, text):
+    assert ENCODINGS[encoding].write(ANSWER, "nbccg") == text
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+@given(grids, st.sampled_from(list(ABSTRACTIONS)))
+def test_every_encoding_round_trips(encoding, cells, abstraction):
+    task = Task("t", (Pair(cells, cells),), (Pair(cells),))  # so the background is its own
+    assert (
+        read(ENCODINGS[encoding].write(cells, abstraction), encoding, task, abstraction)
+        == cells.tolist()
+    )
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "Sure! Here is the output:\n\n```\n{answer}\n```\nThe rule:\n1. Move 2 cells.\n2. Red",
+        "Input grid:\n{question}\n\nOutput grid:\n{answer}",
+        "{answer}\n\nIt came from:\n{question}",
+        "The first demonstration gave\n{shown}\n\nSo we now get:\n```json\n{answer}\n```",
+        "{answer}\n\nThe rule:\n1. It falls.\n\nTask 4\n\nOutput grid 1:\n{other}",
+        "At first I thought of\n{other}\n\nBut my final answer is:\n{answer}\n\nbecause the cel",
+        "<think>Maybe\n{other}\n</think>\n{answer}",
+    ],
+    ids=range(7),
+)
+def test_replies_as_models_write_them(encoding, layout):
+    parts = {"answer": ANSWER, "question": QUESTION, "other": grid([3, 3], [3, 4])}
+    parts["shown"] = TASK.train[0].output
+    text = layout.format(**{k: ENCODINGS[encoding].write(v, "nbccg") for k, v in parts.items()})
+    assert read(text, encoding) == read(text.replace("\n", "\r\n"), encoding) == ANSWER.tolist()
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("words_comma", "Black, Grey\nBlack, Light Blue."),
+        ("words_pipe", "| black | silver |\n|---|---|\n| black | **teal** |"),
+        ("digits", "The answer is [[0, 5], [0, 8]]"),
+        ("digits", "Output grid 2: 05\n08"),
+        ("digits", "Row 1: 0 5\nRow 2: 0 8"),
+        ("digits", "05\n08\n\nOr perhaps:\n07\n0"),
+        ("descriptors", OBJECTS.replace("color=8", "colour=cyan")),
+        ("descriptors", f"{OBJECTS}\nObject 3: coordinates=[(1, 0), (1"),
+        ("descriptors", f"{OBJECTS}\nObject 3: coordinates=[(-1, 0), (9, 9)], color=2"),
+        (
+            "json",
+            "[{'color': 5, 'coordinates': [(0, 1)]}, {'color': 'azure', 'coordinates': [(1, 1)]},",
+        ),
+        (
+            "json",
+            json.dumps([{"coordinates": [[0, 1], [1, 1]], "color": [5, 8]}], indent=2),
+        ),
+    ],
+    ids=range(11),
+)
+def test_other_spellings(encoding, text):
+    assert read(text, encoding) == ANSWER.tolist()
+
+
+@pytest.mark.parametrize("encoding", ["digits", "json"])
+@pytest.mark.parametrize(
+    "text",
+    ["", "I cannot tell.", "05\n0", "image size:(999, 999)", "9" * 99, "__import__('os').abort()"],
+)
+def test_what_holds_no_grid(encoding, text):
+    assert read(text, encoding) is None
+
+
+def test_objects_are_painted_over_the_tasks_background():
+    task = Task("t", (Pair(grid([9, 9, 1]), grid([9, 9, 2])),), (Pair(grid([7, 1, 7])),))
+    text = "Object 1: coordinates=[(0, 1)], color=2"
+    assert read(text, "descriptors", task, "ccgbr2") == [[7, 2, 7]]
+    assert read(text, "descriptors", task, "nbccg") == [[0, 2, 0]]
+
+
+_BITS = [
+    *"{}[](),|\n -:",
+    "size",
+    "Object 1:",
+    "coordinates=[(1, 2)",
+    "color=",
+    "red",
+    "0",
+    "12",
+    "٣",
+]
+
+
+@pytest.mark.parametrize("encoding", ["words_pipe", "json"])
+@given(st.lists(st.sampled_from(_BITS) | st.text(max_size=3), max_size=60).map("".join))
+def test_the_parser_survives_any_text(encoding, text):
+    cells = read(text, encoding)
+    assert cells is None or (
+        0 <= np.min(cells) <= np.max(cells) <= 9 and max(np.shape(cells)) <= 30
+    )
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS.values(), ids=ENCODINGS)
+def test_both_prompts_show_the_task_and_end_at_the_answer(encoding):
+    few, chain = (
+        build_messages(TASK.train, QUESTION, prompt, encoding, "nbccg")
+        for prompt in ("few_shot", "chain_of_thought")
+    )
+    assert [m["role"] for m in few + chain] == ["system", "user", "assistant", "user", "user"]
+    assert chain[0]["content"].count("The rule:") == 2
+    for text in (few[-1]["content"], chain[-1]["content"]):
+        assert all(encoding.write(cells, "nbccg") in text for cells in TASK.visible_grids)
+        assert text.endswith(("Output grid 2:", "Output image 2:"))
