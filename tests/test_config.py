@@ -61,7 +61,7 @@ def test_the_published_presets(keys, values):
 
 
 def test_every_setting_is_documented():
-    page = (ROOT / "docs/settings.md").read_text()
+    page = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("settings", "prompting"))
     assert [key for key in flatten(asdict(Config())) if f"`{key}`" not in page] == []
 
 
