@@ -12,6 +12,7 @@ from arckit.answers.submission import read_submission, score_submission
 from arckit.errors import InputError, RunError
 from arckit.kaggle.commands import add_commands
 from arckit.pictures import as_text
+from arckit.run.machine import Node
 from arckit.run.report import warnings_beside
 from arckit.run.solving import solve
 from arckit.settings import add_set_option, check_whole, unknown
@@ -65,7 +66,8 @@ def _pretrain(options: argparse.Namespace) -> None:
         settings=dict(options.settings),
         seed=options.seed,
     )
-    print(f"Model: {Path(options.out, 'model')}")
+    if Node.current().rank == 0:
+        print(f"Model: {Path(options.out, 'model')}")
 
 
 def _score(options: argparse.Namespace) -> None:

@@ -49,6 +49,7 @@ class LoopConfig:
     warmup: Amount = 0.25  # below 1 a share of the steps, from 1 on a number of steps
     batch_size: PositiveInt = 2
     accumulation: PositiveInt = 2
+    at_once: NonNegativeInt = 0  # sequences in a pass, which only saves memory; 0 is the batch
     max_tokens: PositiveInt = 8192
     first_output: bool = True
     gradient_checkpointing: bool = False

@@ -37,7 +37,7 @@ def objects(grid: Grid, abstractions: Sequence[str] = tuple(ABSTRACTIONS)) -> Fi
         centres = np.reshape([np.mean(t.cells, axis=0)[::-1] + 0.5 for t in graph.objects], (-1, 2))
         for i, j, label in graph.edges:
             axes.plot(*centres[[i, j]].T, "-" if label == "horizontal" else ":", color="0.8")
-        axes.scatter(*centres.T, 20, "white", edgecolors="black", zorder=3)
+        axes.scatter(centres[:, 0], centres[:, 1], 20, "white", edgecolors="black", zorder=3)
     return figure
 
 

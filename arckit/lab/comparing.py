@@ -11,10 +11,10 @@ import scipy
 from arckit.answers.candidate import Candidate, Result
 from arckit.answers.submission import write_submission
 from arckit.errors import InputError, printable
-from arckit.files import PathLike, write_json
+from arckit.files import PathLike, read_versioned, write_json
 from arckit.lab.runs import Score, score, task_score
 from arckit.manifest import make_folder
-from arckit.run.folder import MANIFEST, REPORT, SUBMISSION, VERSION
+from arckit.run.folder import REPORT, SUBMISSION, VERSION
 from arckit.run.report import Run
 from arckit.table import Table
 from arckit.tasks.task import TaskSet
@@ -83,8 +83,9 @@ def merge(runs: Sequence[Run], out: PathLike) -> Merged:
     the earlier run.
     """
     out, tasks, results = Path(out).expanduser(), _all_tasks(runs), {}
-    if (out / MANIFEST).exists():
-        raise InputError(f"{out}: holds a run; choose another folder for the merged submission")
+    is_merge = (out / REPORT).exists() and "merged" in read_versioned(out / REPORT, VERSION)
+    if not is_merge and (taken := [n for n in (SUBMISSION, REPORT) if (out / n).exists()]):
+        raise InputError(f"{out}: would overwrite {taken[0]}; choose another folder")
     for task in tasks:
         found = [run.results[task.id].candidates for run in runs if task.id in run.results]
         if found:

@@ -17,9 +17,10 @@ CAUSES = ("ranked third or lower", "wrong shape", "never found", "not attempted"
 
 
 def verdict(run: Run, task: Task, test: int) -> str:
-    if task.id not in run.results:
+    result = run.results.get(task.id)
+    if not result or (result.problems and not result.candidates[test]):
         return "not attempted"
-    answer, rivals = task.test[test].grids[-1], run.results[task.id].candidates[test]
+    answer, rivals = task.test[test].grids[-1], result.candidates[test]
     for place, candidate in enumerate(rivals):
         if np.array_equal(candidate.grid, answer):
             return RIGHT if place < 2 else "ranked third or lower"

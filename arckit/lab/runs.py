@@ -55,8 +55,8 @@ def open_run(
 ) -> Run:
     """The run in `folder`, which is only read. `tasks` may be more than it was given."""
     folder, given = Path(folder).expanduser(), as_tasks(tasks, solutions, skip_faulty)
-    if not (folder / REPORT).exists():
-        raise InputError(f"{folder}: no {REPORT}, so not the folder of a run that has ended")
+    if missing := [name for name in (REPORT, MANIFEST) if not (folder / name).exists()]:
+        raise InputError(f"{folder}: no {missing[0]}, so not the folder of a run that has ended")
     report, job = (read_versioned(folder / name, VERSION) for name in (REPORT, MANIFEST))
     ids = read_json(folder / SUBMISSION)
     own = TaskSet(task for task in given if isinstance(ids, dict) and task.id in ids)

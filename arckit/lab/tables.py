@@ -13,7 +13,7 @@ from arckit.lab.runs import score
 from arckit.run.report import Run
 from arckit.table import Table
 
-_NOT_RUN = "needs search.baselines"
+_NOT_RUN = "no search.baselines"
 _TABLE_6 = {
     "search_prob": (51.5, 60.5),
     "similarity": (57.0, 66.0),
@@ -100,8 +100,8 @@ def ranking_rules(run: Run) -> Table:
 def _own_search(run: Run) -> tuple[str, Variant]:
     """Without what the greedy fallback added."""
     search = run.report["config"]["search"]
-    if search["method"] != "dfs":
-        return f"The run's own {search['method']}", Variant()
+    if run.report["config"]["solver"] != "llm" or search["method"] != "dfs":
+        return "The run's own search", Variant()
     cutoff = search["min_probability"]
     return f"DFS at {cutoff:.0%}", Variant(cutoff=cutoff)
 

@@ -81,17 +81,11 @@ class Adaptation:
             restore(self.model.trainable, trained)
 
     def _train(self, tasks: Sequence[Task], checkpoint: Path | None, budget: Budget) -> list[float]:
-        config, one_by_one = _smaller(self.config, tasks, budget.halvings), budget.halvings > 0
+        config = _smaller(self.config, tasks, budget.halvings)
         examples = demonstrations(tasks, self.model.card.format, config, self.seed)
         try:
             return train(
-                self.model,
-                examples,
-                config.train,
-                checkpoint,
-                budget.train_deadline,
-                self.on_step,
-                one_by_one=one_by_one,
+                self.model, examples, config.train, checkpoint, budget.train_deadline, self.on_step
             )
         except DamagedCheckpoint as error:
             assert checkpoint
@@ -116,7 +110,9 @@ def demonstrations(tasks: Sequence[Task], format: Format, config: Config, seed: 
 def _smaller(config: Config, tasks: Sequence[Task], halvings: int) -> Config:
     """First one sequence at a time, which trains the same; after that, shorter sequences."""
     train = config.train
-    if (halvings := halvings - (train.batch_size > 1)) > 0:
+    if halvings and (train.at_once or train.batch_size) > 1:
+        train, halvings = replace(train, at_once=1), halvings - 1
+    if halvings:
         longest = min(train.max_tokens, max(task.size for task in tasks))
         train = replace(train, max_tokens=longest >> halvings)
     return replace(config, train=train)

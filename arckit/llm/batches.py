@@ -29,3 +29,4 @@ class Examples:
             starts = seeded(self.seed, "batches", first).permutation(range(0, len(pool), size))
             for at in starts[max(start - first, 0) :]:
                 yield pool[at : at + size]
+            del pool  # before the next is built

@@ -5,6 +5,7 @@ NVARC's chat: <bos>user\\n67<eos><bos>assistant\\n     and the reply   8\\n9<eos
 """
 
 import string
+from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -106,7 +107,8 @@ class Format:
             counts = first_output or index > 0 or len(turns) == 1
             tokens += question + reply
             learn += [False] * len(question) + [counts] * len(reply)
-        return Example(tokens, self.positions(tokens), learn)
+        # Thousands are held at once, and a list would take an object for each position.
+        return Example(tokens, array("i", self.positions(tokens)), learn)
 
     def positions(self, tokens: Iterable[int], position: int = -1, previous: int = -1) -> list[int]:
         """The positions of `tokens`, which follow the token `previous` at `position`."""

@@ -26,8 +26,8 @@ _PATIENCE = 3  # losses in a row that may overflow; in float16 such a step is sk
 _LOSS_SCALE = 2.0**10  # from torch's 2**16, a short training would spend its steps coming down
 _RECENT = 4  # steps, whose mean loss is compared with `good_loss`
 _ADVICE = (
-    "too little memory to train; lower train.max_tokens, train.batch_size or train.lora_rank, "
-    "or set train.gradient_checkpointing=true"
+    "too little memory to train; set train.at_once=1 and train.gradient_checkpointing=true, "
+    "which change no result, or else lower train.max_tokens or train.lora_rank"
 )
 
 
@@ -39,8 +39,6 @@ def train(
     checkpoint: Path | None = None,
     deadline: float = math.inf,
     on_step: OnStep | None = None,
-    *,
-    one_by_one: bool = False,
     team: Team = Team(),
 ) -> list[float]:
     """Train `model.trainable`, from `checkpoint` if it exists. Returns the loss at each step.
@@ -59,7 +57,7 @@ def train(
             scaler.load_state_dict(notes["scaler"])
     team.check_in_step(len(losses), checkpoint)
 
-    at_once = 1 if one_by_one else config.batch_size
+    at_once = config.at_once or config.batch_size
     rates = [(group, group["lr"]) for optimizer in optimizers for group in optimizer.param_groups]
     batches = examples.batches(config.batch_size, start=len(losses) * config.accumulation)
     saved_at = time.time()

@@ -30,7 +30,7 @@ class Objects:
         neighbors = _neighbors(graph)
         for number, (cells, colors) in enumerate(graph.objects, 1):
             color = list(colors) if ABSTRACTIONS[abstraction].multicolor else colors[0]
-            fields = {"coordinates": cells, "color": color, "size": len(cells)}
+            fields: dict[str, object] = {"coordinates": cells, "color": color, "size": len(cells)}
             if self.json:
                 links = {"id": number, "neighbors": neighbors[number]} if self.edges else {}
                 lines.append(json.dumps(fields | links))

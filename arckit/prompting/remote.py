@@ -14,7 +14,7 @@ try:
 except ImportError:
     raise InputError("an endpoint needs the package openai: pip install '.[prompting]'") from None
 
-_TOO_LONG = re.compile(r"(?i)context[ _](length|size|window|limit)|too long|too many tokens")
+_TOO_LONG = re.compile(r"(?i)context[ _](length|size|window|limit)|too many tokens")
 
 
 class RemoteClient:
@@ -39,7 +39,7 @@ class RemoteClient:
             self._has_answered, choice, usage = True, completion.choices[0], completion.usage
             tokens = (usage.prompt_tokens or 0, usage.completion_tokens or 0) if usage else (0, 0)
             text = self._without_key(choice.message.content or "")
-            return Reply(text, choice.finish_reason == "length", *map(int, tokens))
+            return Reply(text, choice.finish_reason == "length", int(tokens[0]), int(tokens[1]))
         except openai.APIError as error:
             failure = self._explain(error)
         except (AttributeError, LookupError, TypeError, ValueError):
@@ -71,12 +71,14 @@ class RemoteClient:
             return Refused(
                 f"{config.endpoint}: the key in {config.key_variable} {state} ({status})"
             )
-        if status == 404:
-            return Refused(
-                f"{config.endpoint}: no such endpoint, or no model {self.model} ({said})"
-            )
-        if status == 413 or (status != 429 and _TOO_LONG.search(error.message)):
+        # A gateway's "took too long" is a 5xx, and another try may well pass.
+        is_long = _TOO_LONG.search(error.message) or (status == 400 and "too long" in said)
+        if status == 413 or (is_long and status != 429):
             return TooLong(f"the prompt is over the model's context limit ({said})")
+        if status in (402, 404) or (status == 400 and not self._has_answered):
+            return Refused(
+                f"{config.endpoint}: refuses requests for the model {self.model} ({said})"
+            )
         if isinstance(error, openai.APITimeoutError):
             said = f"timed out after {config.timeout_seconds:g} s; raise prompting.timeout_seconds"
         elif status is None and not self._has_answered:

@@ -29,7 +29,7 @@ from arckit.tasks.task import Task, TaskSet
 # These change how the work is done but not what it means, so a run may resume with others.
 _ADJUSTABLE = {
     *(f"run.{name}" for name in vars(RunConfig())),
-    *("model.backend", "search.memory_gib", "train.compile"),
+    *("model.backend", "search.memory_gib", "train.compile", "train.at_once"),
     *("train.checkpoint_seconds", "train.gradient_checkpointing"),
     *(f"prompting.{name}" for name in ("endpoint", "key_variable", "token_cap", "cache")),
     *(f"prompting.{name}" for name in ("concurrency", "retries", "timeout_seconds")),

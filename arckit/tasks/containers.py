@@ -3,6 +3,7 @@
 import io
 import json
 import lzma
+import os
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -51,7 +52,7 @@ class File:
         with self._opened() as stream:
             encoding = json.detect_encoding(stream.read(4))
             stream.seek(0)
-            text = io.TextIOWrapper(stream, encoding)
+            text = io.TextIOWrapper(stream, encoding, "replace")  # a stray byte spoils one line
             for number, line in enumerate(iter(partial(text.readline, MAX_DOCUMENT), ""), 1):
                 if len(line) == MAX_DOCUMENT:
                     raise _too_large(f"{self.place}: line {number}", MAX_DOCUMENT, "divide it")
@@ -75,9 +76,7 @@ def files_in(path: Path) -> Iterator[tuple[list[File], bool]]:
     with ExitStack() as stack:
         try:
             if path.is_dir():
-                names = sorted(found.relative_to(path) for found in path.rglob("*"))
-                wanted = (name for name in names if _is_json(PurePosixPath(name)))
-                found = [on_disk(path / n, n) for n in wanted if not (path / n).is_dir()], True
+                found = [on_disk(path / name, name) for name in sorted(_walk(path))], True
             elif _is_archive(path):
                 found = _members(path, stack.enter_context(_open_archive(path))), True
             else:
@@ -90,6 +89,17 @@ def files_in(path: Path) -> Iterator[tuple[list[File], bool]]:
 def on_disk(path: Path, name: Path) -> File:
     size = path.stat().st_size if path.exists() else 0
     return File(PurePosixPath(name.as_posix()), str(path), size, lambda: path.open("rb"))
+
+
+def _walk(top: Path) -> Iterator[Path]:
+    """Follows links, but enters no folder twice."""
+    seen = set()
+    for folder, below, files in os.walk(top, followlinks=True):
+        seen.add(os.path.realpath(folder))
+        fresh = (name for name in below if os.path.realpath(Path(folder, name)) not in seen)
+        below[:] = sorted(name for name in fresh if not name.startswith("."))
+        within = Path(folder).relative_to(top)
+        yield from (within / name for name in files if _is_json(PurePosixPath(within, name)))
 
 
 def _is_archive(path: Path) -> bool:

@@ -46,8 +46,8 @@ class Dataset:
                 if not path.exists():
                     with replacing(path) as partial:
                         self._download(partial)
-                        self._check(partial, self.url)
-        except (OSError, HTTPException) as error:
+                        self._check(partial, "what came")
+        except (OSError, HTTPException, InputError) as error:
             raise InputError(
                 f"{self.name}: could not be fetched ({getattr(error, 'reason', error)}); "
                 f"download {self.url} and save it as {path}"
@@ -69,7 +69,7 @@ class Dataset:
             with zipfile.ZipFile(path) as archive:
                 count = sum(self.holds(PurePosixPath(name)) for name in archive.namelist())
         except (OSError, zipfile.BadZipFile):
-            raise InputError(f"{place}: not a whole zip archive; fetch it again") from None
+            raise InputError(f"{place}: not a whole zip archive") from None
         if count != self.tasks:
             raise InputError(
                 f"{place}: {count} tasks under {self.folder}/, but {self.name} has {self.tasks}"

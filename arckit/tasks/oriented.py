@@ -58,6 +58,6 @@ class Oriented(Generator):
         colors, pairs = rng.choice(range(1, 10), 2, replace=False).tolist(), list[Pair]()
         while len(pairs) < count:
             pair = Pair(*(np.rot90(grid, int(axis == "v")) for grid in _RULES[rule](rng, *colors)))
-            if not np.array_equal(*pair.grids) and pair not in pairs:
+            if not np.array_equal(pair.input, pair.grids[-1]) and pair not in pairs:
                 pairs.append(pair)
         return pairs

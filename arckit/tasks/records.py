@@ -56,16 +56,23 @@ def holds_grids(data: Any) -> bool:
     """Or at least the keys of a task, so that a damaged task is not taken for metadata."""
     if _is_task(data) or _depth(data) > 1:
         return True
+    parts = _parts(data)
+    if any(part is None or (isinstance(part, str) and part.startswith("[")) for part in parts):
+        return True
     return any(map(holds_grids, _children(data)))
 
 
 def _is_task(data: Any) -> bool:
     if isinstance(data, list):
         return bool(data) and _is_pair(data[0])
-    # `train` can also name a split, which holds tasks, or a count of them.
-    parts = [data[key] for key in _PART_KEYS if key in data] if isinstance(data, dict) else []
-    lists = [part for part in parts if isinstance(part, list)]
-    return bool(lists) and not any(_holds_task(part[0]) for part in lists if part)
+    # `train` can also name a split, which holds tasks, their ids, or a count of them.
+    lists = [part for part in _parts(data) if isinstance(part, list)]
+    firsts = (part[0] for part in lists if part)
+    return bool(lists) and not any(isinstance(x, str) or _holds_task(x) for x in firsts)
+
+
+def _parts(data: Any) -> list[Any]:
+    return [data[key] for key in _PART_KEYS if key in data] if isinstance(data, dict) else []
 
 
 def _is_pair(data: Any) -> bool:

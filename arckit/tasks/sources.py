@@ -13,7 +13,7 @@ from arckit.settings import unknown
 from arckit.tasks.containers import File, files_in
 from arckit.tasks.datasets import DATASETS
 
-_SPLITS = ("training", "train", "evaluation", "eval", "test", "validation")
+_SPLITS = ("training", "train", "evaluation", "eval", "test", "validation", "val", "dev")
 _ARGA = Path(__file__).with_name("arga-50.txt")  # the training tasks that Xu et al. prompt with
 _COMPETITION = re.compile(r"(?i)(?P<set>.*?)(?P<kind>challenges|solutions)")
 
@@ -40,7 +40,7 @@ def open_source(source: PathLike) -> Iterator[Source]:
         if not files:
             raise InputError(f"{name}: no tasks, as it holds no .json or .jsonl file")
         if only:
-            split = "training" if any(_split_of(file) == "training" for file in files) else None
+            split = "training" if "training" in _splits_of(files) else None
         yield Source(name, _choose(_with_solutions(files), name, split), True, None, only)
 
 
@@ -73,18 +73,29 @@ def _with_solutions(files: list[File]) -> list[tuple[File, File | None]]:
 def _choose(
     files: list[tuple[File, File | None]], place: str, split: str | None
 ) -> list[tuple[File, File | None]]:
-    splits = sorted({name for file, _ in files if (name := _split_of(file))})
+    belongs = _splits_of([file for file, _ in files])
+    splits = sorted(set(filter(None, belongs)))
     if split is None and len(splits) > 1:
         choices = ", ".join(f"{place}:{name}" for name in splits)
-        raise InputError(f"{place}: holds several splits; name one of {choices}")
-    if split is not None and split not in splits:
+        raise InputError(f"{place}: holds several splits; name one of {choices}, or {place}:all")
+    if split is None or split == "all":
+        return files
+    if split.lower() not in splits:
         raise InputError(f"{place}: no split {split}; it has {', '.join(splits) or 'none'}")
-    return [pair for pair in files if split in (None, _split_of(pair[0]))]
+    return [pair for pair, name in zip(files, belongs, strict=True) if name == split.lower()]
 
 
-def _split_of(file: File) -> str | None:
-    """From a folder such as `training`, or a file such as `test.jsonl` or `*_test_challenges`."""
-    if (match := _COMPETITION.fullmatch(file.name.stem)) and match["kind"].lower() == "challenges":
-        return match["set"].strip("-_ ").rpartition("_")[2] or None
-    parts = reversed([*file.name.parent.parts, file.name.stem])
-    return next((part.lower() for part in parts if part.lower() in _SPLITS), None)
+def _splits_of(files: list[File]) -> list[str | None]:
+    """By folder, or else by name, as in `arc_test_challenges` or `train-00000-of-00002`."""
+
+    def by_folder(file: File) -> str | None:
+        return next((p.lower() for p in file.name.parent.parts[::-1] if p.lower() in _SPLITS), None)
+
+    def by_name(file: File) -> str | None:
+        stem = re.sub(r"-\d+-of-\d+$", "", file.name.stem.lower())
+        *_, last = re.split(r"[-_. ]", re.sub(r"[-_. ]?challenges$", "", stem))
+        return last if last in _SPLITS or (last and stem.endswith("challenges")) else None
+
+    # Among files of single tasks, a name may end in such a word by chance.
+    names_count = 2 * sum(map(bool, map(by_name, files))) >= len(files)
+    return [by_folder(file) or (by_name(file) if names_count else None) for file in files]

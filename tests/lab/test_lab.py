@@ -82,7 +82,7 @@ for draw in (lab.gallery, lab.candidate_counts, lab.score_against_time):
 assert "torch" not in sys.modules
 """
     text = subprocess.check_output([sys.executable, "-c", program], text=True)
-    assert "26.0" in text and "3:55" in text and "needs" not in text
+    assert "26.0" in text and "3:55" in text and "baselines" not in text
     assert lab.ladder(run)[-1]["Two attempts"].value == run.score
 
 
@@ -136,6 +136,10 @@ def test_a_merge_takes_the_best_of_each_run_and_keeps_their_warnings():
     submission = read_submission("merged/submission.json", a.tasks)
     assert score_submission(submission, a.tasks) == merged.run.score == 0.75 > score(a).value
     assert "b: leaked" in str(merged) and read("merged/report.json")["warnings"]
+    lab.merge([a, b], "merged")
+    write("mine/submission.json", {})
+    with pytest.raises(InputError, match="would overwrite"):
+        lab.merge([a, b], "mine")
 
 
 def test_the_tree_and_the_surprise_agree_with_the_search():

@@ -35,7 +35,7 @@ TOKENS = list(range(64))
 @pytest.fixture
 def papers_data():
     """The four sources, each in its own layout."""
-    tasks = Arc2D(sides=(3,)).tasks(112).to_json()
+    tasks = Arc2D(sides=(3,), demonstrations=6, tests=2).tasks(112).to_json()
     ids = list(tasks)
     for name in ids[:4]:
         write(f"re_arc/tasks/{name}.json", tasks[name]["train"])
@@ -84,6 +84,7 @@ def test_the_model_folder_tells_what_it_has_seen(papers_data):
     pretrain("out", base="base", recipe="nemo-mix", settings=LORA | papers_data)
     [entry] = read("out/model/arckit.json")["trained_on"]
     seen = {part["source"]: part["tasks"] for part in entry["data"]}
+    assert entry["public"] == ["arc-agi-1:training"]  # whose rules RE-ARC has
     assert seen == {"re_arc": 4, "evaluation.json": 2, "corpus": 4}
     held_out, everything = load_tasks("out/held-out.json"), load_tasks("evaluation.json")
     assert len(held_out) == 100 and all(task == everything[task.id] for task in held_out)
@@ -159,16 +160,22 @@ def test_an_interrupted_job_ends_like_an_unbroken_one(monkeypatch):
     assert len(read("more/model/arckit.json")["trained_on"]) == 2
 
 
-def test_running_out_of_memory_names_the_settings_and_frees_the_folder(monkeypatch):
+def test_running_out_of_memory_names_a_setting_to_go_on_with(monkeypatch):
     def step(model, sequences, at_once, *arguments, real=training._step):
         if at_once > 1:
             raise torch.OutOfMemoryError("CUDA out of memory")
         return real(model, sequences, at_once, *arguments)
 
     monkeypatch.setattr(training, "_step", step)
-    with pytest.raises(RunError, match=r"lower train\.max_tokens, train\.batch_size"):
+    with pytest.raises(RunError, match=r"set train\.at_once=1"):
         pretrain("out", settings=TINY)
-    assert len(pretrain("out", settings=TINY | {"train.batch_size": 1}).losses) == 12
+    assert len(pretrain("out", settings=TINY | {"train.at_once": 1}).losses) == 6
+
+
+def test_a_job_that_diverges_says_so_and_frees_its_folder():
+    with pytest.raises(RunError, match=r"NaN .* lower train\.learning_rate"):
+        pretrain("out", settings=TINY | {"train.learning_rate": 1e30})
+    assert pretrain("out", settings=TINY).losses
 
 
 def test_the_solved_rate_is_greedy_decodings():

@@ -95,7 +95,7 @@ def test_float16_trains_float32_adapters_on_float16_activations():
 
 def test_one_sequence_at_a_time_trains_the_same():
     config = replace(LORA, batch_size=3, accumulation=2)
-    assert trained(config, one_by_one=True)[1] == pytest.approx(trained(config)[1], rel=1e-3)
+    assert trained(replace(config, at_once=1))[1] == pytest.approx(trained(config)[1], rel=1e-3)
 
 
 def test_training_ends_at_a_good_loss():

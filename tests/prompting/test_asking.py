@@ -112,7 +112,7 @@ def test_trouble_that_passes(server, trouble, counted):
         (completion("40\n3", "length"), "unreadable", "", True),
         (error(400, "prompt is too long"), "failed", "over the model's context limit", True),
         (error(429, "slow down"), "failed", "slow down", False),
-        (error(500), "failed", "500", False),
+        (error(504, "took too long"), "failed", "504", False),
         (slow, "failed", "raise prompting.timeout_seconds", False),
         ((200, {"choices": []}), "failed", "not a chat completion", False),
     ],
@@ -159,6 +159,13 @@ def test_a_wrong_key_stops_the_run_loses_nothing_and_is_written_nowhere(server):
     assert not any(
         KEY.encode() in path.read_bytes() for path in Path().rglob("*") if path.is_file()
     )
+
+
+@pytest.mark.parametrize("status", [400, 402, 404])
+def test_a_refusal_that_no_task_would_escape_ends_the_work(server, status):
+    server.otherwise = error(status, "no such model")
+    with pytest.raises(InputError, match=r"refuses requests for the model m .*no such model"):
+        solver(server).solve(TASKS[0])
 
 
 def test_the_cap_is_never_passed_and_holds_over_restarts(server):

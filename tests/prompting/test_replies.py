@@ -1,4 +1,5 @@
 import json
+from itertools import count
 
 import numpy as np
 import pytest
@@ -85,6 +86,20 @@ def test_replies_as_models_write_them(encoding, layout):
         ("words_comma", "Black, Grey\nBlack, Light Blue."),
         ("words_pipe", "| black | silver |\n|---|---|\n| black | **teal** |"),
         ("digits", "The answer is [[0, 5], [0, 8]]"),
+        ("digits", "It is [[0,5],[0,8]] because it moves."),
+        ("digits", '{"output": [[0, 5], [0, 8]]}'),
+        ("digits", "```python\noutput = np.array([\n  [0, 5],\n  [0, 8],\n])\n```"),
+        ("digits", "<answer>05\n08</answer>"),
+        ("digits", r"\begin{matrix}0 & 5 \\ 0 & 8\end{matrix}"),
+        ("digits", "05\n\n08 <- moved"),
+        ("digits", "05\n60\n---\n05\n08\n1."),
+        ("digits", "07\n07\nWait, that is wrong. The correct output is:\n> 05\n> 08"),
+        ("digits_pipe", "1. 0|5\n2. 0|8"),
+        ("digits_pipe", "|0|1|\n|--|--|\n|0|5|\n|0|8|"),
+        (
+            "descriptors",
+            f"Here is the output.\nimage size:(2, 2)\n{OBJECTS}\n\nKeep the size (2, 2).",
+        ),
         ("digits", "Output grid 2: 05\n08"),
         ("digits", "Row 1: 0 5\nRow 2: 0 8"),
         ("digits", "05\n08\n\nOr perhaps:\n07\n0"),
@@ -100,7 +115,7 @@ def test_replies_as_models_write_them(encoding, layout):
             json.dumps([{"coordinates": [[0, 1], [1, 1]], "color": [5, 8]}], indent=2),
         ),
     ],
-    ids=range(11),
+    ids=count(),
 )
 def test_other_spellings(encoding, text):
     assert read(text, encoding) == ANSWER.tolist()
@@ -109,7 +124,15 @@ def test_other_spellings(encoding, text):
 @pytest.mark.parametrize("encoding", ["digits", "json"])
 @pytest.mark.parametrize(
     "text",
-    ["", "I cannot tell.", "05\n0", "image size:(999, 999)", "9" * 99, "__import__('os').abort()"],
+    [
+        "",
+        "I cannot tell.",
+        "05\n0",
+        "image size:(999, 999)",
+        'image size:(2, 2)\nObjects:\n[{"coordinates": [[',
+        "9" * 99,
+        "__import__('os').abort()",
+    ],
 )
 def test_what_holds_no_grid(encoding, text):
     assert read(text, encoding) is None

@@ -161,11 +161,33 @@ def test_a_split_is_asked_for_and_chosen_after_a_colon():
     assert load_tasks("bundle.json:train").ids == ["a"]
 
 
+@pytest.mark.parametrize(
+    "layout",
+    ["{}/challenges.json", "{}/arc_challenges.json", "{}-00000-of-00001.jsonl", "arc_{}.json"],
+)
+def test_splits_are_never_mixed_unasked(layout):
+    for split in ("train", "val"):
+        write(f"set/{layout.format(split)}", {split + "_task": TASK})
+    with pytest.raises(InputError, match="several splits"):
+        load_tasks("set")
+    assert load_tasks("set:Val").ids == ["val_task"] and len(load_tasks("set:all")) == 2
+
+
+def test_linked_folders_are_followed_but_not_in_circles():
+    write("elsewhere/a.json", TASK)
+    Path("set").mkdir()
+    Path("set/link").symlink_to("../elsewhere")
+    Path("elsewhere/back").symlink_to("../set")
+    assert load_tasks("set").ids == ["a"]
+
+
 def test_faulty_tasks_can_be_skipped_and_are_counted():
     ragged = {**TASK, "test": [{"input": [[1], []]}]}
     write("set/map.json", {"a": TASK, "b": ragged, "c": 5})
     Path("set/broken.json").write_text("{")
-    Path("set/lines.jsonl").write_text("\n".join([json.dumps(TASK), "{", json.dumps(ragged)]))
+    Path("set/lines.jsonl").write_text(
+        "\n".join([json.dumps(TASK), "{é", json.dumps(ragged)]), "cp1252"
+    )
     loaded = load_tasks("set", skip_faulty=True)
     assert loaded.ids == ["lines_0", "a"] and len(loaded.faults) == 5
     with pytest.raises(InputError, match="no tasks found; the first of 1 faults"):
@@ -174,11 +196,12 @@ def test_faulty_tasks_can_be_skipped_and_are_counted():
 
 def test_a_damaged_task_in_a_folder_is_not_taken_for_metadata():
     write("set/a.json", TASK)
-    write("set/about.json", {"train": 400, "tags": ["x"]})
+    write("set/about.json", {"train": 400, "test": ["x"]})
     assert load_tasks("set").ids == ["a"]
-    write("set/b.json", {"Train": [PAIR], "Test": [PAIR]})
-    with pytest.raises(InputError, match=r"b\.json"):
-        load_tasks("set")
+    for damaged in ({"Train": [PAIR]}, {"train": None}, {"train": json.dumps([PAIR])}):
+        write("set/b.json", damaged)
+        with pytest.raises(InputError, match=r"b\.json"):
+            load_tasks("set")
 
 
 def test_lines_may_be_named_json_and_saved_as_utf16():

@@ -4,6 +4,7 @@ from helpers import grid, small_tasks, tasks
 from hypothesis import given
 from hypothesis import strategies as st
 
+from arckit import Arc2D
 from arckit.seeds import seeded
 from arckit.tasks.views import Symmetry, ViewConfig, draw_views
 
@@ -53,3 +54,9 @@ def test_views_follow_the_seed():
         draw_views(small_tasks(1)[0], 4, ViewConfig(), seeded(seed)) for seed in (0, 0, 1)
     )
     assert first == again != other
+
+
+def test_a_share_of_the_views_keeps_its_colors_under_every_symmetry():
+    views = draw_views(Arc2D().task(0), 32, ViewConfig(recolor=0.5), np.random.default_rng(0))
+    plain = [view.symmetry for view in views if view.colors == tuple(range(10))]
+    assert plain == 2 * list(Symmetry)

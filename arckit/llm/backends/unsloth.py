@@ -17,7 +17,13 @@ _scratch = TemporaryDirectory(prefix="arckit-unsloth-")
 os.environ.setdefault("UNSLOTH_COMPILE_LOCATION", _scratch.name)
 os.environ["UNSLOTH_DISABLE_STATISTICS"] = "1"
 
-from unsloth import FastLanguageModel  # noqa: E402
+try:
+    from unsloth import FastLanguageModel
+except Exception as error:  # it raises many kinds on a machine that it does not suit
+    cause = str(error).partition("\n")[0]
+    raise InputError(
+        f"unsloth does not import ({cause}); set model.backend=transformers"
+    ) from error
 
 from arckit.llm.vocabulary import make_tokenizer  # noqa: E402
 

@@ -9,6 +9,7 @@ import numpy as np
 from arckit.tasks.task import Pair, Task
 
 _HEADER = 8  # bytes: the shapes of a pair's two grids
+_MOST_DEMONSTRATIONS = 10  # as in the public sets
 
 
 class Corpus:
@@ -17,6 +18,7 @@ class Corpus:
     def __init__(self, tasks: Iterable[Task], max_cells: int, spool: IO[bytes]) -> None:
         self.ids: list[str] = []
         self.fingerprints = array("Q")  # of each pair
+        self._tests = array("q")  # how many of a task's last pairs are its tests
         self._spool, self._offsets, self._firsts = spool, array("q"), array("q", [0])
         for task in tasks:
             small = [p for p in task.answered_pairs if max(map(np.size, p.grids)) <= max_cells]
@@ -24,6 +26,7 @@ class Corpus:
                 for pair in small:
                     self._append(pair)
                 self.ids.append(task.id)
+                self._tests.append(max(sum(any(p is t for t in task.test) for p in small), 1))
                 self._firsts.append(len(self._offsets))
 
     def pairs_of(self, task: int) -> range:
@@ -34,6 +37,12 @@ class Corpus:
         pairs = self.pairs_of(task)
         chosen = rng.choice(len(pairs), min(count, len(pairs)), replace=False)
         return [self._read(pairs[index]) for index in sorted(chosen)]
+
+    def task(self, index: int) -> Task:
+        """As it was given, but for what is too large, and a pool's surplus of demonstrations."""
+        pairs, tests = self.pairs_of(index), min(self._tests[index], len(self.pairs_of(index)) - 1)
+        parts = pairs[:-tests][:_MOST_DEMONSTRATIONS], pairs[-tests:]
+        return Task(self.ids[index], *(tuple(map(self._read, part)) for part in parts))
 
     def _append(self, pair: Pair) -> None:
         self._offsets.append(self._spool.tell())

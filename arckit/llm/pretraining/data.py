@@ -105,9 +105,7 @@ class TrainingData:
 
     def _hold_out(self, count: int, corpus: Corpus) -> None:
         by_lot = sorted(enumerate(corpus.ids), key=lambda item: stable_hash(self.seed, item[1]))
-        for index, name in by_lot[:count]:
-            *train, test = corpus.draw(index, self.recipe.data.pairs, seeded(self.seed, name))
-            self.held_out[name] = Task(name, tuple(train), (test,))
+        self.held_out |= {name: corpus.task(index) for index, name in by_lot[:count]}
 
     def _add_files(self, name: str, source: Source, corpus: Corpus) -> None:
         kept = [index for index, task in enumerate(corpus.ids) if task not in self.held_out]

@@ -32,8 +32,8 @@ def export(
 ) -> None:
     """Uses up `model`. Writes `out/model`, and `out/model-16bit` too if the model is in 4 bits."""
     final, full = out / "model", out / ("model-16bit" if model.quantization else "model")
-    if base and model.quantization:
-        # Merging into NF4 would round the update away, so the adapter moves to the base's weights.
+    if base and config.lora_rank and (model.quantization or model.dtype == torch.bfloat16):
+        # NF4 would round the update away and bfloat16 part of it, so it moves to float16 weights.
         trained, model.network = snapshot(model.trainable), None
         _free_memory()
         network = plain.load_on(torch.device("cpu"), base, False, torch.float16)
@@ -43,7 +43,6 @@ def export(
         restore(model.trainable, trained)
     if config.lora_rank:
         model.network = model.network.merge_and_unload()
-    # float16 keeps three bits more of a small update than bfloat16 does.
     model.network.to(torch.float32 if model.dtype == torch.float32 else torch.float16)
     save(model, full, pairs)
     if full != final:

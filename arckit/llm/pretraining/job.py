@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from arckit.errors import InputError, OutOfMemory
+from arckit.errors import InputError, RunError
 from arckit.files import PathLike, read_versioned, write_json
 from arckit.llm.folder import fingerprint, is_base, is_quantized, read_card
 from arckit.llm.hub import find_model
@@ -30,7 +30,14 @@ from arckit.tasks.task import TaskSet
 _VERSION = 1
 _MANIFEST, _CHECKPOINT, _CHECKS = "pretrain.json", "checkpoint.safetensors", "checks.json"
 # These change how the work is done, or where the data lies, so a job may resume with others.
-_ADJUSTABLE = ("checkpoint_seconds", "gradient_checkpointing", "compile", "path", "times")
+_ADJUSTABLE = (
+    "checkpoint_seconds",
+    "gradient_checkpointing",
+    "at_once",
+    "compile",
+    "path",
+    "times",
+)
 
 
 @dataclass(frozen=True)
@@ -69,7 +76,7 @@ def pretrain(
         try:
             model = _starting_point(folder, base, config, seed)
             history = _train(model, data, out, team)
-        except (InputError, OutOfMemory):
+        except (InputError, RunError):
             if not (out / _CHECKPOINT).exists():  # so the corrected command may use the folder
                 (out / _MANIFEST).unlink(missing_ok=True)
             raise
@@ -77,6 +84,8 @@ def pretrain(
         from arckit.llm.pretraining.export import export  # imports transformers
 
         entry = {"recipe": recipe, "seed": seed, "data": data.summary(), "settings": kept}
+        if tasks is None and config.mix.re_arc.sequences:  # other pairs, but the same rules
+            entry["public"] = ["arc-agi-1:training"]
         model.card = replace(model.card, trained_on=(*model.card.trained_on, entry))
         pairs = np.union1d(data.fingerprints, recorded_pairs(folder or out))
         export(model, folder, config.train, pairs, out)
@@ -138,7 +147,12 @@ def _train(model: Model, data: TrainingData, out: Path, team: Team) -> History:
                 note += f", validation {last.loss:.4f}, solved {last.solved:.0%}"
             show(step, note)
 
-        losses = train(model, examples, config.train, out / _CHECKPOINT, on_step=on_step, team=team)
+        try:
+            losses = train(
+                model, examples, config.train, out / _CHECKPOINT, math.inf, on_step, team
+            )
+        except FloatingPointError as error:
+            raise RunError(f"{error}; lower train.learning_rate, or set model.dtype") from None
     return History(losses, [checks[step] for step in sorted(checks)])
 
 
