@@ -38,12 +38,14 @@ import arckit
 from arckit import plots
 from arckit.kaggle import Kernel
 
+grids = arckit.Arc2D(("fall", "symmetrize", "stamp", "move"), sides=(5,)).tasks(4)
+
 # %% [markdown] tags=["local"]
 # ## The tasks
 
 # %% tags=["local"]
 given = tasks and arckit.load_tasks(tasks, solutions, skip_faulty=skip_faulty)
-plots.task((given or arckit.Arc1D().tasks(1))[0])
+plots.task((given or grids)[0])
 
 # %% [markdown]
 # ## Train, search, rank
@@ -54,7 +56,7 @@ plots.task((given or arckit.Arc1D().tasks(1))[0])
 
 # %%
 solve = Kernel(competition, wheels).solve if competition else arckit.solve
-practice = None if tasks or competition else arckit.Arc1D().tasks(72)
+practice = None if tasks or competition else [*grids, *arckit.Arc1D().tasks(18)]
 run = solve(
     tasks or practice,
     solutions=solutions,

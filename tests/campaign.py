@@ -18,12 +18,13 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-from helpers import fault_environment, is_gone, read, small_tasks, wait_for, write
+from helpers import JOINT, fault_environment, is_gone, read, small_tasks, wait_for, write
 
 from arckit.answers.submission import read_submission
 
 TASKS = small_tasks(6)
 SETTINGS = ["train.sequences=8", "train.checkpoint_seconds=0", "run.hang_seconds=20"]
+SETTINGS += [f"{key}={value}" for key, value in JOINT.items()]
 EXACT = ("kill", "freeze", "truncate", "full disk", "kill supervisor")
 FAULTS = (*EXACT, "oom in search", "oom in training", "nan", "crash")
 

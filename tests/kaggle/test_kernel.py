@@ -64,7 +64,7 @@ def lose_a_wheel(data, model, wheels):
         (
             lambda data, *_: write(data / "arc-agi_test_challenges.json", 1),
             [],
-            "expected a task",
+            "expected an object with train",
             0,
         ),
         (lambda *_: None, [(LONGEST, "oom", None)], "out of memory", 6),

@@ -19,7 +19,7 @@ from arckit.llm.model import Model
 from arckit.llm.solver import LanguageModelSolver
 
 TASKS = TaskSet([*Arc2D(demonstrations=2, sides=(3,)).tasks(3, split="tests"), *small_tasks(1)])
-SETTINGS = {"train.sequences": 8, "search.views": 4, "score.views": 2, "train.good_loss": 0}
+SETTINGS = {"train.sequences": 8, "search.views": 4, "score.views": 2}
 RIGHT, WRONG, ALSO_WRONG, WIDE = grid([1]), grid([2]), grid([3]), grid([1, 1])
 
 

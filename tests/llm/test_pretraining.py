@@ -89,6 +89,7 @@ def test_the_model_folder_tells_what_it_has_seen(papers_data):
     held_out, everything = load_tasks("out/held-out.json"), load_tasks("evaluation.json")
     assert len(held_out) == 100 and all(task == everything[task.id] for task in held_out)
     options = {"model": "out/model", "settings": {"train.enabled": False, "search.views": 1}}
+    options["settings"] |= {"search.greedy_fallback": False, "search.min_probability": 0.9}
     assert "pairs of 2 of these 102 tasks" in str(solve(everything, **options))
 
 

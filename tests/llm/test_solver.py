@@ -72,12 +72,12 @@ def test_greedy_steps_in_when_nothing_clears_the_threshold():
 
 
 def test_a_question_over_the_token_limit_is_left_unanswered():
-    assert solved(TASKS[0], search={"max_tokens": 60}).candidates == [[], []]
+    assert solved(TASKS[0], search={"max_tokens": 12}).candidates == [[], []]
 
 
 @pytest.mark.parametrize("rule", ["sum_log_prob", "architects", "min_prob", "nvarc"])
 def test_dropping_hopeless_candidates_keeps_the_attempts(rule):
-    search = {"min_probability": 0.02}
+    search = {"min_probability": 0.002}
     full = solved(PUZZLING, search=search, score={"rule": rule})
     lean = solved(PUZZLING, search=search, score={"rule": rule, "drop_hopeless": True})
     assert attempts(lean) == attempts(full)
@@ -90,14 +90,14 @@ def test_the_other_shortcuts_save_tokens():
     agreed = solved(task, search={"agreement": 2})
     reused = solved(task, score={"on_search_views": True})
     assert set(agreed.candidates[0][0].found) == {0, 1}
-    assert reused.score_views == reused.search_views[:8] != full.score_views
+    assert reused.score_views == reused.search_views != full.score_views
     assert max(agreed.cost.tokens, reused.cost.tokens) < 0.8 * full.cost.tokens
 
 
 def test_a_refined_result_equals_one_made_at_once():
     one = solver({"train.enabled": False})
     first = one.solve(PUZZLING, Budget(effort=0.25))
-    assert (len(first.search_views), len(first.score_views)) == (4, 2)
+    assert (len(first.search_views), len(first.score_views)) == (4, 4)
     refined, at_once = one.solve(PUZZLING, previous=first), one.solve(PUZZLING)
     assert evidence(refined) == pytest.approx(evidence(at_once), abs=1e-3)
     assert refined.cost.tokens < at_once.cost.tokens

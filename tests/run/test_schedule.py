@@ -24,7 +24,7 @@ def simulate(limit, mode, monkeypatch):
     now, results, jobs = time.time(), {}, []
     for module in (clock, pace):
         monkeypatch.setattr(module, "time", SimpleNamespace(time=lambda: now))
-    started, config = now, configure(settings={"train.mode": mode})
+    started, config = now, configure("architects-2024", {"train.mode": mode})
     schedule = Schedule(deal(TASKS, 1), results, pace.Pace(config, clock.Clock(now, limit), 1))
     while not schedule.finished:
         jobs.append(job := schedule.take(0))
@@ -51,7 +51,7 @@ def test_everyone_gets_an_attempt_first_and_the_time_is_used(limit, mode, monkey
 
 
 def test_a_retry_gets_no_more_training_time():
-    timed = pace.Pace(configure(), clock.Clock(time.time(), 3600), 1)
+    timed = pace.Pace(configure("architects-2024"), clock.Clock(time.time(), 3600), 1)
     schedule = Schedule(deal(TASKS, 1), {}, timed)
     schedule.failed(first := schedule.take(None), Failed("died", ""))
     assert schedule.take(None).budget.train_deadline == first.budget.train_deadline

@@ -20,7 +20,7 @@ from arckit.llm.hub import STARTER
 from arckit.run.machine import Node, worker_environments
 
 TASKS = [Task(f"t{index}", task.train, task.test) for index, task in enumerate(small_tasks(6))]
-COMMAND = ["-m", "arckit", "solve", "tasks.json", "--out", "out"]
+COMMAND = ["-m", "arckit", "solve", "tasks.json", "--out", "out", "--set", "train.mode=joint"]
 
 
 @pytest.fixture
@@ -36,8 +36,9 @@ def stage(monkeypatch):
     return stage
 
 
-def solve(tasks=TASKS, **options):
-    return arckit.solve(tasks, out="out", **options).report
+def solve(tasks=TASKS, settings=None, **options):
+    settings = {"train.mode": "joint", **(settings or {})}
+    return arckit.solve(tasks, out="out", settings=settings, **options).report
 
 
 def jobs(task=None):
