@@ -146,7 +146,7 @@ PRESETS: dict[str, Settings] = {
         "train.sequences": 320,
         "train.lora_rank": 0,
         "train.optimizer": "muon",
-        "train.learning_rate": 1e-3,
+        "train.learning_rate": 2e-3,
         "train.embedding_learning_rate": 1e-3,
         "train.schedule": "linear",
         "train.warmup": 0.1,

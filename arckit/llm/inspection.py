@@ -21,7 +21,7 @@ from arckit.llm.solver import LanguageModelSolver
 from arckit.tasks.task import Grid, Task
 from arckit.tasks.views import View
 
-_SHOWN = 0.1  # of the cutoff; less likely branches are cut without being drawn
+_SHOWN = 0.5  # of the cutoff; less likely branches are cut without being drawn
 
 
 @dataclass

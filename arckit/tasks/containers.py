@@ -32,12 +32,12 @@ class File:
     open: Callable[[], IO[bytes]]
 
     def has_lines(self) -> bool:
-        """Exports often write JSON Lines under the name .json."""
-        if self.name.suffix.lower() in _LINES:
-            return self.size > 0
+        """Exports write JSON Lines under the name .json, and indented JSON under .jsonl."""
         with suppress(InputError):
             lines = self.lines()
             (_, first), (_, second) = next(lines, (0, "")), next(lines, (0, ""))
+            if self.name.suffix.lower() in _LINES:
+                return first not in ("", "[", "{")
             return second.startswith("{") and isinstance(parse_json(first, self.place), dict)
         return False
 

@@ -206,7 +206,8 @@ def test_a_damaged_task_in_a_folder_is_not_taken_for_metadata():
 
 def test_lines_may_be_named_json_and_saved_as_utf16():
     Path("t.json").write_text(f"{json.dumps(TASK)}\n" * 2, "utf-16", newline="\r\n")
-    assert load_tasks("t.json").ids == ["t_0", "t_1"]
+    Path("t.jsonl").write_text(json.dumps([TASK, TASK], indent=1))
+    assert load_tasks("t.json").ids == load_tasks("t.jsonl").ids == ["t_0", "t_1"]
 
 
 def test_limits(monkeypatch):
