@@ -45,7 +45,7 @@ class File:
         if self.size > MAX_DOCUMENT:
             raise _too_large(self.place, MAX_DOCUMENT, "use JSON Lines or several files")
         with self._opened() as stream:
-            return parse_json(decode(stream.read(MAX_DOCUMENT + 1), self.place), self.place)
+            return parse_json(decode(stream.read(self.size), self.place), self.place)
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """Those that are not blank, with their numbers."""
