@@ -63,6 +63,7 @@ class TrainConfig(LoopConfig):
     enabled: bool = True
     mode: Literal["joint", "per_task", "sequential"] = "joint"
     sequences: PositiveInt = 48  # for each task
+    known_loss: Amount = 0  # a task whose loss starts below this is not trained on
 
 
 @dataclass(frozen=True)
@@ -154,6 +155,7 @@ PRESETS: dict[str, Settings] = {
         "train.accumulation": 1,
         "train.first_output": False,
         "train.max_tokens": 640,
+        "train.known_loss": 0.05,
         "train.good_loss": 0.002,
         "search.min_probability": 0.05,
         "search.greedy_fallback": True,

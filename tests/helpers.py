@@ -16,6 +16,7 @@ ROOT = Path(__file__).parents[1]
 # As the large models train: one adapter for many tasks.
 JOINT = {"train.mode": "joint", "train.lora_rank": 16, "train.optimizer": "adamw"}
 JOINT |= {"train.learning_rate": 2e-4, "train.embedding_learning_rate": 2e-5, "train.good_loss": 0}
+JOINT |= {"train.known_loss": 0}
 QUICK = JOINT | {"train.sequences": 2, "search.views": 2, "score.views": 2}
 
 grids = arrays(np.int8, array_shapes(min_dims=2, max_dims=2), elements=st.integers(0, 9))

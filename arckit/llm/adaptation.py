@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+import torch
+
 from arckit.answers.solver import Budget
 from arckit.config import Config
 from arckit.llm.batches import Examples
@@ -18,10 +20,12 @@ from arckit.llm.checkpoint import (
 )
 from arckit.llm.format import Example, Format
 from arckit.llm.model import Model
-from arckit.llm.training import OnStep, train
+from arckit.llm.training import OnStep, summed_loss, train
 from arckit.seeds import seeded, stable_hash
 from arckit.tasks.task import Task
 from arckit.tasks.views import draw_view
+
+_PROBES = 8  # views, one for each symmetry
 
 
 class Adaptation:
@@ -63,6 +67,9 @@ class Adaptation:
             return
         if mode == "per_task":
             restore(self.model.trainable, self._initial)
+        # On a rule that the model knows, training would only fit it to the few demonstrations.
+        if (known := self.config.train.known_loss) and self.loss_on(task) < known:
+            return
         self._train([task], checkpoint := self._checkpoint("task", [task]), budget)
         if mode == "sequential":
             self._learnt.append(task.id)
@@ -70,6 +77,13 @@ class Adaptation:
                 save_checkpoint(sequence, self.model.trainable, [], learnt=self._learnt)
         if checkpoint:  # an adapter for each task would fill the disk
             checkpoint.unlink(missing_ok=True)
+
+    @torch.no_grad()
+    def loss_on(self, task: Task) -> float:
+        examples = demonstrations([task], self.model.card.format, self.config, self.seed)
+        probes = list(map(examples.make, range(_PROBES)))
+        total = sum(summed_loss(self.model, [probe]).item() for probe in probes)
+        return total / max(sum(sum(probe.learn) for probe in probes), 1)
 
     @contextmanager
     def undone(self) -> Iterator[None]:

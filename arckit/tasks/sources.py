@@ -19,7 +19,6 @@ _COMPETITION = re.compile(r"(?i)(?P<set>.*?)(?P<kind>challenges|solutions)")
 
 
 class Source(NamedTuple):
-    place: str
     files: list[tuple[File, File | None]]  # each with the file of its solutions
     is_collection: bool
     split: str | None  # still to be chosen, within a single file
@@ -30,32 +29,41 @@ class Source(NamedTuple):
 def open_source(source: PathLike) -> Iterator[Source]:
     name, split = _divide(os.fspath(source))
     only = frozenset(_ARGA.read_text().split()) if split == _ARGA.stem else frozenset()
-    path = Path(os.path.expanduser(name))  # noqa: PTH111 - pathlib's raises on `~nobody`
+    path = _path(name)
     dataset = None if os.path.lexists(path) else DATASETS.get(name)
     with files_in(dataset.fetch() if dataset else path) as (files, is_collection):
         if not is_collection:
-            yield Source(name, [(files[0], None)], False, None if only else split, only)
+            yield Source([(files[0], None)], False, None if only else split, only)
             return
         files = [file for file in files if not dataset or dataset.holds(file.name)]
         if not files:
             raise InputError(f"{name}: no tasks, as it holds no .json or .jsonl file")
         if only:
             split = "training" if "training" in _splits_of(files) else None
-        yield Source(name, _choose(_with_solutions(files), name, split), True, None, only)
+        yield Source(_choose(_with_solutions(files), name, split), True, None, only)
 
 
 def _divide(text: str) -> tuple[str, str | None]:
-    name, colon, split = text.rpartition(":")
+    name, _, split = text.rpartition(":")
     if not text or "\0" in text:
         raise InputError(f"tasks: expected a path or the name of a dataset, got {text!r}")
     if text == _ARGA.stem and not os.path.lexists(text):
         return "arc-agi-1", text
-    for candidate in [(text, None), *[(name, split)] * bool(colon)]:
-        if candidate[0] in DATASETS or os.path.lexists(os.path.expanduser(candidate[0])):  # noqa: PTH111
-            return candidate
+    if _exists(text):
+        return text, None
+    if name and _exists(name):
+        return name, split
     if re.fullmatch(r"(?i)[\w-]*arc[\w-]*", name or text):
         raise InputError(f"{text}: no such file, and {unknown('dataset', name or text, DATASETS)}")
     return text, None
+
+
+def _exists(name: str) -> bool:
+    return name in DATASETS or os.path.lexists(_path(name))
+
+
+def _path(name: str) -> Path:
+    return Path(os.path.expanduser(name))  # noqa: PTH111 - pathlib's raises on `~nobody`
 
 
 def _with_solutions(files: list[File]) -> list[tuple[File, File | None]]:

@@ -125,6 +125,16 @@ def test_per_task_training_starts_afresh():
     assert not torch.equal(weights_after("per_task", [0]), weights_after("per_task", [1]))
 
 
+def test_a_task_that_the_model_knows_is_not_trained_on():
+    def is_trained(task):
+        one = solver(QUICK | {"train.mode": "per_task", "train.known_loss": 0.05})
+        before = weights(one.model)
+        one.solve(task)
+        return not torch.equal(weights(one.model), before)
+
+    assert is_trained(SQUARE) and not is_trained(TASKS[0])
+
+
 def test_sequential_training_carries_on_even_across_a_restart():
     unbroken = weights_after("sequential", [0, 1])
     assert not torch.equal(unbroken, weights_after("sequential", [1]))

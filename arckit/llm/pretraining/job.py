@@ -87,7 +87,9 @@ def pretrain(
         if tasks is None and config.mix.re_arc.sequences:  # other pairs, but the same rules
             entry["public"] = ["arc-agi-1:training"]
         model.card = replace(model.card, trained_on=(*model.card.trained_on, entry))
-        pairs = np.union1d(data.fingerprints, recorded_pairs(folder or out))
+        pairs = (
+            np.union1d(data.fingerprints, recorded_pairs(folder)) if folder else data.fingerprints
+        )
         export(model, folder, config.train, pairs, out)
     return history
 
