@@ -95,12 +95,13 @@ def test_the_other_shortcuts_save_tokens():
 
 
 def test_a_refined_result_equals_one_made_at_once():
-    one = solver({"train.enabled": False})
+    # The fallback would add guesses wherever the first few views find nothing.
+    one = solver({"train.enabled": False, "search.greedy_fallback": False})
     first = one.solve(PUZZLING, Budget(effort=0.25))
     assert (len(first.search_views), len(first.score_views)) == (4, 4)
     refined, at_once = one.solve(PUZZLING, previous=first), one.solve(PUZZLING)
     assert evidence(refined) == pytest.approx(evidence(at_once), abs=1e-3)
-    assert refined.cost.tokens < at_once.cost.tokens
+    assert evidence(refined) and refined.cost.tokens < at_once.cost.tokens
 
 
 def test_a_passed_deadline_gives_an_incomplete_result():
