@@ -28,6 +28,8 @@ def claim(
         lock.acquire()
     except Timeout:
         raise InputError(f"{folder}: another run is using this folder") from None
+    except OSError as error:
+        raise InputError(f"{folder}: cannot write there ({error.strerror})") from None
     try:
         with FileLock(folder / ".lock"):  # the nodes of a run all arrive at once
             if manifest.exists():
