@@ -35,6 +35,14 @@ class Candidate:
         return sum(map(math.exp, self.found.values()))
 
 
+def candidate_for(grid: Grid, rivals: list[Candidate]) -> Candidate:
+    """The one with this grid, which is added to `rivals` if it is new."""
+    known = next((rival for rival in rivals if np.array_equal(rival.grid, grid)), None)
+    if known is None:
+        rivals.append(known := Candidate(grid))
+    return known
+
+
 @dataclass
 class Cost:
     train: float = 0  # seconds, like search and score

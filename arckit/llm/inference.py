@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from arckit.answers.candidate import Candidate
+from arckit.answers.candidate import Candidate, candidate_for
 from arckit.answers.ranking import RULES, rank
 from arckit.config import Config
 from arckit.llm.format import Format
@@ -111,11 +111,8 @@ class Inference:
         seen = self.format.parse(reply)
         if seen is None or max(seen.shape) > self._grids.max_side:
             return
-        grid, known = self.search_views[view].undo(seen), self.candidates[test]
-        candidate = next((c for c in known if np.array_equal(c.grid, grid)), None)
-        if candidate is None:
-            known.append(candidate := Candidate(grid))
-        candidate.found[view] = log_prob
+        grid = self.search_views[view].undo(seen)
+        candidate_for(grid, self.candidates[test]).found[view] = log_prob
 
     def _views_agree(self, test: int) -> bool:
         needed = self.config.search.agreement

@@ -8,9 +8,7 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
-import numpy as np
-
-from arckit.answers.candidate import Candidate, Cost, Result
+from arckit.answers.candidate import Cost, Result, candidate_for
 from arckit.answers.solver import Budget, Pulse
 from arckit.config import Config, EncodingName, PromptName
 from arckit.prompting.chat import Chat, NoReply, TooLong
@@ -102,7 +100,8 @@ class PromptingSolver:
                 result.problems.append(str(answer.failure))
                 result.complete &= isinstance(answer.failure, TooLong)
             elif answer.grid is not None:
-                _vote(result.candidates[test], views[index][0].undo(answer.grid), index)
+                grid = views[index][0].undo(answer.grid)
+                candidate_for(grid, result.candidates[test]).found[index] = 0.0
         for rivals in result.candidates:
             rivals.sort(key=lambda candidate: -len(candidate.found))  # ties stay in order of asking
         cost.model_calls = cost.counts["replies"] - cost.counts["cached"]
@@ -132,10 +131,3 @@ class PromptingSolver:
         if task.id in ids:
             for later in self._share[ids.index(task.id) + 1 :][: self.config.prompting.concurrency]:
                 self._send(later)
-
-
-def _vote(rivals: list[Candidate], grid: Grid, voter: int) -> None:
-    candidate = next((c for c in rivals if np.array_equal(c.grid, grid)), None)
-    if candidate is None:
-        rivals.append(candidate := Candidate(grid))
-    candidate.found[voter] = 0.0
