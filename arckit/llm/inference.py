@@ -1,6 +1,6 @@
 """From one task to scored candidates: grids become queries, and replies become evidence."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
@@ -19,6 +19,7 @@ from arckit.tasks.task import Task
 from arckit.tasks.views import View, draw_views
 
 _GUESSES = 4  # candidates to draft from
+_Method = Callable[[int, int], tuple[Grammar, Policy]]  # for a view of a test input
 
 
 class Inference:
@@ -48,12 +49,13 @@ class Inference:
         wave = config.agreement or config.views
         for first in range(start, config.views, wave):
             views = range(first, min(first + wave, config.views))
-            if not self._search(views, tests, config.method):
+            if not self._search(views, tests, self._configured):
                 return False
             tests = [test for test in tests if not self._views_agree(test)]
         if config.greedy_fallback:
             empty = [test for test in tests if not self.candidates[test]]
-            return self._search(range(min(config.fallback_views, config.views)), empty, "fallback")
+            views = range(min(config.fallback_views, config.views))
+            return self._search(views, empty, self._fallback)
         return True
 
     def score(self) -> bool:
@@ -72,12 +74,11 @@ class Inference:
                 rival.scores = {view: rival.scores[view] for view in shared}
         return finished
 
-    def _search(self, views: Sequence[int], tests: Sequence[int], method: str) -> bool:
+    def _search(self, views: Sequence[int], tests: Sequence[int], method: _Method) -> bool:
         queries = [
             Search(
                 prompt,
-                self._grammar(method, view, test),
-                self._policy(method, view, test),
+                *method(view, test),
                 partial(self._record, view, test),
                 partial(self._known, self.search_views[view], test),
                 self.format.reply(self.search_views[view].apply(self.task.test[test].input)),
@@ -88,20 +89,21 @@ class Inference:
         ]
         return self.engine.search(queries)
 
-    def _grammar(self, method: str, view: int, test: int) -> Grammar:
-        if method == "fallback":  # a model this unsure would ramble on to the largest grid
-            return ShapeGrammar(
-                self.format, self.search_views[view].of(self.task).likely_shape(test)
-            )
-        if method == "dfs" and self.config.search.engine == "reference":
-            return FreeGrammar(self.format, self._grids.max_length)
-        return self._grids
-
-    def _policy(self, method: str, view: int, test: int) -> Policy:
-        if method == "sample":
+    def _configured(self, view: int, test: int) -> tuple[Grammar, Policy]:
+        config = self.config.search
+        if config.method == "greedy":
+            return self._grids, greedy
+        if config.method == "sample":
             seed = seeded(self.seed, self.task.id, "sample", view, test).integers(2**63)
-            return Sample(self.config.search.temperature, int(seed))
-        return Threshold(self.config.search.min_probability) if method == "dfs" else greedy
+            return self._grids, Sample(config.temperature, int(seed))
+        free = FreeGrammar(self.format, self._grids.max_length)
+        grammar = free if config.engine == "reference" else self._grids
+        return grammar, Threshold(config.min_probability)
+
+    def _fallback(self, view: int, test: int) -> tuple[Grammar, Policy]:
+        """In the likely shape: a model this unsure would ramble on to the largest grid."""
+        shape = self.search_views[view].of(self.task).likely_shape(test)
+        return ShapeGrammar(self.format, shape), greedy
 
     def _known(self, view: View, test: int) -> list[Tokens]:
         likely = sorted(self.candidates[test], key=lambda c: c.mass, reverse=True)[:_GUESSES]
