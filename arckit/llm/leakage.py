@@ -1,6 +1,7 @@
 """What a model has been trained on, and a warning if the tasks to be scored are among it."""
 
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -36,13 +37,14 @@ def leakage_warning(folder: Path, card: Card, tasks: Sequence[Task]) -> str | No
         known = np.concatenate(list(map(_read, files)))
     except InputError as error:  # no reason to lose a run
         return f"leakage is unknown: {error}"
-    asked = np.array([p.fingerprint for task in tasks for p in task.answered_pairs], np.uint64)
+    pairs = {task.id: [pair.fingerprint for pair in task.answered_pairs] for task in tasks}
+    asked = np.fromiter(chain.from_iterable(pairs.values()), np.uint64)
     seen = set(asked[np.isin(asked, known)].tolist())
     parts = [part for entry in card.trained_on for part in entry.get("data", [])]
     leaked = [
         task.id
         for task in tasks
-        if any(pair.fingerprint in seen for pair in task.answered_pairs)
+        if seen.intersection(pairs[task.id])
         or any(_was_generated(task, part) for part in parts if "generator" in part)
     ]
     if not leaked:
@@ -56,11 +58,11 @@ def leakage_warning(folder: Path, card: Card, tasks: Sequence[Task]) -> str | No
 def _was_generated(task: Task, part: dict[str, Any]) -> bool:
     """A generated task's id ends in its place in the stream, so it can be drawn again."""
     family, _, index = task.id.rpartition("_")
-    if family not in part["generator"]["families"] or not index.isdecimal():
+    is_drawn = index.isdecimal() and int(index) < part["sequences"]
+    if not is_drawn or family not in part["generator"]["families"]:
         return False
     generator = TypeAdapter(_GENERATORS[part["source"]]).validate_python(part["generator"])
-    drawn = generator.task(int(index), part["seed"], "training")
-    return int(index) < part["sequences"] and drawn.train == task.train
+    return generator.task(int(index), part["seed"], "training").train == task.train
 
 
 def _read(path: Path) -> Fingerprints:
