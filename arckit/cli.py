@@ -21,6 +21,7 @@ from arckit.tasks.task import TaskSet
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         options = _parser().parse_args(argv)
         options.command(options)
@@ -36,7 +37,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _solve(options: argparse.Namespace) -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     run = solve(
         options.tasks,
         solutions=options.solutions,
@@ -56,7 +56,6 @@ def _solve(options: argparse.Namespace) -> None:
 def _pretrain(options: argparse.Namespace) -> None:
     from arckit.llm.pretraining import pretrain  # torch is slow to import
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     pretrain(
         options.out,
         options.tasks,
@@ -68,6 +67,21 @@ def _pretrain(options: argparse.Namespace) -> None:
     )
     if Node.current().rank == 0:
         print(f"Model: {Path(options.out, 'model')}")
+
+
+def _hrm_stage(options: argparse.Namespace) -> None:
+    from arckit.hrm import curriculum
+
+    trained = getattr(curriculum, options.stage)(
+        options.out,
+        _tasks(options),
+        model=options.model,
+        preset=options.preset,
+        settings=dict(options.settings),
+        seed=options.seed,
+    )
+    if Node.current().rank == 0:
+        print(f"Model: {trained.folder}")
 
 
 def _score(options: argparse.Namespace) -> None:
@@ -128,7 +142,7 @@ def _add_tasks(parser: argparse.ArgumentParser) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="arckit", description="Solve ARC tasks with a language model.")
+    parser = _Parser(prog="arckit", description="Solve ARC tasks, here or on Kaggle.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     solve = commands.add_parser("solve", help="write a submission; run it again to resume")
@@ -139,7 +153,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--preset", default="starter", metavar="NAME", help="default: starter")
     add_set_option(solve)
     add("--out", metavar="DIR", help="default: a folder under runs/, named after the job")
-    add("--workers", type=int, metavar="N", help="default: one for each GPU, or one on the CPU")
+    add("--workers", type=int, metavar="N", help="default: one for each GPU, or by run.threads")
     add("--time-limit", metavar="DURATION", help="such as 11h30m or 90s; default: none")
     add("--seed", type=int, default=0, metavar="N", help="default: 0")
 
@@ -152,6 +166,17 @@ def _parser() -> argparse.ArgumentParser:
     add("--tasks", metavar="TASKS", help="train on these instead of the recipe's mix")
     add("--solutions", metavar="FILE", help="their test outputs")
     add_set_option(pretrain)
+    add("--seed", type=int, default=0, metavar="N", help="default: 0")
+
+    hrm = commands.add_parser("hrm", help="run one stage of the HRM; run it again to resume")
+    hrm.set_defaults(command=_hrm_stage)
+    add = hrm.add_argument
+    add("stage", choices=["pretrain", "finetune"], help="finetune sees no test output of TASKS")
+    add("out", metavar="DIR", help="becomes the model folder")
+    _add_tasks(hrm)
+    add("--model", default="", metavar="PATH", help="to start from; default: random weights")
+    add("--preset", default="hrm", metavar="NAME", help="default: hrm")
+    add_set_option(hrm)
     add("--seed", type=int, default=0, metavar="N", help="default: 0")
 
     score = commands.add_parser("score", help="validate a submission and give Kaggle's metric")

@@ -1,4 +1,4 @@
-"""Every setting, and the named presets. The defaults are the ARChitects' for a local run."""
+"""Every setting. The defaults are the papers', the ARChitects' being those for a local run."""
 
 import re
 from dataclasses import dataclass
@@ -7,11 +7,12 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from arckit.answers.ranking import RuleName
-from arckit.settings import Settings, preset_of
+from arckit.settings import Adjustable
 from arckit.tasks.views import ViewConfig
 
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 PositiveAmount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+ScheduleName = Literal["cosine", "linear", "constant"]
 PromptName = Literal["few_shot", "chain_of_thought"]
 EncodingName = Literal[
     "digits",
@@ -31,7 +32,7 @@ AbstractionName = Literal[
 @dataclass(frozen=True)
 class ModelConfig:
     nf4: bool = False
-    backend: Literal["auto", "unsloth", "transformers"] = "auto"
+    backend: Adjustable[Literal["auto", "unsloth", "transformers"]] = "auto"
     dtype: Literal["auto", "float16", "bfloat16", "float32"] = "auto"
 
 
@@ -45,17 +46,17 @@ class LoopConfig:
     learning_rate: Amount = 1e-4
     embedding_learning_rate: Amount = 1e-5
     weight_decay: Amount = 0
-    schedule: Literal["cosine", "linear", "constant"] = "cosine"
+    schedule: ScheduleName = "cosine"
     warmup: Amount = 0.25  # below 1 a share of the steps, from 1 on a number of steps
     batch_size: PositiveInt = 2
     accumulation: PositiveInt = 2
-    at_once: NonNegativeInt = 0  # sequences in a pass, which only saves memory; 0 is the batch
+    at_once: Adjustable[NonNegativeInt] = 0  # sequences in a pass, to save memory; 0 is the batch
     max_tokens: PositiveInt = 8192
     first_output: bool = True
-    gradient_checkpointing: bool = False
-    compile: bool = False
+    gradient_checkpointing: Adjustable[bool] = False
+    compile: Adjustable[bool] = False
     good_loss: Amount = 0  # training ends early at a mean loss below this
-    checkpoint_seconds: Amount = 120
+    checkpoint_seconds: Adjustable[Amount] = 120
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class SearchConfig:
     agreement: NonNegativeInt = 0  # stop once this many views back one answer; 0 never stops
     baselines: bool = False  # also the searches that the paper compares with, for its tables
     max_tokens: Annotated[int, Field(ge=3)] = 8192
-    memory_gib: Amount = 0  # for search and scoring; 0 takes it from the device
+    memory_gib: Adjustable[Amount] = 0  # for search and scoring; 0 takes it from the device
 
 
 @dataclass(frozen=True)
@@ -91,23 +92,71 @@ class ScoreConfig:
 
 @dataclass(frozen=True)
 class PromptingConfig:
-    endpoint: str = ""  # of an OpenAI-compatible server; without one, the model runs here
-    key_variable: Annotated[str, Field(pattern=r"^[A-Z][A-Z0-9_]*$")] = "OPENAI_API_KEY"
+    endpoint: Adjustable[str] = ""  # OpenAI-compatible; without one, the model runs here
+    key_variable: Adjustable[Annotated[str, Field(pattern=r"^[A-Z][A-Z0-9_]*$")]] = "OPENAI_API_KEY"
     prompt: PromptName = "chain_of_thought"
     encodings: Annotated[tuple[EncodingName, ...], Field(min_length=1)] = ("json", "words_pipe")
     abstraction: AbstractionName = "auto"
     views: PositiveInt = 1
     temperature: Amount = 0
     max_reply_tokens: PositiveInt = 2048
-    token_cap: NonNegativeInt = 0  # for the whole run; 0 is none
-    concurrency: PositiveInt = 8
-    retries: NonNegativeInt = 5
-    timeout_seconds: PositiveAmount = 300
-    cache: str = ""  # a folder for replies; by default in the user's cache
+    token_cap: Adjustable[NonNegativeInt] = 0  # for the whole run; 0 is none
+    concurrency: Adjustable[PositiveInt] = 8
+    retries: Adjustable[NonNegativeInt] = 5
+    timeout_seconds: Adjustable[PositiveAmount] = 300
+    cache: Adjustable[str] = ""  # a folder for replies; by default in the user's cache
 
     def __post_init__(self) -> None:
         if self.endpoint and not re.fullmatch(r"https?://[^\s@?#]+", self.endpoint):
             raise ValueError("endpoint must be an http(s) URL, without a password or a query")
+
+
+@dataclass(frozen=True)
+class HrmShape:
+    width: PositiveInt = 512
+    heads: PositiveInt = 8
+    blocks: PositiveInt = 4  # in each of the two stacks
+    mlp_width: PositiveInt = 1536
+
+    def __post_init__(self) -> None:
+        if self.width % (2 * self.heads):
+            raise ValueError("width must be an even multiple of heads")
+
+
+@dataclass(frozen=True)
+class StageConfig:
+    steps: NonNegativeInt  # 0 skips the stage
+    batch_size: PositiveInt = 3072
+    learning_rate: Amount = 4e-4
+    embedding_learning_rate: Amount = 1e-2
+    weight_decay: Amount = 0.1
+    schedule: ScheduleName = "constant"
+    warmup: Amount = 2000
+
+
+@dataclass(frozen=True)
+class HrmConfig:
+    shape: HrmShape = HrmShape()
+    high_cycles: PositiveInt = 2
+    low_cycles: PositiveInt = 2
+    recursions: PositiveInt = 16  # steps on one example, at most
+    exploration: Annotated[float, Field(ge=0, le=1)] = 0.1
+    look_ahead: bool = True  # learn the worth of going on, which takes a second pass
+    optimizer: Literal["adam_atan2", "muon"] = "adam_atan2"
+    rows: NonNegativeInt = 30  # of the canvas, like columns; 0 sizes it to the data
+    columns: NonNegativeInt = 30
+    variants: PositiveInt = 300
+    training_tasks: Adjustable[str] = ""  # a path or dataset, to fine-tune on as well
+    overfit_share: Adjustable[Annotated[float, Field(gt=0, lt=1)]] = 1 / 3  # of the training time
+    fill_time: Adjustable[bool] = True  # under a time limit, take more steps if there is room
+    pretrain: StageConfig = StageConfig(512_000)
+    # The paper's 256,000 equivalent steps on 400 tasks, divided 2:1.
+    finetune: StageConfig = StageConfig(170_667)
+    overfit: StageConfig = StageConfig(1707, batch_size=384, learning_rate=5e-5, warmup=0)
+
+    def equivalent_steps(self, overfitting_steps: int) -> float:
+        """The fine-tuning steps that cost as much as these, which are summed over the tasks."""
+        return overfitting_steps * self.overfit.batch_size / self.finetune.batch_size
 
 
 @dataclass(frozen=True)
@@ -120,91 +169,12 @@ class RunConfig:
 
 @dataclass(frozen=True)
 class Config:
-    solver: Literal["llm", "prompting"] = "llm"
+    solver: Literal["llm", "prompting", "hrm"] = "llm"
     model: ModelConfig = ModelConfig()
     views: ViewConfig = ViewConfig()
     train: TrainConfig = TrainConfig()
     search: SearchConfig = SearchConfig()
     score: ScoreConfig = ScoreConfig()
     prompting: PromptingConfig = PromptingConfig()
-    run: RunConfig = RunConfig()
-
-
-_ARCHITECTS = {
-    "model.nf4": True,
-    "train.optimizer": "adamw8bit",
-    "train.gradient_checkpointing": True,
-    "score.rule": "architects",
-}
-_PER_TASK = {"train.mode": "per_task", "train.batch_size": 1, "train.accumulation": 1}
-
-PRESETS: dict[str, Settings] = {
-    "starter": {
-        "views.keep_rows": True,
-        "views.colors": "keep_black",
-        "views.recolor": 0.5,
-        "train.mode": "per_task",
-        "train.sequences": 320,
-        "train.lora_rank": 0,
-        "train.optimizer": "muon",
-        "train.learning_rate": 2e-3,
-        "train.embedding_learning_rate": 1e-3,
-        "train.schedule": "linear",
-        "train.warmup": 0.1,
-        "train.batch_size": 4,
-        "train.accumulation": 1,
-        "train.first_output": False,
-        "train.max_tokens": 640,
-        "train.known_loss": 0.05,
-        "train.good_loss": 0.002,
-        "search.min_probability": 0.05,
-        "search.greedy_fallback": True,
-        "score.views": 16,
-        "score.rule": "architects",
-        "run.train_share": 0.85,
-        "run.threads": 1,
-    },
-    "architects-2024": {
-        **_ARCHITECTS,
-        "train.sequences": 32,
-        "train.warmup": 100,
-        "train.weight_decay": 0.01,
-        "train.max_tokens": 4224,
-        "search.min_probability": 0.17,
-    },
-    "architects-2024-local": _ARCHITECTS,
-    "poe-2025": {
-        **_ARCHITECTS,
-        **_PER_TASK,
-        "train.sequences": 64,
-        "train.lora_rank": 32,
-        "train.warmup": 32,
-        "train.first_output": False,
-        "search.min_probability": 0.09,
-        "score.views": 16,
-        "score.rule": "sum_log_prob",
-    },
-    "nvarc-2025": {
-        **_PER_TASK,
-        "train.sequences": 128,
-        "train.lora_rank": 256,
-        "train.lora_alpha": 32,
-        "train.learning_rate": 5e-5,
-        "train.embedding_learning_rate": 5e-5,
-        "train.warmup": 0.1,
-        "train.gradient_checkpointing": True,
-        "search.min_probability": 0.2,
-        "score.rule": "nvarc",
-    },
-    "prompting": {
-        "solver": "prompting",
-        "views.keep_rows": True,
-        "views.colors": "keep_black",
-        "train.enabled": False,
-        "run.max_effort": 1,
-    },
-}
-
-
-def configure(preset: str = "starter", settings: Settings | None = None) -> Config:
-    return preset_of(Config(), "preset", PRESETS, preset, settings)
+    hrm: HrmConfig = HrmConfig()
+    run: Adjustable[RunConfig] = RunConfig()

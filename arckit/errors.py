@@ -1,6 +1,7 @@
 """The ways in which a command fails."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 
@@ -15,6 +16,10 @@ class Refused(InputError):
     """Found in the middle of a run, and no other task would fare better: a wrong key, say."""
 
 
+class NewerFormat(InputError):
+    """A file from a later release, which must not be taken for a damaged one and replaced."""
+
+
 class RunError(RuntimeError):
     """A run, an installation or a push failed. Whatever had finished is saved."""
 
@@ -25,6 +30,14 @@ class RunError(RuntimeError):
 def printable(text: str) -> str:
     """File names and task ids are the user's text, and may hold line breaks or escapes."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def warn(warnings: Iterable[str | None]) -> list[str]:
+    """Show those that there are, and return them as shown."""
+    shown = [printable(warning) for warning in warnings if warning]
+    for warning in shown:
+        logging.getLogger("arckit").warning("Warning: %s", warning)
+    return shown
 
 
 class OutOfMemory(RunError):

@@ -1,21 +1,23 @@
 """JSON in with clear errors, and files out atomically."""
 
+import hashlib
 import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from arckit.errors import InputError
+from arckit.errors import InputError, NewerFormat
 
 PathLike = str | os.PathLike[str]
 
 MAX_NESTING = 32
+_SAMPLE = 2**14  # bytes
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 _NOT_JSON = {
@@ -85,7 +87,19 @@ def check_version(path: Path, found: object, known: int) -> None:
     if found is None:
         raise InputError(f"{path}: no format_version, so arckit did not write this file")
     if found != known:
-        raise InputError(f"{path}: format_version is {found}, this arckit reads {known}; upgrade")
+        raise NewerFormat(f"{path}: format_version is {found}, this arckit reads {known}; upgrade")
+
+
+def sampled_hash(paths: Iterable[Path]) -> str:
+    """Tells models apart without reading gigabytes: samples from all over the files."""
+    digest = hashlib.sha256()
+    for path in paths:
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            for offset in range(0, size, max(size // 256, _SAMPLE)):
+                file.seek(offset)
+                digest.update(file.read(_SAMPLE))
+    return digest.hexdigest()[:16]
 
 
 def cache_folder() -> Path:

@@ -9,7 +9,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from arckit.errors import InputError
+from arckit.errors import InputError, RunError
 from arckit.files import read_versioned, write_json
 from arckit.settings import flatten
 
@@ -41,6 +41,25 @@ def claim(
         yield
     finally:
         lock.release()
+
+
+@contextmanager
+def claim_for_training(
+    manifest: Path, job: Mapping[str, Any], outputs: list[str], node: int, rate: str
+) -> Iterator[None]:
+    """If it fails before its first checkpoint, the corrected command may use the folder.
+
+    `rate` names the setting to lower after a NaN.
+    """
+    with claim(manifest, job, outputs, node):
+        try:
+            yield
+        except (InputError, RunError, FloatingPointError) as error:
+            if not any(manifest.parent.glob("*.safetensors")):
+                manifest.unlink(missing_ok=True)
+            if isinstance(error, FloatingPointError):
+                raise RunError(f"{error}; lower {rate}, or set model.dtype") from None
+            raise
 
 
 def make_folder(folder: Path) -> None:

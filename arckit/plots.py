@@ -25,9 +25,9 @@ class Picture(Figure):
         return buffer.getvalue()
 
 
-def chart(count: int = 1, height: float = 3.5) -> tuple[Figure, list[Axes]]:
+def chart(count: int = 1, height: float = 3.5, rows: int = 1) -> tuple[Figure, list[Axes]]:
     figure = Picture(figsize=(_WIDTH, height), layout="constrained")
-    return figure, list(figure.subplots(1, count, squeeze=False)[0])
+    return figure, list(figure.subplots(rows, count, squeeze=False).flat)
 
 
 def task(task: Task, attempts: Sequence[Attempts] = ()) -> Figure:

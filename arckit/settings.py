@@ -4,8 +4,8 @@ import argparse
 import difflib
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any, TypeVar
+from dataclasses import asdict, fields, is_dataclass
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 Settings = Mapping[str, Any]
 ConfigT = TypeVar("ConfigT", bound="DataclassInstance")
+T = TypeVar("T")
+# A setting that changes how the work is done but not what it means: a job may resume with another.
+Adjustable = Annotated[T, "adjustable"]
 
 
 def override(config: ConfigT, settings: Settings) -> ConfigT:
@@ -79,6 +82,16 @@ def flatten(tree: Settings, prefix: str = "") -> dict[str, Any]:
         else:
             flat[f"{prefix}{key}"] = value
     return flat
+
+
+def binding(config: "DataclassInstance") -> dict[str, Any]:
+    """By dotted key, the settings that are not adjustable."""
+    tree = {
+        field.name: binding(value) if is_dataclass(value := getattr(config, field.name)) else value  # type: ignore[arg-type]
+        for field in fields(config)
+        if "adjustable" not in get_args(field.type)
+    }
+    return flatten(tree)
 
 
 def describe(error: ValidationError) -> str:

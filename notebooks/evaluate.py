@@ -12,7 +12,7 @@
 # The paper's tables for any model and dataset, the cause of each miss, and comparisons between
 # runs. Give `run` to look at a run that exists: that needs no model and takes seconds.
 # Scores are in percent, with 95% intervals. The paper's figures are for its 3B and 8B models on
-# 100 ARC-AGI-1 evaluation tasks.
+# 100 ARC-AGI-1 evaluation tasks. For an HRM or a prompted model, read on from the misses.
 
 # %% tags=["parameters"]
 tasks = None  # a path or a dataset, such as "mini-arc"; None generates tasks

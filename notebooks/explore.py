@@ -44,7 +44,7 @@ plots.task(task)
 # the task's rule and can be undone exactly, so an answer found under any view counts.
 
 # %%
-from arckit.config import configure
+from arckit.presets import configure
 from arckit.seeds import seeded
 from arckit.tasks.views import draw_views
 

@@ -18,6 +18,12 @@ JOINT = {"train.mode": "joint", "train.lora_rank": 16, "train.optimizer": "adamw
 JOINT |= {"train.learning_rate": 2e-4, "train.embedding_learning_rate": 2e-5, "train.good_loss": 0}
 JOINT |= {"train.known_loss": 0}
 QUICK = JOINT | {"train.sequences": 2, "search.views": 2, "score.views": 2}
+_STAGE = {"steps": 6, "batch_size": 5}
+TINY_HRM = {
+    "hrm.shape": {"width": 16, "heads": 2, "blocks": 1, "mlp_width": 16},
+    "hrm.variants": 4,
+    **{f"hrm.{stage}": _STAGE for stage in ("pretrain", "finetune", "overfit")},
+}
 
 grids = arrays(np.int8, array_shapes(min_dims=2, max_dims=2), elements=st.integers(0, 9))
 pairs = st.lists(st.builds(Pair, grids, grids), min_size=1, max_size=4).map(tuple)

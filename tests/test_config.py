@@ -1,3 +1,4 @@
+import re
 from dataclasses import asdict
 from operator import attrgetter
 
@@ -5,7 +6,8 @@ import pytest
 from helpers import ROOT
 
 from arckit import InputError
-from arckit.config import Config, configure
+from arckit.config import Config
+from arckit.presets import configure
 from arckit.run.clock import parse_duration
 from arckit.settings import flatten
 
@@ -61,8 +63,13 @@ def test_the_published_presets(keys, values):
 
 
 def test_every_setting_is_documented():
-    page = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("settings", "prompting"))
-    assert [key for key in flatten(asdict(Config())) if f"`{key}`" not in page] == []
+    pages = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    stage = re.compile(r"hrm\.(pretrain|finetune|overfit)")
+    keys = [
+        stage.sub("hrm.STAGE", key) if key.count(".") == 2 else key
+        for key in flatten(asdict(Config()))
+    ]
+    assert [key for key in keys if f"`{key}`" not in pages] == []
 
 
 def test_durations():

@@ -10,7 +10,8 @@ LAYERS = [
     {"cli"},
     {"__init__", "kaggle", "lab"},
     {"run", "plots"},
-    {"llm", "prompting", "pictures"},
+    {"llm", "prompting", "hrm", "pictures"},
+    {"neural", "presets"},
     {"config"},
     {"answers"},
     {"tasks", "manifest"},
@@ -34,7 +35,7 @@ def test_imports_point_down_and_torch_stays_with_the_model():
         for package, *inside in imports(path):
             if package == "arckit" and inside[0] != part:
                 assert DEPTH[inside[0]] > DEPTH[part], f"{path} imports {inside[0]}"
-            assert package != "torch" or part == "llm", path
+            assert package != "torch" or part in ("llm", "hrm", "neural"), path
             if path.parent.name == "search" and package == "arckit":
                 assert inside[:2] == ["llm", "search"] or DEPTH[inside[0]] > DEPTH["tasks"], path
 

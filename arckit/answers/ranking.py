@@ -17,6 +17,7 @@ RuleName = Literal[
     "sum_log_prob",
     "architects",
     "nvarc",
+    "votes",
 ]
 Rule = Callable[[Candidate, Sequence[Candidate]], float]
 
@@ -50,6 +51,8 @@ RULES: dict[RuleName, Rule] = {
     "sum_log_prob": lambda c, _: sum(_scores(c)),
     "architects": lambda c, _: sum(_SIGHTING + x for x in [*c.found.values(), *c.scores.values()]),
     "nvarc": lambda c, _: len(c.found) + fmean(_scores(c)),
+    # The second term is under one, so it only breaks ties.
+    "votes": lambda c, _: len(c.found) + c.mass / (len(c.found) + 1),
 }
 
 

@@ -27,7 +27,7 @@ def add_commands(parser: argparse.ArgumentParser) -> None:
         add = command.add_argument
         add("--owner", metavar="NAME", help="your Kaggle user name")
         add("--edition", choices=EDITIONS, help="which competition, with its machine")
-        add("--model", metavar="SOURCE", help="owner/model/Framework/variation/N")
+        add("--model", metavar="SOURCE", help="owner/model/Framework/variation/N, or '' for none")
         add("--preset", metavar="NAME")
         add("--time-limit", metavar="DURATION")
         add_set_option(command)
@@ -44,8 +44,8 @@ def _build(options: argparse.Namespace) -> Project:
         project.set_owner(options.owner)
     if options.edition:
         project.set_edition(options.edition)
-    if options.model:
-        project.metadata["model_sources"] = [options.model]
+    if options.model is not None:
+        project.metadata["model_sources"] = [options.model] if options.model else []
     for name in ("preset", "time_limit"):
         if value := getattr(options, name):
             project.parameters[name] = value

@@ -13,10 +13,13 @@ from typing import Any
 
 from arckit.answers.candidate import Result
 from arckit.answers.submission import make_submission, read_submission, write_submission
+from arckit.config import Config
 from arckit.errors import RunError
 from arckit.files import PathLike
+from arckit.hrm.files import MODEL as HRM_MODEL
 from arckit.kaggle.mounts import find_input, kaggle_root
 from arckit.kaggle.wheels import MARKER, install_wheelhouse
+from arckit.presets import configure, is_read
 from arckit.run.clock import parse_duration
 from arckit.run.report import Run
 from arckit.run.solving import solve
@@ -26,7 +29,14 @@ from arckit.tasks.task import TaskSet
 
 _TRIAL_SECONDS = 45 * 60  # at most; the commit run ends when its few tasks do
 # Enough steps at the full rate for the optimizer to allocate, and for float16 to overflow.
-_TRIAL_SETTINGS = {"train.sequences": 12, "train.warmup": 0.25, "run.max_effort": 1}
+_TRIAL_SETTINGS: dict[str, Any] = {
+    "train.sequences": 12,
+    "train.warmup": 0.25,
+    "hrm.finetune.warmup": 0.25,
+    "hrm.fill_time": False,
+    "run.max_effort": 1,
+}
+_TRIAL_STEPS = 8  # of each of the HRM's stages
 
 
 @dataclass(frozen=True)
@@ -52,9 +62,8 @@ class Kernel:
             with self._forgiving():  # the image's own packages may do
                 if self.wheels:
                     install_wheelhouse(find_input(MARKER, self.wheels))
-            if not Path(options["model"], "config.json").exists():
-                options["model"] = find_input("config.json", options["model"]).parent
-            print(f"Model: {options['model']}")
+            options["model"] = _find_model(options["model"], _config(options))
+            print(f"Model: {options['model'] or 'random weights'}")
             options["out"] = Path(options.get("out") or self.submission.with_name("run"))
             options["on_publish"] = partial(self._publish, chosen)
             run = self._rerun(chosen, options) if self.is_rerun else _commit_run(chosen, options)
@@ -72,13 +81,15 @@ class Kernel:
         return chosen
 
     def _rerun(self, tasks: TaskSet, options: dict[str, Any]) -> Run:
-        with self._forgiving():
-            return solve(tasks, **options)
-        with self._forgiving():  # it resumes, with its adapters
-            return solve(tasks, **options)
+        for _ in range(2):  # the second try resumes, with its adapters
+            with self._forgiving():
+                return solve(tasks, **options)
         left = [t for t in tasks if t.id not in self._results or not self._results[t.id].answered]
-        settings = flatten(options["settings"] or {}) | {"train.enabled": False}
-        return solve(left, **options | {"settings": settings, "out": options["out"] / "untrained"})
+        settings = flatten(options["settings"] or {})
+        if _config(options).solver != "hrm":  # which cannot answer without training
+            settings["train.enabled"] = False
+        options = options | {"settings": settings, "out": options["out"] / "last-try"}
+        return solve(left, **options)
 
     def _publish(self, tasks: TaskSet, results: Mapping[str, Result]) -> None:
         self._results.update(results)  # a later try adds to what the earlier ones found
@@ -95,11 +106,29 @@ class Kernel:
             traceback.print_exc()
 
 
+def _config(options: dict[str, Any]) -> Config:
+    return configure(options.get("preset", "starter"), options["settings"])
+
+
+def _find_model(model: PathLike, config: Config) -> PathLike:
+    if config.solver != "hrm":
+        is_path = Path(model, "config.json").exists()
+        return model if is_path else find_input("config.json", str(model)).parent
+    is_path = not model or Path(model).exists()
+    return model if is_path else find_input(HRM_MODEL, str(model)).parent
+
+
+def _trial_settings(config: Config) -> dict[str, Any]:
+    stages = {"finetune": config.hrm.finetune, "overfit": config.hrm.overfit}
+    steps = {f"hrm.{name}.steps": min(stage.steps, _TRIAL_STEPS) for name, stage in stages.items()}
+    return {key: value for key, value in (_TRIAL_SETTINGS | steps).items() if is_read(key, config)}
+
+
 def _commit_run(tasks: TaskSet, options: dict[str, Any]) -> Run:
     """The real model on the shortest tasks and the longest, which is where memory runs out."""
     *shorter, longest = sorted(tasks, key=lambda task: task.size)
     trial: dict[str, Any] = {
-        "settings": flatten(options["settings"] or {}) | _TRIAL_SETTINGS,
+        "settings": flatten(options["settings"] or {}) | _trial_settings(_config(options)),
         "time_limit": min(parse_duration(options.get("time_limit")), _TRIAL_SECONDS),
         "limit": None,
     }
@@ -110,6 +139,6 @@ def _commit_run(tasks: TaskSet, options: dict[str, Any]) -> Run:
         )
     if longest.id not in run.results or not run.results[longest.id].cost.model_calls:
         raise RunError(f"the commit run never got to try the longest task, {longest.id}")
-    if not run.report["tasks_answered"]:
+    if not run.report["tasks_answered"] and run.report["config"]["solver"] != "hrm":
         print("WARNING: the model ran but answered none of its trial tasks. Do not submit this.")
     return run

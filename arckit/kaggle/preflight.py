@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from arckit.config import configure
+from arckit.config import Config
 from arckit.errors import InputError
 from arckit.kaggle.bundle import submit_notebook
 from arckit.kaggle.project import EDITIONS, METADATA, PARAMETERS, PLACEHOLDER, SLUG, Project
+from arckit.presets import configure
 from arckit.run.clock import parse_duration
-from arckit.settings import check_whole, unknown
+from arckit.settings import check_whole, flatten, unknown
 
 _MAX_BYTES = 1_000_000
 _MAX_HOURS = 12
@@ -33,9 +34,9 @@ _KEYS = [
 
 
 def check(project: Project) -> None:
+    check_parameters(project)
     if problems := list(_metadata_problems(project)):
         raise InputError(f"{project.folder / METADATA}: {'; '.join(problems)}")
-    check_parameters(project)
     if problems := list(_local_parameters(project.parameters)):
         raise InputError(f"{project.folder / PARAMETERS}: {'; '.join(problems)}")
     notebook = project.notebook
@@ -48,7 +49,7 @@ def check(project: Project) -> None:
 def check_parameters(project: Project) -> None:
     given = project.parameters
     try:
-        configure(str(given.get("preset", "starter")), given.get("settings"))
+        _config(project)
         check_whole(0, seed=given.get("seed"))
         check_whole(workers=given.get("workers"), limit=given.get("limit"))
         if parse_duration(given.get("time_limit")) > _MAX_HOURS * 3600:
@@ -64,8 +65,10 @@ def _local_parameters(given: dict[str, Any]) -> Iterator[str]:
         yield "remove limit, or the rerun would leave the other tasks unsolved"
     if given.get("skip_faulty"):
         yield "remove skip_faulty: a submission that lacks a task is not scored"
-    for name in ("tasks", "solutions", "model", "out"):
-        if given.get(name) is not None and not str(given[name]).startswith("/kaggle/"):
+    training = flatten(given.get("settings") or {}).get("hrm.training_tasks") or None
+    paths = {name: given.get(name) for name in ("tasks", "solutions", "model", "out")}
+    for name, path in (paths | {"hrm.training_tasks": training}).items():
+        if path is not None and not str(path).startswith("/kaggle/"):
             yield f"{name} must be a path under /kaggle/, or be left out"
 
 
@@ -112,5 +115,17 @@ def _source_problems(project: Project) -> Iterator[str]:
         shapes := sorted({"NvidiaTeslaT4", machines[competitions[0]]})
     ):
         yield f"machine_shape must be {' or '.join(shapes)} for {competitions[0]}"
-    if len(project.sources("model")) != 1 and "model" not in project.parameters:
+    if "model" not in project.parameters:
+        yield from _model_problems(project.sources("model"), _config(project).solver == "hrm")
+
+
+def _model_problems(models: list[str], is_hrm: bool) -> Iterator[str]:
+    if is_hrm and any("/Transformers/" in model for model in models):
+        yield "model_sources has a language model; for an HRM from random weights give --model ''"
+    elif len(models) != 1 and (models or not is_hrm):
         yield "model_sources must hold exactly one model"
+
+
+def _config(project: Project) -> Config:
+    given = project.parameters
+    return configure(str(given.get("preset", "starter")), given.get("settings"))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from arckit.errors import InputError, RunError
 from arckit.files import write_json
+from arckit.hrm.files import MODEL as HRM_MODEL
 from arckit.kaggle.bundle import WHEELS
 from arckit.kaggle.project import PLACEHOLDER, SLUG, Project
 from arckit.llm.folder import read_card
@@ -31,7 +32,8 @@ def push_wheels(project: Project) -> str:
 
 def describe_model(folder: Path, owner: str, slug: str, license: str) -> str:
     """Write the two files that `kaggle models` needs. Returns the commands to run."""
-    read_card(folder)
+    if not (is_hrm := (folder / HRM_MODEL).exists()):
+        read_card(folder)
     if owner == PLACEHOLDER or not re.fullmatch(SLUG, owner):
         raise InputError("owner: give --owner YOUR_KAGGLE_NAME")
     if not re.fullmatch(r"[a-z0-9][a-z0-9-]*", slug):
@@ -41,13 +43,13 @@ def describe_model(folder: Path, owner: str, slug: str, license: str) -> str:
         "slug": slug,
         "title": slug,
         "isPrivate": True,
-        "description": "A language model for ARC tasks, to be run with arckit.",
+        "description": "A model for ARC tasks, to be run with arckit.",
     }
     instance = {
         "ownerSlug": owner,
         "modelSlug": slug,
         "instanceSlug": "default",
-        "framework": "transformers",
+        "framework": "pyTorch" if is_hrm else "transformers",
         "licenseName": license,
     }
     try:
@@ -55,11 +57,12 @@ def describe_model(folder: Path, owner: str, slug: str, license: str) -> str:
         write_json(folder / "model-instance-metadata.json", instance, indent=2)
     except OSError as error:
         raise InputError(f"{folder}: cannot write there ({error.strerror})") from None
+    framework = "PyTorch" if is_hrm else "Transformers"
     path = shlex.quote(str(folder.resolve()))
     return (
         f"kaggle models create -p {path}\n"
         f"kaggle models instances create -p {path}\n"
-        f"arckit kaggle push --model {owner}/{slug}/Transformers/default/1"
+        f"arckit kaggle push --model {owner}/{slug}/{framework}/default/1"
     )
 
 

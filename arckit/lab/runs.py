@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import NormalDist, fmean
 
-import numpy as np
-
 from arckit.answers.candidate import Candidate, Result
+from arckit.answers.submission import score_task
 from arckit.errors import InputError
 from arckit.files import PathLike, read_json, read_versioned
 from arckit.run.folder import (
@@ -15,13 +14,12 @@ from arckit.run.folder import (
     REPORT,
     SUBMISSION,
     VERSION,
-    identify,
     read_result,
     result_path,
 )
 from arckit.run.report import Run
 from arckit.tasks.reading import TaskSource, as_tasks
-from arckit.tasks.task import Task, TaskSet
+from arckit.tasks.task import Task, TaskSet, identify
 
 _Z = NormalDist().inv_cdf(0.975)
 # From a task's result and the index of a test input, to the candidates that count.
@@ -72,13 +70,9 @@ def best_two(result: Result, test: int) -> Sequence[Candidate]:
 
 
 def task_score(run: Run, task: Task, choose: Choice = best_two) -> float:
-    if not task.has_answers:
-        raise InputError(f"task {task.id}: no test outputs to score against; give solutions")
     result = run.results.get(task.id)
-    return fmean(
-        any(np.array_equal(c.grid, pair.grids[-1]) for c in choose(result, test)) if result else 0
-        for test, pair in enumerate(task.test)
-    )
+    chosen = (choose(result, test) if result else () for test in range(len(task.test)))
+    return score_task([tuple(c.grid for c in rivals) for rivals in chosen], task, attempts=None)
 
 
 def score(run: Run, choose: Choice = best_two) -> Score:

@@ -1,6 +1,5 @@
 """Test-time training: on demonstrations only, jointly, per task, or one task after another."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,17 +10,20 @@ import torch
 from arckit.answers.solver import Budget
 from arckit.config import Config
 from arckit.llm.batches import Examples
-from arckit.llm.checkpoint import (
+from arckit.llm.format import Example, Format
+from arckit.llm.model import Model
+from arckit.llm.training import summed_loss, train
+from arckit.neural.checkpoint import (
     DamagedCheckpoint,
+    checkpoint_in,
+    discard,
     load_checkpoint,
     restore,
     save_checkpoint,
     snapshot,
 )
-from arckit.llm.format import Example, Format
-from arckit.llm.model import Model
-from arckit.llm.training import OnStep, summed_loss, train
-from arckit.seeds import seeded, stable_hash
+from arckit.neural.schedule import OnStep
+from arckit.seeds import seeded
 from arckit.tasks.task import Task
 from arckit.tasks.views import draw_view
 
@@ -52,13 +54,14 @@ class Adaptation:
             restore(self.model.trainable, self._initial)
             self._share, self._learnt = share, []
         if share and changed and mode == "joint":
-            return self._train(share, self._checkpoint("joint", share), budget)
+            return self._train(share, checkpoint_in(self.folder, "joint", share), budget)
         # Another worker may have taken the sequence further in the meantime.
-        if mode == "sequential" and (path := self._checkpoint("sequence", share)) and path.exists():
+        path = checkpoint_in(self.folder, "sequence", share) if mode == "sequential" else None
+        if path and path.exists():
             try:
                 self._learnt = load_checkpoint(path, self.model.trainable, [])["learnt"]
             except DamagedCheckpoint as error:
-                _discard(path, error)
+                discard(path, error)
         return []
 
     def focus(self, task: Task, budget: Budget) -> None:
@@ -70,10 +73,10 @@ class Adaptation:
         # On a rule that the model knows, training would only fit it to the few demonstrations.
         if (known := self.config.train.known_loss) and self.loss_on(task) < known:
             return
-        self._train([task], checkpoint := self._checkpoint("task", [task]), budget)
+        self._train([task], checkpoint := checkpoint_in(self.folder, "task", [task]), budget)
         if mode == "sequential":
             self._learnt.append(task.id)
-            if sequence := self._checkpoint("sequence", self._share):
+            if sequence := checkpoint_in(self.folder, "sequence", self._share):
                 save_checkpoint(sequence, self.model.trainable, [], learnt=self._learnt)
         if checkpoint:  # an adapter for each task would fill the disk
             checkpoint.unlink(missing_ok=True)
@@ -103,12 +106,8 @@ class Adaptation:
             )
         except DamagedCheckpoint as error:
             assert checkpoint
-            _discard(checkpoint, error)
+            discard(checkpoint, error)
             return self._train(tasks, checkpoint, budget)
-
-    def _checkpoint(self, kind: str, tasks: Sequence[Task]) -> Path | None:
-        name = f"{kind}-{stable_hash([task.id for task in tasks])[:16]}.safetensors"
-        return self.folder and self.folder / name
 
 
 def demonstrations(tasks: Sequence[Task], format: Format, config: Config, seed: int) -> Examples:
@@ -130,8 +129,3 @@ def _smaller(config: Config, tasks: Sequence[Task], halvings: int) -> Config:
         longest = min(train.max_tokens, max(task.size for task in tasks))
         train = replace(train, max_tokens=longest >> halvings)
     return replace(config, train=train)
-
-
-def _discard(checkpoint: Path, error: Exception) -> None:
-    logging.getLogger(__name__).warning("training anew: %s", error)
-    checkpoint.unlink()

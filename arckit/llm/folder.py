@@ -3,7 +3,6 @@
 Nothing here imports torch, so a run can refuse a folder before it starts any worker.
 """
 
-import hashlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from arckit.errors import InputError
-from arckit.files import read_json, read_versioned, write_json
+from arckit.files import read_json, read_versioned, sampled_hash, write_json
 from arckit.llm.format import Format
 from arckit.llm.released import released_data, released_format
 from arckit.settings import describe
@@ -20,7 +19,6 @@ CARD = "arckit.json"
 ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
 _ROPES = ("default", "linear", "llama3", "yarn")  # those that do not depend on the length
 _VERSION = 1
-_SAMPLE = 2**14  # bytes
 
 
 @dataclass(frozen=True)
@@ -66,15 +64,8 @@ def is_quantized(folder: Path) -> bool:
 
 
 def fingerprint(folder: Path) -> str:
-    """Tells models apart without reading gigabytes: samples from all over the weights."""
-    digest = hashlib.sha256()
-    for path in [*folder.glob(CARD), folder / "config.json", *sorted(folder.glob("*.safetensors"))]:
-        size = path.stat().st_size
-        with path.open("rb") as file:
-            for offset in range(0, size, max(size // 256, _SAMPLE)):
-                file.seek(offset)
-                digest.update(file.read(_SAMPLE))
-    return digest.hexdigest()[:16]
+    weights = sorted(folder.glob("*.safetensors"))
+    return sampled_hash([*folder.glob(CARD), folder / "config.json", *weights])
 
 
 def check_config(folder: Path) -> dict[str, Any]:

@@ -12,10 +12,11 @@ import torch
 from arckit.config import LoopConfig, ModelConfig
 from arckit.errors import InputError, if_out_of_memory, is_out_of_memory
 from arckit.files import PathLike
-from arckit.llm.backends import Backend, best_device, choose_backend, compute_dtype
+from arckit.llm.backends import Backend, choose_backend
 from arckit.llm.folder import Card, is_base, is_quantized, read_card
 from arckit.llm.format import Format
 from arckit.llm.hub import find_model
+from arckit.neural.device import best_device, compute_dtype
 from arckit.seeds import seeded
 
 _PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
@@ -71,11 +72,12 @@ class Model:
         """By name or folder. An ordinary model has its vocabulary cut to the format's."""
         folder = find_model(model)
         card, dtype = card or read_card(folder), compute_dtype(config)
-        if (config.nf4 or is_quantized(folder)) and not find_spec("bitsandbytes"):
+        stored_in_4_bits = is_quantized(folder)
+        if (config.nf4 or stored_in_4_bits) and not find_spec("bitsandbytes"):
             raise InputError(f"{folder}: 4-bit weights need the package bitsandbytes")
         with _loading(folder):
             backend = choose_backend(config, card.format, train)
-            nf4 = config.nf4 and not is_quantized(folder)
+            nf4 = config.nf4 and not stored_in_4_bits
             network = backend.load(folder, card.format, nf4, dtype, train.max_tokens)
             fit_to_format(network, folder, card.format)
         for module in network.modules():

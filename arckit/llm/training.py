@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import chain, islice
 from pathlib import Path
 from statistics import fmean
@@ -15,14 +15,14 @@ from torch.nn.utils.rnn import pad_sequence
 from arckit.config import LoopConfig
 from arckit.errors import if_out_of_memory
 from arckit.llm.batches import Examples
-from arckit.llm.checkpoint import load_checkpoint, save_checkpoint
 from arckit.llm.format import Example
 from arckit.llm.model import Model
 from arckit.llm.optimizers import make_optimizers
-from arckit.llm.team import Team
+from arckit.neural.checkpoint import load_checkpoint, save_checkpoint
+from arckit.neural.device import loss_scaler
+from arckit.neural.schedule import OnStep, advance, check_finite, rate_factor
+from arckit.neural.team import Team
 
-OnStep = Callable[[float, float], None]  # how far along the schedule, from 0 to 1, and the loss
-_PATIENCE = 3  # losses in a row that may overflow; in float16 such a step is skipped
 _LOSS_SCALE = 2.0**10  # from torch's 2**16, a short training would spend its steps coming down
 _RECENT = 4  # steps, whose mean loss is compared with `good_loss`
 _ADVICE = (
@@ -47,7 +47,7 @@ def train(
     """
     weights = model.trainable
     optimizers = make_optimizers(weights, config)
-    scaler = torch.GradScaler(model.device.type, _LOSS_SCALE, enabled=model.dtype == torch.float16)
+    scaler = loss_scaler(model.device, model.dtype, _LOSS_SCALE)
     losses: list[float] = []
     steps, reached = step_count(examples, config), 0.0
     if checkpoint and checkpoint.exists():
@@ -68,13 +68,10 @@ def train(
         sequences = list(chain.from_iterable(islice(batches, config.accumulation)))
         losses.append(_step(model, sequences, at_once, optimizers, scaler, team))
         now = time.time()
-        reached += max(1, (steps - reached) * (now - began) / (deadline - began))
         is_good = len(losses) >= _RECENT and fmean(losses[-_RECENT:]) < config.good_loss
-        reached = steps if now >= deadline or is_good else min(reached, steps)
+        reached = steps if is_good else advance(reached, steps, now - began, deadline - began)
         due = reached == steps or now >= saved_at + config.checkpoint_seconds
-        diverged = not any(map(math.isfinite, losses[-_PATIENCE:])) and len(losses) >= _PATIENCE
-        if diverged or (due and not all(weight.isfinite().all() for weight in weights.values())):
-            raise FloatingPointError(f"training went NaN by step {len(losses)}")
+        check_finite(losses, weights.values() if due else ())
         if checkpoint and due and team.leads:
             notes = {"losses": losses, "reached": reached, "scaler": scaler.state_dict()}
             save_checkpoint(checkpoint, weights, optimizers if reached < steps else [], **notes)
@@ -87,16 +84,6 @@ def train(
 
 def step_count(examples: Examples, config: LoopConfig) -> int:
     return math.ceil(examples.batch_count(config.batch_size) / config.accumulation)
-
-
-def rate_factor(step: float, steps: int, config: LoopConfig) -> float:
-    """A linear warm-up, then the schedule. No step is spent at a rate of zero."""
-    warmup = math.floor(config.warmup * steps if config.warmup < 1 else config.warmup)
-    if step < warmup:
-        return min((step + 1) / warmup, 1)
-    done = (step - warmup) / (steps - warmup)
-    factors = {"cosine": (1 + math.cos(math.pi * done)) / 2, "linear": 1 - done, "constant": 1}
-    return factors[config.schedule]
 
 
 def predictions(model: Model, batch: Sequence[Example]) -> tuple[torch.Tensor, torch.Tensor]:

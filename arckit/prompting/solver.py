@@ -17,8 +17,8 @@ from arckit.prompting.encodings import ENCODINGS, Objects
 from arckit.prompting.prompts import build_messages
 from arckit.prompting.replies import read_reply
 from arckit.seeds import seeded
-from arckit.tasks.task import COLORS, Grid, Task
-from arckit.tasks.views import Symmetry, View, draw_views
+from arckit.tasks.task import Grid, Task
+from arckit.tasks.views import View, draw_views
 
 
 @dataclass
@@ -111,7 +111,7 @@ class PromptingSolver:
     def _views(self, task: Task) -> list[tuple[View, EncodingName]]:
         """The first view is the task as it is, which is all that the paper asks."""
         config, rng = self.config.prompting, seeded(self.seed, task.id, "prompting")
-        plain = View(Symmetry.IDENTITY, tuple(range(COLORS)), tuple(range(len(task.train))))
+        plain = View(order=tuple(range(len(task.train))))
         views = [plain, *draw_views(task, config.views, self.config.views, rng)[1:]]
         return list(product(views, config.encodings))
 

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from arckit.config import EncodingName, PromptName, configure
+from arckit.config import EncodingName, PromptName
 from arckit.errors import InputError
 from arckit.files import PathLike
 from arckit.manifest import make_folder
+from arckit.presets import configure
 from arckit.progress import progress_bar
 from arckit.prompting.chat import connect
 from arckit.prompting.solver import ask

@@ -1,6 +1,6 @@
 """The run folder: results, the journal of each node, and the submission made from them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,13 +12,13 @@ from pydantic import TypeAdapter, ValidationError
 
 from arckit.answers.candidate import Result
 from arckit.answers.submission import make_submission, write_submission
-from arckit.errors import InputError
+from arckit.errors import InputError, NewerFormat
 from arckit.files import read_versioned, safe_name, write_json
 from arckit.run.faults import Incident
 from arckit.run.machine import Node
 from arckit.seeds import stable_hash
 from arckit.settings import describe
-from arckit.tasks.task import Task, TaskSet
+from arckit.tasks.task import TaskSet
 
 VERSION = 1
 MANIFEST, SUBMISSION, REPORT = "run.json", "submission.json", "report.json"
@@ -52,7 +52,7 @@ class RunFolder:
         for name in ("candidates", "checkpoints", "logs", "nodes"):
             (path / name).mkdir(exist_ok=True)
         self.journal = Journal()
-        self.journal = self._read(self._journal_path(node.rank), _JOURNAL) or self.journal
+        self.journal = self._recover(self._journal_path(node.rank), _JOURNAL) or self.journal
         self.results: dict[str, Result] = {}
         self._unsaved: set[str] = set()
         self._seen: dict[str, int] = {}  # when each result file was last changed
@@ -91,7 +91,7 @@ class RunFolder:
     def journals(self) -> list[Journal]:
         """Of every node that has started."""
         ranks = (rank for rank in range(self.node.count) if rank != self.node.rank)
-        others = (self._read(self._journal_path(rank), _JOURNAL) for rank in ranks)
+        others = (self._recover(self._journal_path(rank), _JOURNAL) for rank in ranks)
         return [self.journal, *filter(None, others)]
 
     def note(self, incident: Incident) -> None:
@@ -129,15 +129,17 @@ class RunFolder:
                 changed = path.stat().st_mtime_ns
                 if task.id not in self._unsaved and changed != self._seen.get(task.id):
                     self._seen[task.id] = changed
-                    result = self._read(path, _RESULT)
+                    result = self._recover(path, _RESULT)
                     if result and len(result.candidates) == len(task.test):
                         self.results[task.id] = result
 
-    def _read(self, path: Path, adapter: TypeAdapter[T]) -> T | None:
+    def _recover(self, path: Path, adapter: TypeAdapter[T]) -> T | None:
         try:
-            return adapter.validate_python(read_versioned(path, VERSION)) if path.exists() else None
-        except ValueError as error:
-            cause = str(error).removeprefix(f"{path}: ").splitlines()[0]
+            return _read(adapter, path) if path.exists() else None
+        except NewerFormat:
+            raise
+        except InputError as error:
+            cause = str(error).removeprefix(f"{path}: ")
             self.note(Incident(str(path.relative_to(self.path)), "unreadable", cause, "made anew"))
             return None
 
@@ -151,16 +153,14 @@ def result_path(folder: Path, task_id: str) -> Path:
 
 
 def read_result(path: Path) -> Result:
+    return _read(_RESULT, path)
+
+
+def _read(adapter: TypeAdapter[T], path: Path) -> T:
     try:
-        return _RESULT.validate_python(read_versioned(path, VERSION))
+        return adapter.validate_python(read_versioned(path, VERSION))
     except ValidationError as error:
         raise InputError(f"{path}: {describe(error)}") from None
-
-
-def identify(tasks: Sequence[Task]) -> str:
-    """As the manifest does. The test outputs make no difference."""
-    questions = TaskSet(task.without_answers() for task in tasks)
-    return f"{len(tasks)} tasks with hash {stable_hash(questions.to_json())[:16]}"
 
 
 def _write(adapter: TypeAdapter[T], value: T, path: Path) -> None:

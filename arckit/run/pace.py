@@ -7,6 +7,7 @@ from arckit.answers.candidate import Result
 from arckit.answers.solver import Budget
 from arckit.config import Config
 from arckit.run.clock import Clock
+from arckit.run.plan import plan_for
 from arckit.tasks.task import Task
 
 _MEMORY = 0.8  # of earlier measurements; tasks grow as the run goes, so recent ones count most
@@ -16,6 +17,7 @@ _CAUTION = 0.6  # of a task's time that its first attempt plans to use; refineme
 class Pace:
     def __init__(self, config: Config, clock: Clock, workers: int) -> None:
         self.config, self.clock, self.workers = config, clock, workers
+        self.plan = plan_for(config)
         self._work = self._search_seconds = self._size = self._seconds = 0.0
 
     @property
@@ -24,9 +26,9 @@ class Pace:
 
     def measure(self, task: Task, result: Result, effort: float) -> None:
         searching = result.cost.search + result.cost.score
-        self._work = _MEMORY * self._work + task.size * effort
+        self._work = _MEMORY * self._work + self.plan.size(task) * effort
         self._search_seconds = _MEMORY * self._search_seconds + searching
-        self._size = _MEMORY * self._size + task.size
+        self._size = _MEMORY * self._size + self.plan.size(task)
         self._seconds = _MEMORY * self._seconds + searching + result.cost.train
 
     def seconds_for(self, size: int) -> float | None:
@@ -37,18 +39,18 @@ class Pace:
         if not self.limited:
             return Budget()
         rounds = math.ceil(untrained_shares / self.workers)
-        seconds = self.config.run.train_share * self.clock.left / rounds
+        seconds = (self.plan.joint or 0) * self.clock.left / rounds
         return Budget(self.clock.deadline, time.time() + seconds)
 
     def attempt(self, task: Task, waiting_size: int) -> Budget:
         """As many views as let every waiting task have its turn."""
         if not self.limited:
             return Budget()
-        seconds = self.clock.left * min(self.workers * task.size / waiting_size, 1)
-        effort, views = 1.0, self.config.search.views
-        if self._search_seconds:
-            full = task.size * self._search_seconds / self._work
-            affordable = _CAUTION * (seconds - self._training_part(seconds)) / full
+        seconds = self.clock.left * min(self.workers * self.plan.size(task) / waiting_size, 1)
+        effort, views = 1.0, self.plan.views
+        if self._search_seconds and self._work:
+            full = self.plan.size(task) * self._search_seconds / self._work
+            affordable = _CAUTION * (1 - self.plan.per_task) * seconds / full
             effort = min(max(math.floor(affordable * views), 1), views) / views
         return self._budget(seconds, effort)
 
@@ -61,12 +63,8 @@ class Pace:
             effort = min(2 * effort, 1 if effort < 1 else effort + 1, self.config.run.max_effort)
         return self._budget(self.clock.left * min(self.workers / rivals, 1), effort)
 
-    def _training_part(self, seconds: float) -> float:
-        train = self.config.train
-        return self.config.run.train_share * seconds * (train.enabled and train.mode != "joint")
-
     def _budget(self, seconds: float, effort: float) -> Budget:
         now = time.time()
         # The bound is loose: it is only there so that no one task can eat the run.
         deadline = min(now + max(3 * seconds, self.clock.limit / 20), self.clock.deadline)
-        return Budget(deadline, now + self._training_part(seconds), effort)
+        return Budget(deadline, now + self.plan.per_task * seconds, effort)

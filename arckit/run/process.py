@@ -49,7 +49,7 @@ class Process:
         return self.ready and self.job is None
 
     def assign(self, job: Job) -> None:
-        self.job, self.share = job, job.share
+        self.job, self.share, self.beat = job, job.share, Beat("starting", None)
         self.heard_at = self.job_at = time.monotonic()
         self._outbox.put(job)
 

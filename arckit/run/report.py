@@ -9,6 +9,7 @@ from typing import Any
 
 from arckit.answers.candidate import Cost, Result
 from arckit.answers.submission import Submission, make_submission, score_submission
+from arckit.config import Config
 from arckit.errors import InputError, printable
 from arckit.files import read_versioned
 from arckit.run.folder import REPORT, SUBMISSION, VERSION, RunFolder
@@ -55,12 +56,18 @@ class Run:
         ]
         if how := [report[key] for key in _DESCRIPTION if report.get(key)]:
             lines.append(f"Ran with:   {', '.join(how)}")
-        if counts := report["counts"]:
+        if steps := report.get("equivalent_steps"):
+            parts = (f"{stage} {count:,.0f}" for stage, count in steps.items())
+            lines.append(f"Compute:    {', '.join(parts)} (in fine-tuning steps)")
+        elif counts := report["counts"]:
             lines.append(f"Counted:    {', '.join(f'{name} {n:,}' for name, n in counts.items())}")
         if count := len(report["faulty"]):
             lines.append(f"Faulty:     {count} left out, listed in {self.folder / REPORT}")
         if count := len(report["skipped"]):
-            lines.append(f"Skipped:    {count}; the same command goes on with them")
+            advice = "the same command goes on with them"
+            if report["time_limit"] and not self.results:
+                advice = "none got its turn; give more time, or a lighter model or preset"
+            lines.append(f"Skipped:    {count}; {advice}")
         if count := len(report["incidents"]):
             lines.append(f"Incidents:  {count}, listed in {self.folder / REPORT}")
         final = [i for i in report["incidents"] if i["action"] in _FINAL]
@@ -69,7 +76,7 @@ class Run:
         return "\n".join(map(printable, lines))
 
 
-def make_report(folder: RunFolder, options: dict[str, Any]) -> dict[str, Any]:
+def make_report(folder: RunFolder, config: Config, options: dict[str, Any]) -> dict[str, Any]:
     tasks, results, journals = folder.tasks, folder.results, folder.journals()
     cost = sum((result.cost for result in results.values()), Cost())
     training = [summary for journal in journals for _, summary in sorted(journal.training.items())]
@@ -97,7 +104,9 @@ def make_report(folder: RunFolder, options: dict[str, Any]) -> dict[str, Any]:
         "incidents": [asdict(incident) for journal in journals for incident in journal.incidents],
         "skipped": [task.id for task in tasks if task.id not in results],
         "filler": filler,
+        **({"equivalent_steps": _steps(training, cost, config)} if config.solver == "hrm" else {}),
         **options,
+        "config": asdict(config),
         "versions": _versions(),
     }
 
@@ -108,6 +117,13 @@ def warnings_beside(submission: Path) -> list[str]:
         report = read_versioned(submission.with_name(REPORT), VERSION)
         return [printable(str(warning)) for warning in report.get("warnings", [])]
     return []
+
+
+def _steps(training: list[dict[str, Any]], cost: Cost, config: Config) -> dict[str, float]:
+    return {
+        "finetuning": sum(summary["steps"] for summary in training),
+        "overfitting": config.hrm.equivalent_steps(cost.counts["overfitting_steps"]),
+    }
 
 
 def _versions() -> dict[str, str]:

@@ -26,10 +26,9 @@ class Schedule:
     ) -> None:
         self.results, self.pace, self.faults = results, pace, Faults()
         self.running: list[Job] = []
-        train = pace.config.train
-        self._mode = train.mode if train.enabled else None
+        self._size = pace.plan.size
         self._waiting = [deque(t for t in share if t.id not in results) for share in shares]
-        self.waiting_size = sum(task.size for queue in self._waiting for task in queue)
+        self.waiting_size = sum(self._size(task) for queue in self._waiting for task in queue)
         self._refinable: dict[str, tuple[float, int, Task]] = {}  # urgency, share, task
         self._rounds: Counter[str] = Counter()
         for index, share in enumerate(shares):
@@ -37,7 +36,7 @@ class Schedule:
                 self._offer_refinement(index, task)
         needed = {share for _, share, _ in self._refinable.values()}
         needed |= {share for share, queue in enumerate(self._waiting) if queue}
-        self._untrained = needed if self._mode == "joint" else set()
+        self._untrained = set() if pace.plan.joint is None else needed
         self._discarded: set[int] = set()
         self._training_budgets: dict[int, Budget] = {}
 
@@ -62,7 +61,7 @@ class Schedule:
             self._untrained.discard(job.share)
             return
         earlier = job.previous.effort if job.previous and job.previous.complete else 0
-        self.pace.measure(job.task, result, job.budget.effort - earlier)
+        self.pace.measure(job.task, result, result.effort - earlier)
         self._rounds[job.task.id] += 1
         if self.pace.limited and not result.problems:  # those wait for the next start
             self._offer_refinement(job.share, job.task)
@@ -83,7 +82,7 @@ class Schedule:
             self._offer_refinement(job.share, job.task)
         elif again:
             self._waiting[job.share].appendleft(job.task)
-            self.waiting_size += job.task.size
+            self.waiting_size += self._size(job.task)
         return Incident(_name(job), failure.cause, failure.message, action)
 
     def _training(self) -> Job | None:
@@ -102,7 +101,7 @@ class Schedule:
         share = max(shares, key=lambda s: (s == own_share, len(self._waiting[s])))
         task = self._waiting[share].popleft()
         budget = self.pace.attempt(task, self.waiting_size)
-        self.waiting_size -= task.size
+        self.waiting_size -= self._size(task)
         return Job(share, task, budget)
 
     def _refinement(self, own_share: int | None) -> Job | None:
@@ -127,7 +126,7 @@ class Schedule:
             self._refinable[task.id] = result.doubt / spent, share, task
 
     def _is_open(self, share: int) -> bool:
-        if self._mode == "sequential":  # each task needs the weights that the last one left
+        if self.pace.plan.is_sequential:  # each task needs the weights that the last one left
             return all(job.share != share for job in self.running)
         return share not in self._untrained
 

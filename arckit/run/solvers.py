@@ -7,8 +7,11 @@ from typing import NamedTuple
 
 from arckit.answers.solver import Pulse, Solver
 from arckit.config import Config
-from arckit.errors import InputError, printable
-from arckit.files import PathLike
+from arckit.errors import InputError
+from arckit.files import PathLike, sampled_hash
+from arckit.hrm import checks
+from arckit.hrm.data import finetuning_tasks, identify_pairs, training_tasks
+from arckit.hrm.files import MODEL, find_weights
 from arckit.llm.folder import fingerprint, is_base, read_card
 from arckit.llm.hub import find_model
 from arckit.llm.leakage import leakage_warning
@@ -19,7 +22,7 @@ from arckit.tasks.task import TaskSet
 class Checked(NamedTuple):
     source: str  # for the workers
     identity: str  # for the run's manifest
-    warnings: list[str]
+    warnings: list[str | None]
 
 
 def check_model(model: PathLike, config: Config, tasks: TaskSet) -> Checked:
@@ -31,7 +34,27 @@ def check_model(model: PathLike, config: Config, tasks: TaskSet) -> Checked:
             )
         is_folder = not config.prompting.endpoint and Path(name).expanduser().is_dir()
         return Checked(str(Path(name).expanduser().resolve()) if is_folder else name, name, [])
-    folder = find_model(model)
+    return _check_hrm(model, config, tasks) if config.solver == "hrm" else _check_llm(model, tasks)
+
+
+def _check_hrm(model: PathLike, config: Config, tasks: TaskSet) -> Checked:
+    path, training = find_weights(model), training_tasks(config)
+    mix = finetuning_tasks(tasks, training)
+    warnings = [
+        checks.leakage_warning(path, tasks),
+        checks.untaught_warning(path, tasks, config),
+        checks.start_warning(path, mix, config),
+        checks.misfit_warning(mix, config),
+    ]
+    identity = f"weights with hash {sampled_hash([path])}" if path else "random weights"
+    if training:
+        identity += f", fine-tuned with {identify_pairs(training)}"
+    return Checked(str(path or ""), identity, warnings)
+
+
+def _check_llm(model: PathLike, tasks: TaskSet) -> Checked:
+    if ((folder := find_model(model)) / MODEL).exists():
+        raise InputError(f"{folder}: holds an HRM; give its preset, hrm or hrm-small")
     warnings = [leakage_warning(folder, read_card(folder), tasks)]
     if is_base(folder):
         warnings.append(
@@ -39,7 +62,7 @@ def check_model(model: PathLike, config: Config, tasks: TaskSet) -> Checked:
             "its vocabulary is cut to 64 tokens"
         )
     weights = f"weights with hash {fingerprint(folder)}"
-    return Checked(str(folder.resolve()), weights, [printable(w) for w in warnings if w])
+    return Checked(str(folder.resolve()), weights, warnings)
 
 
 def make_solver(setup: Setup, pulse: Pulse) -> Solver:
@@ -52,6 +75,11 @@ def make_solver(setup: Setup, pulse: Pulse) -> Solver:
 
         chat = connect(setup.model, config.prompting, setup.checkpoints)
         return PromptingSolver(chat, config, setup.seed, pulse)
+    if config.solver == "hrm":
+        from arckit.hrm.solver import HrmSolver
+
+        start = find_weights(setup.model)
+        return HrmSolver(start, config, setup.seed, setup.checkpoints, pulse)
     from arckit.llm.model import Model
     from arckit.llm.solver import LanguageModelSolver
 

@@ -1,19 +1,18 @@
 """`solve`: tasks in, a run folder with `submission.json` out."""
 
-import logging
 import math
 import os
 import time
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from arckit.config import Config, RunConfig, configure
-from arckit.errors import InputError, RunError
+from arckit.config import Config
+from arckit.errors import InputError, RunError, warn
 from arckit.files import PathLike, safe_name, write_json
 from arckit.manifest import claim
+from arckit.presets import configure, identity, unused_warning
 from arckit.run.clock import Clock, parse_duration
-from arckit.run.folder import MANIFEST, REPORT, SUBMISSION, OnPublish, RunFolder, identify
+from arckit.run.folder import MANIFEST, REPORT, SUBMISSION, OnPublish, RunFolder
 from arckit.run.machine import Node, worker_environments
 from arckit.run.messages import Setup
 from arckit.run.pace import Pace
@@ -22,18 +21,9 @@ from arckit.run.schedule import Schedule, deal
 from arckit.run.solvers import check_model
 from arckit.run.supervisor import Supervisor
 from arckit.seeds import stable_hash
-from arckit.settings import Settings, check_whole, flatten
+from arckit.settings import Settings, check_whole
 from arckit.tasks.reading import TaskSource, as_tasks
-from arckit.tasks.task import Task, TaskSet
-
-# These change how the work is done but not what it means, so a run may resume with others.
-_ADJUSTABLE = {
-    *(f"run.{name}" for name in vars(RunConfig())),
-    *("model.backend", "search.memory_gib", "train.compile", "train.at_once"),
-    *("train.checkpoint_seconds", "train.gradient_checkpointing"),
-    *(f"prompting.{name}" for name in ("endpoint", "key_variable", "token_cap", "cache")),
-    *(f"prompting.{name}" for name in ("concurrency", "retries", "timeout_seconds")),
-}
+from arckit.tasks.task import Task, TaskSet, identify
 
 
 def solve(
@@ -61,7 +51,7 @@ def solve(
     check_whole(0, seed=seed)
     config, node = configure(preset, settings), Node.current()
     chosen = as_tasks(tasks, solutions, skip_faulty)[:limit]
-    source, weights, warnings = check_model(model, config, chosen)
+    source, weights, doubts = check_model(model, config, chosen)
     questions = TaskSet(task.without_answers() for task in chosen)
     job = _identity(questions, weights, config, seed, node)
     path = _default_folder(tasks, job) if out is None else Path(out).expanduser()
@@ -74,45 +64,43 @@ def solve(
         schedule = Schedule(shares, folder.results, Pace(config, clock, len(environments)))
         setup = Setup(source, config, seed, folder.checkpoints.resolve(), shares)
         options = {
-            "warnings": warnings,
+            "warnings": warn([*doubts, unused_warning(config, settings)]),
             "faulty": list(chosen.faults),
-            "model": str(model),
+            "model": str(model) if source else None,  # an HRM from random weights
             "preset": preset,
             "seed": seed,
             "workers": len(environments),
             "time_limit": clock.limit if math.isfinite(clock.limit) else None,
-            "config": asdict(config),
         }
-        for warning in warnings:
-            logging.getLogger(__name__).warning("Warning: %s", warning)
         try:
             Supervisor(setup, schedule, folder, environments).run()
         except BaseException as error:
-            _finish(folder, clock, options)
+            _finish(folder, config, clock, options)
             if isinstance(error, InputError):
                 folder.abandon()
             raise
-        report = _finish(folder, clock, options)
+        report = _finish(folder, config, clock, options)
     _check_alive(folder, own)
     return Run(path, chosen, folder.results, report)
 
 
-def _finish(folder: RunFolder, clock: Clock, options: dict[str, Any]) -> dict[str, Any]:
+def _finish(
+    folder: RunFolder, config: Config, clock: Clock, options: dict[str, Any]
+) -> dict[str, Any]:
     folder.journal.seconds += time.time() - clock.started
     folder.close()
-    report = make_report(folder, options)
+    report = make_report(folder, config, options)
     folder.attempt(folder.path / REPORT, lambda path: write_json(path, report, indent=1))
     return report
 
 
 def _identity(tasks: TaskSet, model: str, config: Config, seed: int, node: Node) -> dict[str, Any]:
-    settings = flatten(asdict(config))
     return {
         "tasks": identify(tasks),
         "model": model,
         "seed": seed,
         "nodes": node.count,
-        **{key: value for key, value in settings.items() if key not in _ADJUSTABLE},
+        **identity(config),
     }
 
 

@@ -80,7 +80,7 @@ class Supervisor:
             case Done() if worker.job:
                 self._record(worker.job, message)
                 self.schedule.done(worker.job, message.result)
-                worker.job, worker.beat = None, Beat("searching", None)
+                worker.job = None
             case Failed("bad input", text) if not self.folder.journal.solver:  # it never loaded
                 raise InputError(text)
             case Failed("refused", text):
@@ -94,7 +94,7 @@ class Supervisor:
             self.folder.add(_merged(job.previous, done.result))
             for problem in dict.fromkeys(done.result.problems):
                 self.folder.note(
-                    Incident(f"task {done.result.task_id}", "no reply", problem, "gave up")
+                    Incident(f"task {done.result.task_id}", "no answer", problem, "gave up")
                 )
         elif losses := list(filter(math.isfinite, done.losses)):
             tenth = max(len(losses) // 10, 1)

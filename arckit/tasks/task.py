@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arckit.errors import InputError
+from arckit.seeds import stable_hash
 
 Grid = NDArray[np.int8]  # [rows, columns], colors 0 to 9
 
@@ -44,6 +45,10 @@ class Task:
     id: str
     train: tuple[Pair, ...]
     test: tuple[Pair, ...]
+
+    def __post_init__(self) -> None:
+        for name in ("train", "test"):  # a caller may well give lists
+            object.__setattr__(self, name, tuple(getattr(self, name)))
 
     @property
     def visible_grids(self) -> list[Grid]:
@@ -122,3 +127,9 @@ class TaskSet(Sequence[Task]):
 
     def to_json(self) -> dict[str, Any]:
         return {task.id: task.to_json() for task in self}
+
+
+def identify(tasks: Sequence[Task]) -> str:
+    """For a manifest. The test outputs make no difference."""
+    questions = {task.id: task.without_answers().to_json() for task in tasks}
+    return f"{len(tasks)} tasks with hash {stable_hash(questions)[:16]}"

@@ -52,9 +52,9 @@ _STEPS = {
 class View:
     """One way of looking at a task. `undo(apply(grid))` is `grid`."""
 
-    symmetry: Symmetry
-    colors: tuple[int, ...]  # colors[old] is the new color
-    order: tuple[int, ...]  # of the demonstrations
+    symmetry: Symmetry = Symmetry.IDENTITY
+    colors: tuple[int, ...] = tuple(range(COLORS))  # colors[old] is the new color
+    order: tuple[int, ...] = ()  # of the demonstrations, where a model is shown any
 
     def apply(self, grid: Grid) -> Grid:
         return np.array(self.colors, np.int8)[self.symmetry.apply(grid)]
@@ -78,6 +78,11 @@ class ViewConfig:
     recolor: Annotated[float, Field(ge=0, le=1)] = 1  # the share of views that permute them
     shuffle: bool = True
 
+    def symmetries_for(self, task: Task) -> tuple[Symmetry, ...]:
+        if self.keep_rows and all(len(grid) == 1 for grid in task.visible_grids):
+            return tuple(s for s in self.symmetries if not s.transposes) or (Symmetry.IDENTITY,)
+        return self.symmetries
+
 
 def draw_views(task: Task, count: int, config: ViewConfig, rng: np.random.Generator) -> list[View]:
     """Views that take the symmetries in turn, each with its own colors and order."""
@@ -85,9 +90,7 @@ def draw_views(task: Task, count: int, config: ViewConfig, rng: np.random.Genera
 
 
 def draw_view(task: Task, turn: int, config: ViewConfig, rng: np.random.Generator) -> View:
-    symmetries = config.symmetries
-    if config.keep_rows and all(len(grid) == 1 for grid in task.visible_grids):
-        symmetries = tuple(s for s in symmetries if not s.transposes) or (Symmetry.IDENTITY,)
+    symmetries = config.symmetries_for(task)
     colors, order = np.arange(COLORS), np.arange(len(task.train))
     # In whole rounds of the symmetries, so that each of them is seen both ways.
     rounds = turn // len(symmetries)

@@ -20,6 +20,7 @@ EXPECTED = {
     "sum_log_prob": (-9.1, STEADY),
     "architects": (2.9 + 2.9 - 6, STEADY),
     "nvarc": (1 - 9.1 / 2, POPULAR),
+    "votes": (1 + exp(-0.1) / 2, POPULAR),
 }
 
 

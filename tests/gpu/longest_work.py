@@ -6,7 +6,6 @@ import sys
 import numpy as np
 import torch
 
-from arckit.config import configure
 from arckit.llm.batches import Examples
 from arckit.llm.format import Example
 from arckit.llm.grammar import ShapeGrammar
@@ -16,6 +15,7 @@ from arckit.llm.search.decoder import Decoder
 from arckit.llm.search.policies import greedy
 from arckit.llm.search.query import Prompt, Search
 from arckit.llm.training import train
+from arckit.presets import configure
 
 CAP = 14.7 * 2**30
 folder, backend, train_tokens, search_tokens = *sys.argv[1:3], *map(int, sys.argv[3:])

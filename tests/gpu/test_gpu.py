@@ -86,3 +86,14 @@ def test_our_decoder_equals_transformers_in_float16(kind, nf4):
 def test_the_starter_solves(dtype):
     run = solve(small_tasks(2), settings=QUICK | {"model.dtype": dtype})
     assert (run.report["device"], run.score, run.report["incidents"]) == ("cuda", 1, [])
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=on_gpu)])
+def test_the_hrm_trains_and_votes_in_float16(device):
+    """On a GPU, the paper's network and canvas."""
+    stages = {f"hrm.{stage}": {"steps": 8, "batch_size": 16} for stage in ("finetune", "overfit")}
+    settings = stages | {"model.dtype": "float16", "hrm.variants": 4, "hrm.finetune.warmup": 2}
+    preset = "hrm" if device == "cuda" else "hrm-small"
+    report = solve(small_tasks(1), preset=preset, settings=settings).report
+    assert (report["dtype"], report["incidents"]) == ("float16", [])
+    assert report["training"][0]["last_loss"] < report["training"][0]["first_loss"]

@@ -49,6 +49,15 @@ def test_options_stay_in_force(built):
     assert (metadata["machine_shape"], names["wheels"]) == ("NvidiaL4", "someone/arckit-wheels")
 
 
+def test_the_hrm_needs_no_model_and_takes_no_language_model(built, capsys):
+    assert main(["kaggle", "build", "--preset", "hrm"]) == 0
+    assert "give --model ''" in refusal("check", capsys)
+    assert main(["kaggle", "build", "--model", ""]) == main(["kaggle", "check"]) == 0
+    assert parameters()["model"] == "" and read("kernel-metadata.json")["model_sources"] == []
+    assert main(["kaggle", "build", "--set", "hrm.training_tasks=mine"]) == 0
+    assert "hrm.training_tasks must be a path under /kaggle/" in refusal("check", capsys)
+
+
 def test_parameters_stay_text(built):
     text = "'\"\nraise SystemExit # {}"
     assert main(["kaggle", "build", "--model", text]) == 0

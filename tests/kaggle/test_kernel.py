@@ -1,14 +1,17 @@
+import os
 import shutil
 from pathlib import Path
 
 import pytest
-from helpers import fault_environment, read, write
+from helpers import TINY_HRM, fault_environment, read, write
 from mounts import LAYOUTS, MODEL, TASKS, make_wheel, mount
 
 from arckit import InputError, RunError
 from arckit.answers.submission import read_submission
+from arckit.hrm.curriculum import pretrain
 from arckit.kaggle import Kernel, build_wheelhouse
 from arckit.kaggle.mounts import find_input
+from arckit.settings import flatten
 
 LONGEST = max(reversed(TASKS), key=lambda task: task.size).id
 
@@ -44,6 +47,18 @@ def test_the_named_model_is_picked_and_a_tie_is_an_error(solve):
     assert find_input("config.json", MODEL).parent.resolve() == model
     with pytest.raises(InputError, match=r"several inputs fit: .*dfranzen.*other"):
         find_input("config.json", "a/b/Transformers/default/1")
+
+
+@pytest.mark.parametrize(("rerun", "attached"), [("", False), ("1", True)])
+def test_the_hrm_starts_from_random_weights_or_an_attached_model(rerun, attached, monkeypatch):
+    options = {"preset": "hrm-small", "settings": flatten(TINY_HRM) | {"hrm.finetune.steps": 20}}
+    _, folder, _ = mount("new", lambda folder: pretrain(folder, TASKS, **options))
+    monkeypatch.setenv("ARCKIT_KAGGLE_ROOT", "kaggle")
+    monkeypatch.setenv("KAGGLE_IS_COMPETITION_RERUN", rerun)
+    run = Kernel("arc-prize-2024").solve(model=MODEL if attached else "", workers=1, **options)
+    assert run.report["model"] == (os.path.relpath(folder) if attached else None)
+    assert len(run.results) == (7 if rerun else 4) and not run.report["warnings"]
+    assert run.report["equivalent_steps"]["finetuning"] == (20 if rerun else 8)
 
 
 def spoil_wheels(data, model, wheels):

@@ -11,12 +11,12 @@ from helpers import grid, read, small_tasks, write
 from arckit import Arc2D, InputError, Pair, Run, Task, TaskSet, lab, solve
 from arckit.answers.candidate import Candidate, Result
 from arckit.answers.submission import read_submission, score_submission
-from arckit.config import configure
 from arckit.lab.runs import Score, score
 from arckit.lab.tables import Variant
 from arckit.llm.inspection import Inspector
 from arckit.llm.model import Model
 from arckit.llm.solver import LanguageModelSolver
+from arckit.presets import configure
 
 TASKS = TaskSet([*Arc2D(demonstrations=2, sides=(3,)).tasks(3, split="tests"), *small_tasks(1)])
 SETTINGS = {"train.sequences": 8, "search.views": 4, "score.views": 2}

@@ -13,6 +13,7 @@ from arckit.llm import backends
 from arckit.llm.format import VOCABULARY, Format
 from arckit.llm.hub import STARTER, find_model
 from arckit.llm.model import Model
+from arckit.neural.device import compute_dtype
 
 TOKENS = list(range(64))
 
@@ -51,7 +52,7 @@ def test_our_attention_repeats_keys_itself(monkeypatch):
 def test_precision_goes_by_the_gpu(major, dtype, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (major, 5))
-    assert backends.compute_dtype(ModelConfig()) == dtype
+    assert compute_dtype(ModelConfig()) == dtype
 
 
 @pytest.mark.parametrize(

@@ -16,14 +16,14 @@ from safetensors.torch import load_file
 from arckit import Arc2D, InputError, RunError, TaskSet, load_tasks, solve
 from arckit.config import ModelConfig
 from arckit.llm import training
-from arckit.llm.checkpoint import load_checkpoint
 from arckit.llm.format import LETTERS, Format
 from arckit.llm.model import Model
 from arckit.llm.pretraining import pretrain
 from arckit.llm.pretraining.data import TrainingData, read_all
 from arckit.llm.pretraining.recipes import BASES, read_recipe
 from arckit.llm.pretraining.validation import questions, validate
-from arckit.llm.team import Team
+from arckit.neural.checkpoint import load_checkpoint
+from arckit.neural.team import Team
 
 SMOL = "HuggingFaceTB/SmolLM2-135M"
 SMALL = {"sequences": 12, "train.batch_size": 2, "validation.tasks": 2, "validation.times": 3}

@@ -8,11 +8,11 @@ from helpers import grid
 from networks import LLAMA3_ROPE, full_pass, our_pass, save_nvarc_stand_in, save_released_stand_in
 
 from arckit import Pair, Task
-from arckit.config import configure
 from arckit.llm.folder import read_card
 from arckit.llm.format import LETTERS
 from arckit.llm.model import Model
 from arckit.llm.solver import LanguageModelSolver
+from arckit.presets import configure
 
 DEMONSTRATION, TEST = Pair(grid([1, 2], [3, 4]), grid([5])), Pair(grid([6, 7]), grid([8], [9]))
 LLAMA = {"kind": "llama", "rope_parameters": LLAMA3_ROPE, "tie_word_embeddings": True}

@@ -8,9 +8,9 @@ from networks import full_pass, weights
 
 from arckit import Arc1D, Pair, Task
 from arckit.answers.solver import Budget
-from arckit.config import configure
 from arckit.llm.model import Model
 from arckit.llm.solver import LanguageModelSolver
+from arckit.presets import configure
 
 TASKS = [task.without_answers() for task in small_tasks(3, tests=2)]
 PUZZLING = Arc1D(("recolor_cnt+flip",), max_width=14, tests=2).task(0).without_answers()

@@ -11,11 +11,13 @@ from helpers import small_tasks
 from networks import ALIGNED, full_pass, tiny_model, weights
 
 from arckit import InputError, load_tasks
-from arckit.config import LoopConfig, configure
+from arckit.config import LoopConfig
 from arckit.llm import batches, training
 from arckit.llm.adaptation import demonstrations
-from arckit.llm.optimizers import Muon
-from arckit.llm.training import rate_factor, summed_loss, train
+from arckit.llm.training import summed_loss, train
+from arckit.neural.muon import Muon
+from arckit.neural.schedule import rate_factor
+from arckit.presets import configure
 
 LORA = LoopConfig(lora_rank=4, learning_rate=1e-2, embedding_learning_rate=1e-2, accumulation=1)
 MUON = replace(LORA, lora_rank=0, optimizer="muon")

@@ -15,7 +15,7 @@ from helpers import grid, read, serving, wait_for
 from networks import save_chat_model
 
 from arckit import Arc2D, InputError, Pair, RunError, Task, lab, solve
-from arckit.config import configure
+from arckit.presets import configure
 from arckit.prompting.chat import connect
 from arckit.prompting.solver import PromptingSolver
 from arckit.prompting.study import Study, task_sets
@@ -144,7 +144,7 @@ def test_requests_overlap_are_counted_and_are_never_paid_twice(server):
 def test_failed_requests_are_reported_and_asked_at_the_next_start(server):
     server.script += [echo, error(500)]
     broken = run(server, retries=0, concurrency=1, time_limit="10m")
-    assert broken.score == 0.75 and "Lost:       task t5: no reply" in str(broken)
+    assert broken.score == 0.75 and "Lost:       task t5: no answer" in str(broken)
     assert run(server).score == 1 and len(server.asked) == 5
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from arckit import Pair, Task
 from arckit.answers.candidate import Cost, Result
-from arckit.config import configure
+from arckit.presets import configure
 from arckit.run import clock, pace
 from arckit.run.messages import Failed
 from arckit.run.schedule import Schedule, deal

@@ -1,10 +1,11 @@
 """Whole runs with the starter model and real worker processes."""
 
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from helpers import QUICK, grid, read, small_tasks
+from helpers import QUICK, grid, read, small_tasks, write
 
 import arckit
 from arckit.answers.submission import read_submission
@@ -52,6 +53,15 @@ def test_a_resumed_run_keeps_its_adapters_with_fewer_workers(run):
         path.unlink()
     arckit.solve(TASKS, out=run.folder, settings=QUICK, workers=1)
     assert evidence(run.folder) == before and checkpoints() == adapters
+
+
+def test_a_result_of_a_later_release_is_refused_and_kept(run):
+    shutil.copytree(run.folder, "later")
+    path = next(Path("later").glob("candidates/*"))
+    write(path, later := read(path) | {"format_version": 2})
+    with pytest.raises(arckit.InputError, match="format_version is 2"):
+        arckit.solve(TASKS, out="later", **OPTIONS)
+    assert read(path) == later
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ import pytest
 from helpers import fault_environment, is_gone, read, small_tasks, wait_for, write
 
 import arckit
-from arckit import InputError, RunError, Task
+from arckit import InputError, RunError, Task, lab
 from arckit.answers.submission import read_submission
 from arckit.llm.hub import STARTER
 from arckit.run.machine import Node, worker_environments
@@ -126,6 +126,7 @@ def test_spare_time_goes_to_the_uncertain_task(stage):
 
 def test_the_limit_counts_from_the_start_and_a_longer_one_resumes(stage):
     assert solve(time_limit="1h", started=time.time() - 3600)["tasks_answered"] == 0
+    assert "6; none got its turn; give more time" in str(lab.open_run("out", TASKS))
     assert len(read_submission("out/submission.json", TASKS)) == 6
     assert solve(time_limit="2h", workers=2)["tasks_answered"] == 6
 
@@ -182,6 +183,7 @@ def test_a_foreign_submission_is_not_overwritten(stage):
 def test_a_stopped_run_leaves_no_process_and_resumes(stage, ending):
     last = max(reversed(TASKS), key=lambda task: task.size).id
     stage(seconds={last: 600})
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts deaf to it
     run = subprocess.Popen([sys.executable, *COMMAND], stderr=subprocess.PIPE, text=True)
     wait_for(lambda: jobs(last))
     assert len(read_submission("out/submission.json", TASKS)) == 6

@@ -16,11 +16,11 @@ from unsloth import FastLanguageModel
 
 from arckit import InputError, Pair, Task
 from arckit.answers.solver import Budget
-from arckit.config import configure
 from arckit.llm.folder import ARCHITECTURES
 from arckit.llm.model import Model
 from arckit.llm.pretraining import pretrain
 from arckit.llm.solver import LanguageModelSolver
+from arckit.presets import configure
 
 MODELS = Path(os.environ["MODELS"])
 TASK = Task("task", (Pair(grid([1]), grid([2])),), (Pair(grid([1])),))

@@ -10,8 +10,8 @@ from transformers.integrations.sdpa_attention import repeat_kv, sdpa_attention_f
 from transformers.masking_utils import sdpa_mask
 
 from arckit.errors import InputError
-from arckit.llm.backends import best_device
 from arckit.llm.format import Format
+from arckit.neural.device import best_device
 
 NAME = "transformers"
 _ATTENTION = "arckit"

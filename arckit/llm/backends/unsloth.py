@@ -9,8 +9,8 @@ import torch
 
 from arckit.errors import InputError
 from arckit.files import read_json
-from arckit.llm.backends import best_device
 from arckit.llm.format import Format
+from arckit.neural.device import best_device
 
 # Importing writes a cache, by default into the working directory, where processes tear it.
 _scratch = TemporaryDirectory(prefix="arckit-unsloth-")

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from arckit.answers.candidate import Cost, Result
 from arckit.answers.submission import make_submission, score_submission
-from arckit.config import configure
 from arckit.files import PathLike
 from arckit.llm.benchmark.baselines import floor, generate
 from arckit.llm.benchmark.meters import peak_mib
 from arckit.llm.model import Model
 from arckit.llm.search.decoder import Decoder
 from arckit.llm.solver import LanguageModelSolver
+from arckit.presets import configure
 from arckit.settings import Settings
 from arckit.table import Table
 from arckit.tasks.reading import load_tasks

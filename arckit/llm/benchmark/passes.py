@@ -8,11 +8,11 @@ import numpy as np
 import transformers
 
 from arckit.config import ModelConfig
-from arckit.llm.backends import best_device, compute_dtype
 from arckit.llm.benchmark.meters import seconds
 from arckit.llm.model import Model
 from arckit.llm.search.cache import Span
 from arckit.llm.search.decoder import Decoder
+from arckit.neural.device import best_device, compute_dtype
 from arckit.table import Table
 
 _MINITRON_8B = {

@@ -9,12 +9,13 @@ import torch
 
 from arckit.config import LoopConfig
 from arckit.errors import if_out_of_memory
-from arckit.llm.backends import best_device, plain
-from arckit.llm.checkpoint import restore, snapshot
+from arckit.llm.backends import plain
 from arckit.llm.folder import CARD
 from arckit.llm.leakage import Fingerprints, record_pairs
 from arckit.llm.model import Model, fit_to_format
 from arckit.llm.vocabulary import make_tokenizer
+from arckit.neural.checkpoint import restore, snapshot
+from arckit.neural.device import best_device
 
 
 def save(model: Model, folder: Path, pairs: Fingerprints = np.empty(0, np.uint64)) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from arckit.errors import InputError, RunError
+from arckit.errors import InputError
 from arckit.files import PathLike, read_versioned, write_json
 from arckit.llm.folder import fingerprint, is_base, is_quantized, read_card
 from arckit.llm.hub import find_model
@@ -19,25 +19,16 @@ from arckit.llm.model import Model
 from arckit.llm.pretraining.data import TrainingData, read_all
 from arckit.llm.pretraining.recipes import BASES, Recipe, read_recipe
 from arckit.llm.pretraining.validation import Check, questions, validate
-from arckit.llm.team import Team
 from arckit.llm.training import step_count, train
-from arckit.manifest import claim, make_folder
+from arckit.manifest import claim_for_training, make_folder
+from arckit.neural.team import Team
 from arckit.progress import progress_bar
-from arckit.settings import Settings, check_whole, flatten
+from arckit.settings import Settings, binding, check_whole
 from arckit.tasks.reading import TaskSource, as_tasks
 from arckit.tasks.task import TaskSet
 
 _VERSION = 1
 _MANIFEST, _CHECKPOINT, _CHECKS = "pretrain.json", "checkpoint.safetensors", "checks.json"
-# These change how the work is done, or where the data lies, so a job may resume with others.
-_ADJUSTABLE = (
-    "checkpoint_seconds",
-    "gradient_checkpointing",
-    "at_once",
-    "compile",
-    "path",
-    "times",
-)
 
 
 @dataclass(frozen=True)
@@ -70,16 +61,12 @@ def pretrain(
     with ExitStack() as stack:
         make_folder(out)
         data = TrainingData(config, seed, _own(tasks, solutions, config), out, stack)
-        kept = {k: v for k, v in flatten(asdict(config)).items() if not k.endswith(_ADJUSTABLE)}
+        kept = binding(config)
         job = {"data": data.summary(), "seed": seed, "base": folder and fingerprint(folder)}
-        stack.enter_context(claim(out / _MANIFEST, job | kept, ["model"], team.rank))
-        try:
+        rate = "train.learning_rate"
+        with claim_for_training(out / _MANIFEST, job | kept, ["model"], team.rank, rate):
             model = _starting_point(folder, base, config, seed)
             history = _train(model, data, out, team)
-        except (InputError, RunError):
-            if not (out / _CHECKPOINT).exists():  # so the corrected command may use the folder
-                (out / _MANIFEST).unlink(missing_ok=True)
-            raise
     if team.leads:
         from arckit.llm.pretraining.export import export  # imports transformers
 
@@ -149,12 +136,7 @@ def _train(model: Model, data: TrainingData, out: Path, team: Team) -> History:
                 note += f", validation {last.loss:.4f}, solved {last.solved:.0%}"
             show(step, note)
 
-        try:
-            losses = train(
-                model, examples, config.train, out / _CHECKPOINT, math.inf, on_step, team
-            )
-        except FloatingPointError as error:
-            raise RunError(f"{error}; lower train.learning_rate, or set model.dtype") from None
+        losses = train(model, examples, config.train, out / _CHECKPOINT, math.inf, on_step, team)
     return History(losses, [checks[step] for step in sorted(checks)])
 
 

@@ -6,7 +6,7 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from arckit.config import LoopConfig, ModelConfig
 from arckit.llm.format import Format
-from arckit.settings import Settings, preset_of
+from arckit.settings import Adjustable, Settings, preset_of
 from arckit.tasks.arc1d import Arc1D
 from arckit.tasks.arc2d import Arc2D
 from arckit.tasks.views import ViewConfig
@@ -27,7 +27,7 @@ class Shape:
 
 @dataclass(frozen=True)
 class Source:
-    path: str = ""  # or the name of a dataset
+    path: Adjustable[str] = ""  # or the name of a dataset
     sequences: NonNegativeInt = 0
     held_out: NonNegativeInt = 0  # tasks, which no source then trains on, for validation
 
@@ -53,7 +53,7 @@ class DataConfig:
 @dataclass(frozen=True)
 class ValidationConfig:
     tasks: NonNegativeInt = 100  # to generate, if none are held out
-    times: PositiveInt = 20
+    times: Adjustable[PositiveInt] = 20
 
 
 @dataclass(frozen=True)

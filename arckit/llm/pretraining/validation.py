@@ -8,8 +8,8 @@ from torch.nn.functional import cross_entropy
 
 from arckit.llm.format import Example, Format
 from arckit.llm.model import Model
-from arckit.llm.team import Team
 from arckit.llm.training import predictions
+from arckit.neural.team import Team
 from arckit.tasks.task import Task
 
 

@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ from safetensors.torch import save_file
 
 from arckit.errors import InputError
 from arckit.files import check_version, replacing
+from arckit.seeds import stable_hash
+from arckit.tasks.task import Task
 
 _VERSION = 1
 Weights = Mapping[str, torch.Tensor]
@@ -21,9 +24,28 @@ class DamagedCheckpoint(InputError):
     pass
 
 
+@dataclass(frozen=True)
+class Checkpoint:
+    weights: dict[str, torch.Tensor]
+    notes: dict[str, Any]
+    states: dict[str, dict[int, dict[str, Any]]] = field(default_factory=dict)  # by optimizer
+
+    def restore(self, weights: Weights, optimizers: Sequence[torch.optim.Optimizer]) -> None:
+        restore(weights, self.weights)
+        for number, optimizer in enumerate(optimizers):
+            state = self.states.get(f"optimizer{number}", {})
+            optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
+
+
+def checkpoint_in(folder: Path | None, kind: str, tasks: Sequence[Task]) -> Path | None:
+    name = f"{kind}-{stable_hash([task.id for task in tasks])[:16]}.safetensors"
+    return folder and folder / name
+
+
 def save_checkpoint(
     path: Path, weights: Weights, optimizers: Sequence[torch.optim.Optimizer], **notes: Any
-) -> None:
+) -> bool:
+    """Returns whether it was saved."""
     tensors = {f"weights/{name}": weight.detach() for name, weight in weights.items()}
     numbers = {}
     for number, optimizer in enumerate(optimizers):
@@ -41,12 +63,11 @@ def save_checkpoint(
             save_file(tensors, partial, metadata)
     except (OSError, SafetensorError) as error:  # a full disk is no reason to stop training
         logging.getLogger(__name__).warning("%s: checkpoint not saved (%s)", path, error)
+        return False
+    return True
 
 
-def load_checkpoint(
-    path: Path, weights: Weights, optimizers: Sequence[torch.optim.Optimizer]
-) -> dict[str, Any]:
-    """Restore weights and optimizers in place, and return the notes."""
+def read_checkpoint(path: Path) -> Checkpoint:
     try:
         with safe_open(path, "pt") as file:
             notes = json.loads((file.metadata() or {}).get("arckit", "{}"))
@@ -54,15 +75,28 @@ def load_checkpoint(
             saved = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except SafetensorError as error:
         raise DamagedCheckpoint(f"{path}: damaged ({error}); delete it to train anew") from None
-    restore(weights, {name: saved[f"weights/{name}"] for name in weights})
-    for number, optimizer in enumerate(optimizers):
-        state: dict[int, dict[str, Any]] = {}
-        for name, value in (saved | notes.get("numbers", {})).items():
-            if name.startswith(f"optimizer{number}/"):
-                _, index, key = name.split("/")
-                state.setdefault(int(index), {})[key] = value
-        optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
-    return dict(notes)
+    checkpoint = Checkpoint({}, notes)
+    for name, value in (saved | notes.get("numbers", {})).items():
+        owner, _, rest = name.partition("/")
+        if owner == "weights":
+            checkpoint.weights[rest] = value
+        else:
+            index, key = rest.split("/")
+            checkpoint.states.setdefault(owner, {}).setdefault(int(index), {})[key] = value
+    return checkpoint
+
+
+def load_checkpoint(
+    path: Path, weights: Weights, optimizers: Sequence[torch.optim.Optimizer]
+) -> dict[str, Any]:
+    """Restore weights and optimizers in place, and return the notes."""
+    (checkpoint := read_checkpoint(path)).restore(weights, optimizers)
+    return checkpoint.notes
+
+
+def discard(path: Path, error: DamagedCheckpoint) -> None:
+    logging.getLogger(__name__).warning("training anew: %s", error)
+    path.unlink()
 
 
 def snapshot(weights: Weights) -> Weights:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,6 +13,7 @@ from torch import distributed
 from arckit.errors import InputError
 
 T = TypeVar("T")
+_PATIENCE = timedelta(days=1)  # the processes may work apart for hours between two meetings
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Team:
             return cls()
         from accelerate import PartialState
 
-        state = PartialState(cpu=not torch.cuda.is_available())
+        state = PartialState(cpu=not torch.cuda.is_available(), timeout=_PATIENCE)
         return cls(state.process_index, state.num_processes)
 
     @property
@@ -44,6 +46,21 @@ class Team:
         if self.size > 1:
             distributed.all_reduce(tensor)
         return tensor
+
+    def any(self, condition: bool, device: torch.device) -> bool:
+        return bool(self.add(torch.tensor(int(condition), device=device)))
+
+    def collect(self, own: torch.Tensor, total: int) -> torch.Tensor:
+        """On the leader's CPU, the whole of which each process holds its `part`."""
+        whole = torch.empty(total * self.leads, *own.shape[1:], dtype=own.dtype)
+        for rank in range(self.size):
+            rows = Team(rank, self.size).part(range(total))
+            part = own if rank == self.rank else own.new_empty(len(rows), *own.shape[1:])
+            if self.size > 1:
+                distributed.broadcast(part, rank)
+            if self.leads:
+                whole[rows[0] : rows[-1] + 1] = part
+        return whole
 
     def add_gradients(self, weights: Iterable[torch.Tensor]) -> None:
         """Once a step, which unlike DDP's hooks needs nothing of the backend's backward pass."""

@@ -1,0 +1,103 @@
+"""The first two stages as jobs of their own. Under `torchrun`, the processes share each step."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from arckit.config import Config, StageConfig
+from arckit.errors import InputError, RunError, warn
+from arckit.files import PathLike, sampled_hash
+from arckit.hrm.checks import misfit_warning, start_warning
+from arckit.hrm.data import finetuning_tasks, identify_pairs, training_tasks
+from arckit.hrm.files import MODEL, find_weights
+from arckit.hrm.model import Model
+from arckit.hrm.training import Training
+from arckit.manifest import claim_for_training
+from arckit.neural.team import Team
+from arckit.presets import configure, identity, unused_warning
+from arckit.progress import progress_bar
+from arckit.settings import Settings, check_whole
+from arckit.tasks.reading import TaskSource, as_tasks
+from arckit.tasks.task import Task
+
+_MANIFEST = "stage.json"
+STAGES = ("pretrain", "finetune", "overfit")
+
+
+@dataclass(frozen=True)
+class Trained:
+    folder: Path  # for `model=`
+    losses: list[float]  # at each step
+
+
+def pretrain(
+    out: PathLike,
+    tasks: TaskSource,
+    *,
+    solutions: PathLike | None = None,
+    model: PathLike = "",
+    preset: str = "hrm",
+    settings: Settings | None = None,
+    seed: int = 0,
+) -> Trained:
+    """Train on all pairs of training tasks, and make `out` a model folder."""
+    config = read_settings(preset, settings, seed)
+    return _job("pretrain", out, as_tasks(tasks, solutions), model, config, seed)
+
+
+def finetune(
+    out: PathLike,
+    tasks: TaskSource,
+    *,
+    model: PathLike = "",
+    preset: str = "hrm",
+    settings: Settings | None = None,
+    seed: int = 0,
+) -> Trained:
+    """As `pretrain`, on the demonstrations of evaluation tasks and on `hrm.training_tasks`."""
+    config = read_settings(preset, settings, seed)
+    mix = finetuning_tasks(as_tasks(tasks), training_tasks(config))
+    return _job("finetune", out, mix, model, config, seed)
+
+
+def read_settings(preset: str, settings: Settings | None, seed: int) -> Config:
+    check_whole(0, seed=seed)
+    if (config := configure(preset, settings)).solver != "hrm":
+        raise InputError(f"preset {preset}: is not for the HRM; give hrm or hrm-small")
+    warn([unused_warning(config, settings)])
+    return config
+
+
+def check_stage(name: str, stage: StageConfig, team: Team) -> None:
+    if not stage.steps:
+        raise InputError(f"setting hrm.{name}.steps: is 0, so there is nothing to train")
+    if stage.batch_size < team.size:
+        raise InputError(f"setting hrm.{name}.batch_size: too few for {team.size} processes")
+
+
+def _job(
+    name: Literal["pretrain", "finetune"],
+    out: PathLike,
+    tasks: Sequence[Task],
+    model: PathLike,
+    config: Config,
+    seed: int,
+) -> Trained:
+    out, team, start = Path(out).expanduser(), Team.join(), find_weights(model)
+    check_stage(name, stage := getattr(config.hrm, name), team)
+    weights, misfits = Model(config, seed, start), misfit_warning(tasks, config)
+    if not weights.enrol(tasks):
+        raise InputError(f"nothing to train on: {misfits}")
+    warn([misfits, start_warning(start, tasks, config)])
+    job = {"stage": name, "tasks": identify_pairs(tasks), "model": start and sampled_hash([start])}
+    unread = ("score.", *(f"hrm.{other}." for other in STAGES if other != name))
+    kept = {key: value for key, value in identity(config).items() if not key.startswith(unread)}
+    rate = f"hrm.{name}.learning_rate"
+    with claim_for_training(out / _MANIFEST, job | {"seed": seed} | kept, [MODEL], team.rank, rate):
+        training = Training(weights, tasks, stage, out / MODEL, team)
+        with progress_bar(name, stage.steps, "step", hidden=not team.leads) as show:
+            training.run(on_pass=lambda _: show(len(training.losses) + 1, training.note))
+    if team.leads and not training.is_saved:
+        raise RunError(f"{out / MODEL}: not written; make room, and the same command resumes")
+    return Trained(out, training.losses)

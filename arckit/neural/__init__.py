@@ -1,0 +1,1 @@
+"""What the two solvers with a network share: devices, schedules, checkpoints, teams."""

@@ -1,0 +1,145 @@
+"""The named presets, and which settings each solver reads."""
+
+from typing import Any
+
+from arckit.config import Config
+from arckit.settings import Settings, binding, flatten, preset_of
+
+_READ_BY_ALL = ("solver", "views.", "run.", "train.enabled")
+_READ_BY = {
+    "llm": ("model.", "train.", "search.", "score."),
+    "prompting": ("prompting.",),
+    "hrm": (
+        "hrm.",
+        "model.dtype",
+        "score.rule",
+        "train.at_once",
+        "train.compile",
+        "train.checkpoint_seconds",
+    ),
+}
+_ARCHITECTS = {
+    "model.nf4": True,
+    "train.optimizer": "adamw8bit",
+    "train.gradient_checkpointing": True,
+    "score.rule": "architects",
+}
+_HRM = {
+    "solver": "hrm",
+    "views.colors": "keep_black",
+    "score.rule": "votes",
+    "run.max_effort": 1,
+}
+_SMALL_STAGE = {
+    "batch_size": 32,
+    "learning_rate": 0.01,
+    "embedding_learning_rate": 0.03,
+    "weight_decay": 0.5,
+    "schedule": "linear",
+    "warmup": 0.02,
+}
+_SMALL_OVERFIT = {"steps": 200, "batch_size": 16, "learning_rate": 5e-4, "weight_decay": 1}
+_PER_TASK = {"train.mode": "per_task", "train.batch_size": 1, "train.accumulation": 1}
+
+PRESETS: dict[str, Settings] = {
+    "starter": {
+        "views.keep_rows": True,
+        "views.colors": "keep_black",
+        "views.recolor": 0.5,
+        "train.mode": "per_task",
+        "train.sequences": 320,
+        "train.lora_rank": 0,
+        "train.optimizer": "muon",
+        "train.learning_rate": 2e-3,
+        "train.embedding_learning_rate": 1e-3,
+        "train.schedule": "linear",
+        "train.warmup": 0.1,
+        "train.batch_size": 4,
+        "train.accumulation": 1,
+        "train.first_output": False,
+        "train.max_tokens": 640,
+        "train.known_loss": 0.05,
+        "train.good_loss": 0.002,
+        "search.min_probability": 0.05,
+        "search.greedy_fallback": True,
+        "score.views": 16,
+        "score.rule": "architects",
+        "run.train_share": 0.85,
+        "run.threads": 1,
+    },
+    "architects-2024": {
+        **_ARCHITECTS,
+        "train.sequences": 32,
+        "train.warmup": 100,
+        "train.weight_decay": 0.01,
+        "train.max_tokens": 4224,
+        "search.min_probability": 0.17,
+    },
+    "architects-2024-local": _ARCHITECTS,
+    "poe-2025": {
+        **_ARCHITECTS,
+        **_PER_TASK,
+        "train.sequences": 64,
+        "train.lora_rank": 32,
+        "train.warmup": 32,
+        "train.first_output": False,
+        "search.min_probability": 0.09,
+        "score.views": 16,
+        "score.rule": "sum_log_prob",
+    },
+    "nvarc-2025": {
+        **_PER_TASK,
+        "train.sequences": 128,
+        "train.lora_rank": 256,
+        "train.lora_alpha": 32,
+        "train.learning_rate": 5e-5,
+        "train.embedding_learning_rate": 5e-5,
+        "train.warmup": 0.1,
+        "train.gradient_checkpointing": True,
+        "search.min_probability": 0.2,
+        "score.rule": "nvarc",
+    },
+    "hrm": {**_HRM, "train.at_once": 16, "train.checkpoint_seconds": 900, "run.train_share": 0.8},
+    "hrm-small": {
+        **_HRM,
+        "views.keep_rows": True,
+        "hrm.shape": {"width": 64, "heads": 4, "blocks": 1, "mlp_width": 128},
+        "hrm.high_cycles": 1,
+        "hrm.recursions": 4,
+        "hrm.optimizer": "muon",
+        "hrm.look_ahead": False,
+        "hrm.rows": 0,
+        "hrm.columns": 0,
+        "hrm.variants": 32,
+        "hrm.pretrain": {**_SMALL_STAGE, "steps": 16_000},
+        "hrm.finetune": {**_SMALL_STAGE, "steps": 8000},
+        "hrm.overfit": _SMALL_STAGE | _SMALL_OVERFIT,
+        "run.train_share": 0.98,
+        "run.threads": 1,
+    },
+    "prompting": {
+        "solver": "prompting",
+        "views.keep_rows": True,
+        "views.colors": "keep_black",
+        "train.enabled": False,
+        "run.max_effort": 1,
+    },
+}
+
+
+def configure(preset: str = "starter", settings: Settings | None = None) -> Config:
+    return preset_of(Config(), "preset", PRESETS, preset, settings)
+
+
+def is_read(key: str, config: Config) -> bool:
+    return key.startswith(_READ_BY_ALL + _READ_BY[config.solver])
+
+
+def identity(config: Config) -> dict[str, Any]:
+    """The settings that a job must keep in order to resume."""
+    return {key: value for key, value in binding(config).items() if is_read(key, config)}
+
+
+def unused_warning(config: Config, settings: Settings | None) -> str | None:
+    unused = [key for key in flatten(settings or {}) if not is_read(key, config)]
+    return f"solver {config.solver} does not use {', '.join(unused)}" if unused else None
