@@ -1,7 +1,7 @@
 import jupytext
 import papermill
 import pytest
-from helpers import QUICK, ROOT
+from helpers import QUICK, ROOT, TINY_HRM
 from networks import save_chat_model
 
 NOTEBOOKS = ROOT / "notebooks"
@@ -20,6 +20,7 @@ TINY = {
     ),
     "explore": ({"settings": QUICK}, "<bos>"),
     "prompting": ({"model": "chat", "settings": {"prompting.max_reply_tokens": 2}}, "pile_v"),
+    "hrm": ({"generated": 2, "settings": TINY_HRM, "branches": 1}, "experiment"),
     "evaluate": ({"limit": 2, "settings": QUICK, "workers": 1}, "+ Scoring views"),
 }
 

@@ -2,6 +2,7 @@
 
 from arckit.lab.closeups import objects, search_tree, surprise
 from arckit.lab.comparing import compare, merge
+from arckit.lab.curricula import finetuning_curves, overfitting_branches, pareto_front
 from arckit.lab.figures import candidate_counts, gallery, score_against_time
 from arckit.lab.misses import misses
 from arckit.lab.runs import open_run
@@ -11,12 +12,15 @@ from arckit.lab.tables import ladder, ranking_rules, strategies
 __all__ = [
     "candidate_counts",
     "compare",
+    "finetuning_curves",
     "gallery",
     "ladder",
     "merge",
     "misses",
     "objects",
     "open_run",
+    "overfitting_branches",
+    "pareto_front",
     "ranking_rules",
     "score_against_time",
     "search_tree",
