@@ -1,0 +1,73 @@
+"""Whatever a release has offered stays. Running this file adds what is new to the list."""
+
+import argparse
+import inspect
+import re
+from dataclasses import asdict
+from importlib import import_module
+from pathlib import Path
+
+import jupytext
+
+import arckit
+from arckit.cli import _parser
+from arckit.config import Config
+from arckit.llm.pretraining.recipes import RECIPES, Recipe
+from arckit.presets import PRESETS
+from arckit.settings import flatten
+
+RELEASED = Path(__file__).with_name("interface.txt")
+PUBLIC = {
+    "arckit": arckit.__all__,
+    "arckit.prompting": arckit.prompting.__all__,
+    "arckit.kaggle": ["Kernel", "build_wheelhouse"],
+    "arckit.plots": ["task", "answers", "losses"],
+    "arckit.lab": set(import_module("arckit.lab").__all__) - {"search_tree", "surprise"},
+    "arckit.llm.pretraining": ["pretrain"],
+    "arckit.hrm.curriculum": ["pretrain", "finetune"],
+    "arckit.hrm.experiment": ["run_experiment"],
+}
+
+
+def calls(module, name):
+    """A line for the name, and one for each parameter: in place if it may be given so."""
+    yield (full := f"{module}.{name}")
+    thing = getattr(import_module(module), name)
+    if callable(thing) and not (isinstance(thing, type) and issubclass(thing, Exception)):
+        for place, parameter in enumerate(inspect.signature(thing).parameters.values()):
+            position = "*" if parameter.kind == parameter.KEYWORD_ONLY else place
+            yield f"{full} {position} {parameter.name}"
+
+
+def commands(parser):
+    for action in parser._actions:
+        yield from (
+            f"{parser.prog} {flag}" for flag in action.option_strings if action.dest != "help"
+        )
+        if isinstance(action, argparse._SubParsersAction):
+            for command in action.choices.values():
+                yield from commands(command)
+
+
+def offered():
+    for module, names in PUBLIC.items():
+        for name in names:
+            yield from calls(module, name)
+    yield from commands(_parser())
+    for path in (Path(__file__).parents[2] / "notebooks").glob("*.py"):
+        [cell] = [
+            c for c in jupytext.read(path).cells if "parameters" in c.metadata.get("tags", [])
+        ]
+        yield from (
+            f"notebook {path.stem} {x}" for x in re.findall(r"(?m)^(\w+) ?[:=]", cell.source)
+        )
+    for kind, names, defaults in (("preset", PRESETS, Config()), ("recipe", RECIPES, Recipe())):
+        yield from (f"{kind} {name}" for name in [*names, *flatten(asdict(defaults))])
+
+
+def test_nothing_that_was_released_is_gone():
+    assert set(RELEASED.read_text().splitlines()) - set(offered()) == set()
+
+
+if __name__ == "__main__":
+    RELEASED.write_text("\n".join(sorted({*RELEASED.read_text().splitlines(), *offered()})) + "\n")
