@@ -70,6 +70,8 @@ def _pretrain(options: argparse.Namespace) -> None:
 
 
 def _hrm_stage(options: argparse.Namespace) -> None:
+    if options.stage == "finetune" and options.solutions:
+        raise InputError("--solutions: finetune trains on demonstrations alone; leave it out")
     from arckit.hrm import curriculum
 
     trained = getattr(curriculum, options.stage)(

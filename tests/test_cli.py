@@ -59,6 +59,7 @@ def test_pictures_cross_wrong_cells_and_keep_ids_as_text():
         ("score t.json t.json", "task t is missing"),
         ("show t.json --task u", "unknown task u"),
         ("show t.json --png no/such.png", "no/such.png: No such file"),
+        ("hrm finetune out t.json --solutions s.json", "--solutions: finetune trains on"),
         ("frobnicate", "invalid choice"),
     ],
 )
