@@ -19,8 +19,8 @@ _CASES = list(product((False, True), (True, False)))  # pre-trained, on all task
 def finetuning_curves(points: "Sequence[Point]") -> Figure:
     """Figure 1: the four fine-tunings, without overfitting."""
     figure, [axes] = plots.chart()
-    for pretrained, on_all in _CASES:
-        style = {"color": "C0" if on_all else "C3", "linestyle": ":" if pretrained else "-"}
+    for index, (pretrained, on_all) in enumerate(_CASES):
+        style = {"color": f"C{index}", "linestyle": ":" if pretrained else "-"}
         _line(axes, _trunk(points, pretrained, on_all), label=_name(pretrained, on_all), **style)
     _label(axes)
     axes.legend()
