@@ -34,9 +34,13 @@ lint: $(INSTALLED)
 sync: $(INSTALLED)
 	$(BIN)/jupytext --sync $(sort $(patsubst %.ipynb,%.py,$(wildcard notebooks/*.py notebooks/*.ipynb)))
 
+# Python's own pip resolves slowly, and any pip compiles on one core. Like pip, we pass over the
+# files that are written for a later Python.
 $(INSTALLED): requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -r requirements.txt -e .
+	$(BIN)/pip install --quiet --upgrade pip
+	$(BIN)/pip install --quiet --no-compile -r requirements.txt -e .
+	$(BIN)/python -m compileall -qq -j 0 -x 'site-packages/.*/tests/' .venv/lib arckit || true
 	@touch $@
 
 # unsloth patches transformers and brings many packages, so it lies in a layer above .venv.
