@@ -36,6 +36,7 @@ def test_pairs_are_in_step(name):
 
 
 @pytest.mark.parametrize("name", sorted(TINY))
+@pytest.mark.slow
 def test_notebooks_run(name):
     parameters, expected = TINY[name]
     if name == "prompting":

@@ -54,7 +54,7 @@ def model(request, tmp_path_factory):
 @pytest.mark.parametrize(
     ("model", "backend", "train", "search"),
     [
-        pytest.param(TINY, "transformers", 264, 512, id="tiny"),
+        pytest.param(TINY, "transformers", 264, 512, id="tiny", marks=pytest.mark.slow),
         pytest.param(MINITRON, "transformers", 4224, 8192, id="8b", marks=on_gpu),
         pytest.param(MINITRON, "unsloth", 4224, 8192, id="8b-unsloth", marks=[*on_gpu, no_unsloth]),
     ],

@@ -74,6 +74,7 @@ def test_no_test_output_reaches_any_stage_even_through_the_training_tasks(entry,
     assert taught == {pair.fingerprint for pair in allowed}
 
 
+@pytest.mark.slow
 def test_a_run_is_blind_to_test_outputs_counts_its_compute_and_merges_with_the_llms():
     def spoiled(task):
         return replace(task, test=tuple(Pair(p.input, np.ones((9, 9), np.int8)) for p in task.test))

@@ -26,6 +26,7 @@ def test_a_fingerprint_is_fixed_and_tells_shapes_apart():
     assert Pair(grid([1]), grid([2, 3])).fingerprint != FINGERPRINT
 
 
+@pytest.mark.slow
 def test_single_pairs_are_found_under_any_id_and_through_later_trainings(capsys):
     seen, later, unseen = small_tasks(3)
     pretrain("first", [seen], settings=TINY)

@@ -28,6 +28,7 @@ def test_an_ordinary_model_keeps_the_rows_of_our_tokens(tied):
     assert network.lm_head.weight.data_ptr() != network.model.embed_tokens.weight.data_ptr()
 
 
+@pytest.mark.slow
 def test_a_run_warns_of_an_ordinary_model_and_leaves_its_folder_alone():
     save_base("base")
     before = sorted(Path("base").iterdir())

@@ -79,6 +79,7 @@ def test_the_recipes_are_tables_3_and_4(name, counts, papers_data):
     assert recipe.model.nf4 and name.partition("-")[0] in BASES[name].lower()
 
 
+@pytest.mark.slow
 def test_the_model_folder_tells_what_it_has_seen(papers_data):
     save_base("base")
     pretrain("out", base="base", recipe="nemo-mix", settings=LORA | papers_data)
@@ -99,6 +100,7 @@ def test_arc_heavy_must_be_named(papers_data):
         pretrain("out", base="base", recipe="nemo-heavy", settings={"mix.arc_heavy.path": ""})
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_grids():
     cells = np.zeros((30, 30), int).tolist()
     Path("big.jsonl").write_text(f"{json.dumps({'examples': [[cells, cells]] * 2})}\n" * 600)
@@ -179,6 +181,7 @@ def test_a_job_that_diverges_says_so_and_frees_its_folder():
     assert pretrain("out", settings=TINY).losses
 
 
+@pytest.mark.slow
 def test_the_solved_rate_is_greedy_decodings():
     tasks, model = TaskSet([*small_tasks(4), *Arc2D().tasks(6, split="tests")]), Model.load()
     check = validate(model, questions(tasks, model.card.format, 8192), 0, Team())

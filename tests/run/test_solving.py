@@ -34,6 +34,7 @@ def test_a_run_leaves_its_files_and_report(run):
     assert len(report["training"]) == len(list(run.folder.glob("logs/*"))) == 2
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_answers_whatever_the_test_outputs(run):
     lies = [
         replace(t, test=tuple(replace(p, output=grid([7] * 40)) for p in t.test)) for t in TASKS
@@ -44,6 +45,7 @@ def test_the_same_seed_gives_the_same_answers_whatever_the_test_outputs(run):
     assert evidence("again") == evidence(run.folder)
 
 
+@pytest.mark.slow
 def test_a_resumed_run_keeps_its_adapters_with_fewer_workers(run):
     def checkpoints():
         return {path: path.stat().st_mtime_ns for path in run.folder.glob("checkpoints/*")}
