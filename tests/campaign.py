@@ -23,21 +23,23 @@ from helpers import JOINT, fault_environment, is_gone, read, small_tasks, wait_f
 from arckit.answers.submission import read_submission
 
 TASKS = small_tasks(6)
-SETTINGS = ["train.sequences=8", "train.checkpoint_seconds=0", "run.hang_seconds=20"]
+SETTINGS = ["train.sequences=8", "train.checkpoint_seconds=0"]
 SETTINGS += [f"{key}={value}" for key, value in JOINT.items()]
+# Only a freeze has to wait this out. It covers loading too, which is slow on a busy machine.
+IMPATIENT = ["run.hang_seconds=60"]
 EXACT = ("kill", "freeze", "truncate", "full disk", "kill supervisor")
 FAULTS = (*EXACT, "oom in search", "oom in training", "nan", "crash")
 
 
 class Trial:
-    def __init__(self, folder, workers, faults=()):
+    def __init__(self, folder, workers, faults=(), settings=()):
         self.folder, self.out, self.workers = folder, folder / "out", workers
         self.environment = os.environ | fault_environment(folder, faults=faults)
-        self.saved = {}
+        self.settings, self.saved = [*SETTINGS, *settings], {}
         write(folder / "tasks.json", TASKS.to_json())
 
     def start(self):
-        options = ["--out", "out", "--workers", str(self.workers), "--set", *SETTINGS]
+        options = ["--out", "out", "--workers", str(self.workers), "--set", *self.settings]
         with (self.folder / "log").open("ab") as log:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", "arckit", "solve", "tasks.json", *options],
@@ -124,7 +126,8 @@ def run(seed, expected):
         "crash": [(victim, "crash", None)],
     }
     with tempfile.TemporaryDirectory() as folder:
-        trial = Trial(Path(folder), workers, staged.get(fault, ()))
+        settings = IMPATIENT if fault == "freeze" else ()
+        trial = Trial(Path(folder), workers, staged.get(fault, ()), settings)
         trial.start()
         try:
             if fault in EXACT:
