@@ -1,6 +1,5 @@
 """Finding a model's file and reading its label, without torch."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +8,8 @@ from safetensors import SafetensorError, safe_open
 
 from arckit.errors import InputError
 from arckit.files import PathLike, check_version
+from arckit.neural.notes import VERSION, from_metadata
 
-_VERSION = 1
 MODEL = "hrm.safetensors"
 _OFFICIAL = "checkpoint"  # as the file is named in the authors' releases
 
@@ -30,12 +29,12 @@ def read_label(path: Path) -> dict[str, Any] | None:
     """Only our own checkpoints have one."""
     try:
         with safe_open(path, "np") as file:
-            notes = json.loads((file.metadata() or {}).get("arckit", "{}"))
+            notes = from_metadata(file.metadata())
     except (SafetensorError, OSError):
         return None
     if "hrm" not in notes:
         return None
-    check_version(path, notes.get("format_version"), _VERSION)
+    check_version(path, notes.get("format_version"), VERSION)
     return dict(notes["hrm"])
 
 

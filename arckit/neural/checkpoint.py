@@ -1,6 +1,5 @@
 """Training state in one safetensors file, replaced atomically. Nothing is pickled."""
 
-import json
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,10 +12,10 @@ from safetensors.torch import save_file
 
 from arckit.errors import InputError
 from arckit.files import check_version, replacing
+from arckit.neural.notes import VERSION, from_metadata, to_metadata
 from arckit.seeds import stable_hash
 from arckit.tasks.task import Task
 
-_VERSION = 1
 Weights = Mapping[str, torch.Tensor]
 
 
@@ -57,7 +56,7 @@ def save_checkpoint(
                     tensors[name] = value.to("cpu", copy=True)  # some are shared
                 else:
                     numbers[name] = value
-    metadata = {"arckit": json.dumps({"format_version": _VERSION, "numbers": numbers, **notes})}
+    metadata = to_metadata(numbers=numbers, **notes)
     try:
         with replacing(path) as partial:
             save_file(tensors, partial, metadata)
@@ -70,8 +69,8 @@ def save_checkpoint(
 def read_checkpoint(path: Path) -> Checkpoint:
     try:
         with safe_open(path, "pt") as file:
-            notes = json.loads((file.metadata() or {}).get("arckit", "{}"))
-            check_version(path, notes.get("format_version"), _VERSION)
+            notes = from_metadata(file.metadata())
+            check_version(path, notes.get("format_version"), VERSION)
             saved = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except SafetensorError as error:
         raise DamagedCheckpoint(f"{path}: damaged ({error}); delete it to train anew") from None
