@@ -57,9 +57,13 @@ def score_submission(submission: Submission, tasks: Sequence[Task], attempts: in
     return fmean(score_task(submission[task.id], task, attempts) for task in tasks)
 
 
-def score_task(tests: Sequence[Attempts], task: Task, attempts: int | None = 2) -> float:
+def check_scorable(task: Task) -> None:
     if not task.has_answers:
         raise InputError(f"task {task.id}: no test outputs to score against; give solutions")
+
+
+def score_task(tests: Sequence[Attempts], task: Task, attempts: int | None = 2) -> float:
+    check_scorable(task)
     return fmean(
         any(np.array_equal(grid, pair.grids[-1]) for grid in grids[:attempts])
         for grids, pair in zip(tests, task.test, strict=True)

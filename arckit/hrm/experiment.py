@@ -8,9 +8,9 @@ from pathlib import Path
 
 import torch
 
-from arckit.answers.submission import make_submission, score_task
+from arckit.answers.submission import check_scorable, make_submission, score_task
 from arckit.config import Config
-from arckit.errors import InputError, warn
+from arckit.errors import warn
 from arckit.files import PathLike, read_versioned, write_json
 from arckit.hrm.checks import misfit_warning
 from arckit.hrm.curriculum import STAGES, check_stage, read_settings
@@ -61,8 +61,8 @@ def run_experiment(
     check_whole(branches=branches)
     config = read_settings(preset, _AS_IN_THE_PAPER | flatten(settings or {}), seed)
     out, team, tasks = Path(out).expanduser(), Team.join(), as_tasks(evaluation, solutions)
-    if unscored := [task.id for task in tasks if not task.has_answers]:
-        raise InputError(f"task {unscored[0]}: no test outputs to score against; give solutions")
+    for task in tasks:
+        check_scorable(task)
     for name in STAGES:
         check_stage(name, getattr(config.hrm, name), team)
     everything = finetuning_tasks(tasks, as_tasks(training))
