@@ -53,9 +53,9 @@ class IdMap:
 
     def only(self, task: Task) -> "IdMap":
         """With the task's variants numbered from zero."""
-        ids = IdMap()
+        ids, key = IdMap(), _key(task)
         for variant in self.of(task):
-            ids._add(_key(task), variant.view)
+            ids._add(key, variant.view)
         return ids
 
     def to_array(self) -> NDArray[np.int64]:
