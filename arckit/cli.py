@@ -65,8 +65,7 @@ def _pretrain(options: argparse.Namespace) -> None:
         settings=dict(options.settings),
         seed=options.seed,
     )
-    if Node.current().rank == 0:
-        print(f"Model: {Path(options.out, 'model')}")
+    _show_model(Path(options.out, "model"))
 
 
 def _hrm_stage(options: argparse.Namespace) -> None:
@@ -82,8 +81,12 @@ def _hrm_stage(options: argparse.Namespace) -> None:
         settings=dict(options.settings),
         seed=options.seed,
     )
+    _show_model(trained.folder)
+
+
+def _show_model(folder: Path) -> None:
     if Node.current().rank == 0:
-        print(f"Model: {trained.folder}")
+        print(f"Model: {folder}")
 
 
 def _score(options: argparse.Namespace) -> None:
