@@ -63,7 +63,8 @@ def test_the_published_presets(keys, values):
 
 
 def test_every_setting_is_documented():
-    pages = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    names = "settings", "prompting", "hrm"
+    pages = "".join((ROOT / f"docs/{name}.md").read_text() for name in names)
     stage = re.compile(r"hrm\.(pretrain|finetune|overfit)")
     keys = [
         stage.sub("hrm.STAGE", key) if key.count(".") == 2 else key
