@@ -1,26 +1,63 @@
-"""A kit for the ARC Prize. `docs/python.md` lists the public names; the rest is internal."""
+"""A library for the ARC Prize. `docs/python.md` lists the public names; the rest is internal."""
+
+import sys
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 from arckit import prompting
-from arckit.errors import InputError, RunError
+from arckit.answers.candidates import Candidate, Result
+from arckit.answers.ranking import rank
+from arckit.answers.solver import Budget, Setup, Solver
+from arckit.answers.submissions import Submission, score_submission
+from arckit.llm.format import Format
 from arckit.run.report import Run
-from arckit.run.solving import solve
-from arckit.tasks.arc1d import Arc1D
-from arckit.tasks.arc2d import Arc2D
-from arckit.tasks.oriented import Oriented
-from arckit.tasks.reading import load_tasks
+from arckit.run.solve import solve
+from arckit.support.errors import InputError, RunError
+from arckit.support.moved import MovedModules
+from arckit.tasks.augmentations import Symmetry, View, augment
+from arckit.tasks.generators.arc1d import Arc1D
+from arckit.tasks.generators.arc2d import Arc2D
+from arckit.tasks.generators.oriented import Oriented
+from arckit.tasks.load import load_tasks
 from arckit.tasks.task import Pair, Task, TaskSet
+
+if TYPE_CHECKING:
+    from arckit.llm.model import Model, load_model
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in ("Model", "load_model"):  # these two load torch
+            return getattr(import_module("arckit.llm.model"), name)
+        raise AttributeError(f"module 'arckit' has no attribute {name!r}")
+
+
+sys.meta_path.append(MovedModules())
 
 __all__ = [
     "Arc1D",
     "Arc2D",
+    "Budget",
+    "Candidate",
+    "Format",
     "InputError",
+    "Model",
     "Oriented",
     "Pair",
+    "Result",
     "Run",
     "RunError",
+    "Setup",
+    "Solver",
+    "Submission",
+    "Symmetry",
     "Task",
     "TaskSet",
+    "View",
+    "augment",
+    "load_model",
     "load_tasks",
     "prompting",
+    "rank",
+    "score_submission",
     "solve",
 ]

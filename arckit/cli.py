@@ -6,17 +6,17 @@ import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from arckit.answers.submission import read_submission, score_submission
-from arckit.errors import InputError, RunError
+from arckit.answers.pictures import as_text
+from arckit.answers.submissions import read_submission, score_submission
 from arckit.kaggle.commands import add_commands
-from arckit.pictures import as_text
-from arckit.run.machine import Node
+from arckit.run.process import Node
 from arckit.run.report import warnings_beside
-from arckit.run.solving import solve
-from arckit.settings import add_set_option, check_whole, unknown
-from arckit.tasks.reading import load_tasks
+from arckit.run.solve import solve
+from arckit.support.errors import InputError, RunError
+from arckit.support.settings import add_set_option, check_whole, unknown
+from arckit.tasks.load import load_tasks
 from arckit.tasks.task import TaskSet
 
 
@@ -37,35 +37,27 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _solve(options: argparse.Namespace) -> None:
-    run = solve(
-        options.tasks,
-        solutions=options.solutions,
-        model=options.model,
-        preset=options.preset,
-        settings=dict(options.settings),
-        out=options.out,
-        workers=options.workers,
-        time_limit=options.time_limit,
-        limit=options.limit,
-        seed=options.seed,
-        skip_faulty=options.skip_faulty,
-    )
-    print(run)
+    print(solve(**_arguments(options)))
+
+
+def _rerank(options: argparse.Namespace) -> None:
+    from arckit import lab  # matplotlib is slow to import
+
+    run = lab.open_run(options.run, _tasks(options))
+    print(lab.rerank(run, options.rule, options.out))
 
 
 def _pretrain(options: argparse.Namespace) -> None:
     from arckit.llm.pretraining import pretrain  # torch is slow to import
 
-    pretrain(
-        options.out,
-        options.tasks,
-        solutions=options.solutions,
-        base=options.base,
-        recipe=options.recipe,
-        settings=dict(options.settings),
-        seed=options.seed,
-    )
+    pretrain(**_arguments(options))
     _show_model(Path(options.out, "model"))
+
+
+def _arguments(options: argparse.Namespace) -> dict[str, Any]:
+    """A command's options have the names of its function's arguments."""
+    given = {name: value for name, value in vars(options).items() if name != "command"}
+    return given | {"settings": dict(options.settings)}
 
 
 def _hrm_stage(options: argparse.Namespace) -> None:
@@ -161,6 +153,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--workers", type=int, metavar="N", help="default: one for each GPU, or by run.threads")
     add("--time-limit", metavar="DURATION", help="such as 11h30m or 90s; default: none")
     add("--seed", type=int, default=0, metavar="N", help="default: 0")
+
+    rerank = commands.add_parser("rerank", help="rank a run's saved candidates by another rule")
+    rerank.set_defaults(command=_rerank)
+    rerank.add_argument("run", metavar="RUN", help="a run folder, which is only read")
+    _add_tasks(rerank)
+    rerank.add_argument("--rule", required=True, metavar="NAME", help="or file.py:name")
+    rerank.add_argument("--out", required=True, metavar="DIR", help="gets the new submission")
 
     pretrain = commands.add_parser("pretrain", help="train a model; run it again to resume")
     pretrain.set_defaults(command=_pretrain)

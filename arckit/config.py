@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from arckit.answers.ranking import RuleName
-from arckit.settings import Adjustable
-from arckit.tasks.views import ViewConfig
+from arckit.support.plugins import NameOrCode, OwnCode, Plugin
+from arckit.support.settings import Adjustable
+from arckit.tasks.augmentations import ViewConfig
 
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 PositiveAmount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -34,6 +34,19 @@ class ModelConfig:
     nf4: bool = False
     backend: Adjustable[Literal["auto", "unsloth", "transformers"]] = "auto"
     dtype: Literal["auto", "float16", "bfloat16", "float32"] = "auto"
+
+
+@dataclass(frozen=True)
+class FormatConfig:
+    """Changes to the model's own format. None leaves a field as the model has it."""
+
+    own: OwnCode | None = None  # a whole `Format`; the key `format` alone sets it
+    pre_prompt: str | None = None
+    output_marker: str | None = None
+    row_stride: PositiveInt | None = None
+    grid_stride: PositiveInt | None = None
+    vocabulary: tuple[str, ...] = ()
+    chat: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -77,7 +90,7 @@ class SearchConfig:
     greedy_fallback: bool = False
     fallback_views: PositiveInt = 4
     agreement: NonNegativeInt = 0  # stop once this many views back one answer; 0 never stops
-    baselines: bool = False  # also the searches that the paper compares with, for its tables
+    baselines: bool = False  # also the searches in the ARChitects' tables
     max_tokens: Annotated[int, Field(ge=3)] = 8192
     memory_gib: Adjustable[Amount] = 0  # for search and scoring; 0 takes it from the device
 
@@ -85,7 +98,7 @@ class SearchConfig:
 @dataclass(frozen=True)
 class ScoreConfig:
     views: NonNegativeInt = 8
-    rule: RuleName = "sum_log_prob"
+    rule: NameOrCode = "sum_log_prob"
     on_search_views: bool = False
     drop_hopeless: bool = False
 
@@ -141,7 +154,7 @@ class HrmConfig:
     low_cycles: PositiveInt = 2
     recursions: PositiveInt = 16  # steps on one example, at most
     exploration: Annotated[float, Field(ge=0, le=1)] = 0.1
-    look_ahead: bool = True  # learn the worth of going on, which takes a second pass
+    look_ahead: bool = True  # learn q_continue, which takes a second pass
     optimizer: Literal["adam_atan2", "muon"] = "adam_atan2"
     rows: NonNegativeInt = 30  # of the canvas, like columns; 0 sizes it to the data
     columns: NonNegativeInt = 30
@@ -150,7 +163,7 @@ class HrmConfig:
     overfit_share: Adjustable[Annotated[float, Field(gt=0, lt=1)]] = 1 / 3  # of the training time
     fill_time: Adjustable[bool] = True  # under a time limit, take more steps if there is room
     pretrain: StageConfig = StageConfig(512_000)
-    # The paper's 256,000 equivalent steps on 400 tasks, divided 2:1.
+    # The authors' 256,000 equivalent steps on 400 tasks, divided 2:1.
     finetune: StageConfig = StageConfig(170_667)
     overfit: StageConfig = StageConfig(1707, batch_size=384, learning_rate=5e-5, warmup=0)
 
@@ -169,8 +182,9 @@ class RunConfig:
 
 @dataclass(frozen=True)
 class Config:
-    solver: Literal["llm", "prompting", "hrm"] = "llm"
+    solver: NameOrCode = "llm"
     model: ModelConfig = ModelConfig()
+    format: FormatConfig = FormatConfig()
     views: ViewConfig = ViewConfig()
     train: TrainConfig = TrainConfig()
     search: SearchConfig = SearchConfig()
@@ -178,3 +192,8 @@ class Config:
     prompting: PromptingConfig = PromptingConfig()
     hrm: HrmConfig = HrmConfig()
     run: Adjustable[RunConfig] = RunConfig()
+
+    @property
+    def plugins(self) -> list[Plugin]:
+        given = (self.solver, self.score.rule, self.format.own, *self.views.extra)
+        return [code for code in given if isinstance(code, Plugin)]

@@ -1,18 +1,23 @@
 """Figures. Each is returned, for a notebook to show or for `savefig`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from io import BytesIO
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
-from arckit.answers.submission import Attempts, Submission, score_task
-from arckit.errors import printable
-from arckit.pictures import PALETTE, Panel, panels
-from arckit.tasks.task import Task
-from arckit.tasks.views import View
+from arckit.answers.pictures import PALETTE, Panel, panels
+from arckit.answers.submissions import (
+    attempts_at,
+    score_submission,
+)
+from arckit.support.errors import printable
+from arckit.tasks.augmentations import View
+from arckit.tasks.load import TaskSource, as_tasks
+from arckit.tasks.task import Task, as_items, as_task
 
 _WIDTH = 9  # inches
 
@@ -30,27 +35,28 @@ def chart(count: int = 1, height: float = 3.5, rows: int = 1) -> tuple[Figure, l
     return figure, list(figure.subplots(rows, count, squeeze=False).flat)
 
 
-def task(task: Task, attempts: Sequence[Attempts] = ()) -> Figure:
-    """The pairs in the ARC palette, and any attempts with their wrong cells crossed."""
-    return draw(panels(task, attempts), task.id)
+def task(task: Task, attempts: Any = ()) -> Figure:
+    """The pairs, and any attempts with their wrong cells crossed. A whole submission will do."""
+    return draw(panels(as_task(task), attempts_at(task, attempts) if attempts else ()), task.id)
 
 
 def views(task: Task, views: Sequence[View]) -> Figure:
     """The first demonstration under each view."""
     lines = [
-        list(map(Panel, (view.symmetry, "output"), map(view.apply, task.train[0].grids)))
-        for view in views
+        list(map(Panel, (view.name, "output"), map(view.apply, as_task(task).train[0].grids)))
+        for view in as_items(View, views, "views")
     ]
     return draw(lines, task.id)
 
 
-def answers(tasks: Sequence[Task], submission: Submission, count: int = 6) -> Figure:
+def answers(tasks: TaskSource, submission: Mapping[str, Any], count: int = 6) -> Figure:
     """The first test input, answer and attempts of some tasks, up to half of them misses."""
-    misses = [t for t in tasks if t.has_answers and score_task(submission[t.id], t) < 1]
+    tasks = as_tasks(tasks)
+    misses = [t for t in tasks if t.has_answers and score_submission(submission, t) < 1]
     shown = {task.id: task for task in [*misses[: count // 2], *tasks]}
     lines = []
     for task in list(shown.values())[:count]:
-        question, attempts = panels(task, submission[task.id])[len(task.train) :][:2]
+        question, attempts = panels(task, attempts_at(task, submission))[len(task.train) :][:2]
         lines.append([question[0]._replace(title=task.id), *question[1:], attempts[0]])
     return draw(lines)
 

@@ -1,23 +1,10 @@
-"""The named presets, and which settings each solver reads."""
+"""The named presets: each is a few settings on top of the defaults in `config`."""
 
-from typing import Any
+from collections.abc import Mapping
 
 from arckit.config import Config
-from arckit.settings import Settings, binding, flatten, preset_of
+from arckit.support.settings import Settings, preset_of
 
-_READ_BY_ALL = ("solver", "views.", "run.", "train.enabled")
-_READ_BY = {
-    "llm": ("model.", "train.", "search.", "score."),
-    "prompting": ("prompting.",),
-    "hrm": (
-        "hrm.",
-        "model.dtype",
-        "score.rule",
-        "train.at_once",
-        "train.compile",
-        "train.checkpoint_seconds",
-    ),
-}
 _ARCHITECTS = {
     "model.nf4": True,
     "train.optimizer": "adamw8bit",
@@ -128,18 +115,6 @@ PRESETS: dict[str, Settings] = {
 
 
 def configure(preset: str = "starter", settings: Settings | None = None) -> Config:
+    if isinstance(settings, Mapping) and not isinstance(settings.get("format", {}), Mapping):
+        settings = {"format.own" if key == "format" else key: x for key, x in settings.items()}
     return preset_of(Config(), "preset", PRESETS, preset, settings)
-
-
-def is_read(key: str, config: Config) -> bool:
-    return key.startswith(_READ_BY_ALL + _READ_BY[config.solver])
-
-
-def identity(config: Config) -> dict[str, Any]:
-    """The settings that a job must keep in order to resume."""
-    return {key: value for key, value in binding(config).items() if is_read(key, config)}
-
-
-def unused_warning(config: Config, settings: Settings | None) -> str | None:
-    unused = [key for key in flatten(settings or {}) if not is_read(key, config)]
-    return f"solver {config.solver} does not use {', '.join(unused)}" if unused else None

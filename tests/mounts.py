@@ -7,7 +7,7 @@ from pathlib import Path
 from helpers import small_tasks, write
 
 from arckit import TaskSet
-from arckit.llm.hub import STARTER
+from arckit.llm.model_files import STARTER
 
 TASKS = TaskSet(task.without_answers() for task in small_tasks(7))
 MODEL = "dfranzen/wb55l_nemomini_fulleval/Transformers/default/1"

@@ -5,11 +5,11 @@ from helpers import write
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from arckit.llm.backends import plain
-from arckit.llm.folder import Card
 from arckit.llm.format import LETTERS, VOCABULARY, Format
-from arckit.llm.model import Model
-from arckit.llm.search.cache import Span
+from arckit.llm.model_files import Card
 from arckit.llm.search.decoder import Decoder
+from arckit.llm.search.kv_cache import Span
+from arckit.llm.transformer import Transformer
 from arckit.llm.vocabulary import make_tokenizer
 
 ALIGNED = Format(row_stride=32, grid_stride=1024)
@@ -46,7 +46,7 @@ def tiny_network(kind="llama", vocabulary=64, seed=0, **changes):
 
 
 def tiny_model(format=ALIGNED):
-    return Model(tiny_network(initializer_range=0.05), Card(format), plain, torch.float32)
+    return Transformer(tiny_network(initializer_range=0.05), Card(format), plain, torch.float32)
 
 
 @torch.no_grad()

@@ -6,7 +6,7 @@ from helpers import grid, read, small_tasks, write
 
 from arckit import Pair, Task, plots
 from arckit.cli import main
-from arckit.llm.hub import STARTER
+from arckit.llm.model_files import STARTER
 
 TASK = {
     "train": [{"input": [[1]], "output": [[2]]}],

@@ -8,8 +8,8 @@ from helpers import ROOT
 from arckit import InputError
 from arckit.config import Config
 from arckit.presets import configure
-from arckit.run.clock import parse_duration
-from arckit.settings import flatten
+from arckit.run.budget import parse_duration
+from arckit.support.settings import flatten
 
 
 def test_values_may_be_text_and_keys_nested():

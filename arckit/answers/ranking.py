@@ -1,25 +1,23 @@
-"""Ranking rules. Each gives a candidate a merit from saved evidence alone; higher is better."""
+"""Ranking and merging. A rule gives a candidate a merit from saved evidence alone; higher is better."""
 
+import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from numbers import Real
 from statistics import fmean
-from typing import Literal
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from arckit.answers.candidate import Candidate
+from arckit.answers.candidates import Candidate, Result
+from arckit.support.errors import InputError
+from arckit.support.plugins import Plugin, as_plugin, check_signature, defined_at
+from arckit.support.settings import unknown
+from arckit.tasks.task import Task, as_items, as_task
 
-RuleName = Literal[
-    "search_prob",
-    "similarity",
-    "max_prob",
-    "min_prob",
-    "sum_prob",
-    "sum_log_prob",
-    "architects",
-    "nvarc",
-    "votes",
-]
-Rule = Callable[[Candidate, Sequence[Candidate]], float]
+Rule = Callable[[Candidate, Sequence[Candidate], Any, int], float]  # the third is the task
 
 # What the ARChitects credit a candidate for each sighting, before subtracting its NLL.
 _SIGHTING = 3
@@ -42,7 +40,7 @@ def _similarity(candidate: Candidate, rivals: Sequence[Candidate]) -> float:
     )
 
 
-RULES: dict[RuleName, Rule] = {
+RULES: dict[str, Callable[[Candidate, Sequence[Candidate]], float]] = {
     "search_prob": lambda c, _: _search_prob(c),
     "similarity": _similarity,
     "max_prob": lambda c, _: max(_scores(c)),
@@ -56,9 +54,68 @@ RULES: dict[RuleName, Rule] = {
 }
 
 
-def rank(candidates: Sequence[Candidate], rule: RuleName) -> list[Candidate]:
-    """Best first. Ties go by search probability, then by grid, never by order of discovery."""
-    return sorted(
-        candidates,
-        key=lambda c: (-RULES[rule](c, candidates), -_search_prob(c), c.grid.tolist()),
-    )
+def rank(
+    candidates: Sequence[Candidate],
+    rule: str | Rule = "architects",
+    task: Task | None = None,
+    test: int = 0,
+    *,
+    scores: ArrayLike | None = None,
+) -> list[Candidate]:
+    """Sort candidates, best first. Ties go by search probability, and then by grid.
+
+    Args:
+        candidates: The rivals for one test input.
+        rule: A built-in rule's name, or your own `merit(candidate, rivals, task, test)`.
+        task: The task, for a rule of your own, which sees it without its test outputs.
+        test: The index of the test input.
+        scores: What `model.score` gave for these candidates, to use in place of theirs.
+
+    Example:
+        >>> scores = model.score(task, [c.grid for c in candidates], views)
+        >>> best = rank(candidates, "sum_log_prob", scores=scores)[0]
+    """
+    rivals, merit = as_items(Candidate, candidates, "candidates"), find_rule(rule)
+    if scores is not None:
+        if len(rows := np.atleast_1d(scores)) != len(rivals) or (rivals and rows.ndim != 2):
+            raise InputError(f"scores: expected a row for each of the {len(rivals)} candidates")
+        rivals = tuple(
+            replace(c, scores=dict(enumerate(rows[i].tolist()))) for i, c in enumerate(rivals)
+        )
+    question = None if task is None else as_task(task).without_answers()
+
+    def weakness(candidate: Candidate) -> tuple[object, ...]:
+        value: Any = merit(candidate, list(rivals), question, test)
+        if not isinstance(value, Real | np.bool_) or math.isnan(value):
+            raise InputError(f"{defined_at(merit)}: expected a number, got {value!r}")
+        return -float(value), -_search_prob(candidate), candidate.grid.tolist()
+
+    return sorted(rivals, key=weakness)
+
+
+def rank_all(result: Result, rule: str | Rule, task: Task) -> Result:
+    ranked = [rank(rivals, rule, task, test) for test, rivals in enumerate(result.candidates)]
+    return replace(result, candidates=ranked)
+
+
+def find_rule(rule: str | Rule) -> Rule:
+    if isinstance(rule, str) and ":" not in rule and not isinstance(rule, Plugin):
+        if rule not in RULES:
+            raise unknown("rule", rule, RULES)
+        return lambda candidate, rivals, *_: RULES[rule](candidate, rivals)
+    merit: Rule = as_plugin(rule).load() if isinstance(rule, str) else rule
+    check_signature(merit, "merit(candidate, rivals, task, test)")
+    return merit
+
+
+def merge_rankings(rankings: Sequence[Sequence[Candidate]]) -> list[Candidate]:
+    """Ranks are the one evidence that all solvers have, so an n-th place is a vote of 1/n."""
+    same: dict[str, list[tuple[int, Candidate]]] = defaultdict(list)
+    for ranking in rankings:
+        for place, candidate in enumerate(ranking, 1):
+            same[str(candidate.grid.tolist())].append((place, candidate))
+
+    def weakness(votes: list[tuple[int, Candidate]]) -> tuple[float, int]:
+        return -sum(1 / place for place, _ in votes), min(place for place, _ in votes)
+
+    return [Candidate(votes[0][1].grid) for votes in sorted(same.values(), key=weakness)]

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arckit.config import Config
+from arckit.tasks.augmentations import Symmetry
 from arckit.tasks.task import COLORS, Grid, Task
-from arckit.tasks.views import Symmetry
 
 Tokens = NDArray[np.int64]
 PADDING, END, FIRST_COLOR = 0, 1, 2

@@ -6,19 +6,24 @@ from pathlib import Path
 from typing import Literal
 
 from arckit.config import Config, StageConfig
-from arckit.errors import InputError, RunError, warn
-from arckit.files import PathLike, sampled_hash
-from arckit.hrm.checks import misfit_warning, start_warning
 from arckit.hrm.data import finetuning_tasks, identify_pairs, training_tasks
-from arckit.hrm.files import MODEL, find_weights
-from arckit.hrm.model import Model
+from arckit.hrm.description import (
+    MODEL,
+    HrmDescription,
+    find_weights,
+    misfit_warning,
+    start_warning,
+)
+from arckit.hrm.model import Hrm
 from arckit.hrm.training import Training
-from arckit.manifest import claim_for_training
-from arckit.neural.team import Team
-from arckit.presets import configure, identity, unused_warning
-from arckit.progress import progress_bar
-from arckit.settings import Settings, check_whole
-from arckit.tasks.reading import TaskSource, as_tasks
+from arckit.neural.devices import ProcessGroup
+from arckit.presets import configure
+from arckit.support.errors import InputError, RunError, warn
+from arckit.support.files import PathLike, sampled_hash
+from arckit.support.manifest import claim_for_training
+from arckit.support.progress import progress_bar
+from arckit.support.settings import Settings, check_whole
+from arckit.tasks.load import TaskSource, as_tasks
 from arckit.tasks.task import Task
 
 _MANIFEST = "stage.json"
@@ -63,17 +68,17 @@ def finetune(
 
 def read_settings(preset: str, settings: Settings | None, seed: int) -> Config:
     check_whole(0, seed=seed)
-    if (config := configure(preset, settings)).solver != "hrm":
+    if (config := configure(preset, settings)).solver != HrmDescription.name:
         raise InputError(f"preset {preset}: is not for the HRM; give hrm or hrm-small")
-    warn([unused_warning(config, settings)])
+    warn([HrmDescription().unused_warning(settings)])
     return config
 
 
-def check_stage(name: str, stage: StageConfig, team: Team) -> None:
+def check_stage(name: str, stage: StageConfig, group: ProcessGroup) -> None:
     if not stage.steps:
         raise InputError(f"setting hrm.{name}.steps: is 0, so there is nothing to train")
-    if stage.batch_size < team.size:
-        raise InputError(f"setting hrm.{name}.batch_size: too few for {team.size} processes")
+    if stage.batch_size < group.size:
+        raise InputError(f"setting hrm.{name}.batch_size: too few for {group.size} processes")
 
 
 def _job(
@@ -84,20 +89,26 @@ def _job(
     config: Config,
     seed: int,
 ) -> Trained:
-    out, team, start = Path(out).expanduser(), Team.join(), find_weights(model)
-    check_stage(name, stage := getattr(config.hrm, name), team)
-    weights, misfits = Model(config, seed, start), misfit_warning(tasks, config)
+    out, group, start = Path(out).expanduser(), ProcessGroup.join(), find_weights(model)
+    check_stage(name, stage := getattr(config.hrm, name), group)
+    weights, misfits = Hrm(config, seed, start), misfit_warning(tasks, config)
     if not weights.enrol(tasks):
         raise InputError(f"nothing to train on: {misfits}")
     warn([misfits, start_warning(start, tasks, config)])
     job = {"stage": name, "tasks": identify_pairs(tasks), "model": start and sampled_hash([start])}
     unread = ("score.", *(f"hrm.{other}." for other in STAGES if other != name))
-    kept = {key: value for key, value in identity(config).items() if not key.startswith(unread)}
+    kept = {
+        key: value
+        for key, value in HrmDescription().identity(config).items()
+        if not key.startswith(unread)
+    }
     rate = f"hrm.{name}.learning_rate"
-    with claim_for_training(out / _MANIFEST, job | {"seed": seed} | kept, [MODEL], team.rank, rate):
-        training = Training(weights, tasks, stage, out / MODEL, team)
-        with progress_bar(name, stage.steps, "step", hidden=not team.leads) as show:
+    with claim_for_training(
+        out / _MANIFEST, job | {"seed": seed} | kept, [MODEL], group.rank, rate
+    ):
+        training = Training(weights, tasks, stage, out / MODEL, group)
+        with progress_bar(name, stage.steps, "step", hidden=not group.is_main) as show:
             training.run(on_pass=lambda _: show(len(training.losses) + 1, training.note))
-    if team.leads and not training.is_saved:
+    if group.is_main and not training.is_saved:
         raise RunError(f"{out / MODEL}: not written; make room, and the same command resumes")
     return Trained(out, training.losses)

@@ -1,5 +1,10 @@
-"""All that one stage hands to the next: network, embeddings, id map, canvas and optimizer."""
+"""All that one stage hands to the next: network, embeddings, id map, canvas and optimizer.
 
+It starts from random weights, from our own checkpoint, or from one of sapientinc/HRM.
+"""
+
+import re
+import zipfile
 from collections.abc import Sequence
 from copy import copy, deepcopy
 from dataclasses import asdict
@@ -8,26 +13,25 @@ from typing import Any
 
 import numpy as np
 import torch
+from safetensors.torch import load_file
 
 from arckit.config import Config
-from arckit.errors import InputError
 from arckit.hrm.canvas import Canvas
-from arckit.hrm.files import read_label
+from arckit.hrm.data import IdMap, Lesson, Variant
+from arckit.hrm.description import read_label
 from arckit.hrm.network import Network, Step
-from arckit.hrm.official import read_official
-from arckit.hrm.optimizers import make_optimizers
-from arckit.hrm.stream import Lesson
-from arckit.hrm.variants import IdMap, Variant
-from arckit.neural.checkpoint import Checkpoint, Weights, read_checkpoint, save_checkpoint
-from arckit.neural.device import best_device, compute_dtype
-from arckit.seeds import seeded
-from arckit.settings import flatten
+from arckit.neural.checkpoints import Checkpoint, Weights, read_checkpoint, save_checkpoint
+from arckit.neural.devices import best_device, compute_dtype
+from arckit.neural.optimizers import AdamAtan2, Muon
+from arckit.support.errors import InputError
+from arckit.support.seeds import seeded
+from arckit.support.settings import flatten
 from arckit.tasks.task import Task
 
 _GEOMETRY = ("shape.", "high_cycles", "low_cycles")  # the settings that weights are bound to
 
 
-class Model:
+class Hrm:
     def __init__(self, config: Config, seed: int = 0, start: Path | None = None) -> None:
         """With random weights, or with those of our own checkpoint or an official one."""
         self.config, self.seed = config, seed
@@ -63,7 +67,7 @@ class Model:
     def variants(self, task: Task) -> list[Variant]:
         return self.ids.fitting(task, self.canvas)[: self.config.hrm.variants]
 
-    def only(self, task: Task) -> "Model":
+    def only(self, task: Task) -> "Hrm":
         """A copy to train on one task, without the other tasks' embeddings."""
         model = copy(self)
         model.network, model.optimizers = deepcopy((self.network, self.optimizers))
@@ -114,3 +118,49 @@ class Model:
             if found != wanted:
                 raise InputError(f"{path}: {name} has shape {found}; hrm.shape asks for {wanted}")
         self.network.load_state_dict(weights)
+
+
+_PREFIX = "model.inner."  # after `_orig_mod.`, if the model was compiled
+_NAMES = {
+    r"^H_level\.layers": "high",
+    r"^L_level\.layers": "low",
+    r"self_attn\.o_proj": "out",
+    r"(self_attn|mlp)\.(\w+)_proj": r"\2",
+    r"^embed_tokens\.embedding_": "tokens.",
+    r"^lm_head": "head",
+    r"^q_head": "halting",
+    r"^puzzle_emb\.weights": "table",
+}
+
+
+def read_official(path: Path) -> dict[str, torch.Tensor]:
+    """From a PyTorch file, of which only tensors are unpickled, or from safetensors."""
+    try:
+        if zipfile.is_zipfile(path):
+            saved = torch.load(path, "cpu", weights_only=True, mmap=True)
+        else:
+            saved = load_file(path)
+        weights = {_ours(name): saved[name].detach() for name in saved if _PREFIX in name}
+        weights["start"] = torch.stack([weights.pop("H_init"), weights.pop("L_init")])
+    except Exception as error:  # of the archive, the unpickler or the contents
+        raise InputError(
+            f"{path}: not an HRM checkpoint, or damaged, or it holds more than tensors "
+            f"({type(error).__name__})"
+        ) from None
+    return weights
+
+
+def _ours(name: str) -> str:
+    name = name.partition(_PREFIX)[2]
+    for pattern, replacement in _NAMES.items():
+        name = re.sub(pattern, replacement, name)
+    return name
+
+
+def make_optimizers(network: Network) -> list[torch.optim.Optimizer]:
+    """Each step sets their rate and decay."""
+    if network.config.optimizer == "adam_atan2":
+        return [AdamAtan2(network.parameters())]
+    stacks: list[torch.Tensor] = [*network.high.parameters(), *network.low.parameters()]
+    ends = [network.tokens.weight, network.head.weight, *network.halting.parameters()]
+    return [AdamAtan2(ends), Muon(stacks, 0, 0)]

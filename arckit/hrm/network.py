@@ -1,13 +1,14 @@
-"""The network: a fast stack L and a slow stack H that take turns on two recurrent states."""
+"""The network and its loss. A fast stack L and a slow stack H take turns on two states."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from arckit.config import HrmConfig, HrmShape
-from arckit.hrm.canvas import VOCABULARY
+from arckit.hrm.canvas import PADDING, VOCABULARY
 
 _TRUNCATED_DEVIATION = 0.8796  # of a standard normal that is cut off at two
 _NEVER_HALT = -5  # the halting logits at the start
@@ -16,8 +17,8 @@ _NEVER_HALT = -5  # the halting logits at the start
 class Step(NamedTuple):
     states: Tensor  # [batch, 2, 1 + cells, width]: H and L, detached
     logits: Tensor  # [batch, cells, vocabulary]
-    halt: Tensor  # [batch] logits, like go_on
-    go_on: Tensor
+    halt: Tensor  # [batch] logits, like q_continue
+    q_continue: Tensor
 
 
 class Block(nn.Module):
@@ -82,8 +83,8 @@ class Network(nn.Module):
                     high = self.high(high + low, rotation)
         low = self.low(low + high + x, rotation)
         high = self.high(high + low, rotation)
-        halt, go_on = self.halting(high[:, 0]).float().unbind(-1)
-        return Step(torch.stack([high, low], 1).detach(), self.head(high[:, 1:]), halt, go_on)
+        halt, q_continue = self.halting(high[:, 0]).float().unbind(-1)
+        return Step(torch.stack([high, low], 1).detach(), self.head(high[:, 1:]), halt, q_continue)
 
 
 def _norm(x: Tensor) -> Tensor:
@@ -104,3 +105,26 @@ def _rotate(x: Tensor, rotation: Tensor) -> Tensor:
 def _draw(tensor: Tensor, deviation: float, generator: torch.Generator) -> Tensor:
     wider = deviation / _TRUNCATED_DEVIATION
     return nn.init.trunc_normal_(tensor, 0, wider, -2 * wider, 2 * wider, generator)
+
+
+def stablemax(logits: Tensor) -> Tensor:
+    logits = logits.double()
+    # Without the clamp, the branch not taken gives a NaN gradient at a logit of 1.
+    weights = torch.where(logits < 0, 1 / (1 - logits.clamp(max=0)), logits + 1)
+    return weights / weights.sum(-1, keepdim=True)
+
+
+def losses(step: Step, labels: Tensor, ahead: Step | None, is_last: Tensor) -> Tensor:
+    """For each example. `q_continue` is learnt from the step `ahead`, if there is one."""
+    counted = labels != PADDING
+    surprise = -stablemax(step.logits).gather(-1, labels[..., None])[..., 0].log()
+    is_right = ((step.logits.argmax(-1) == labels) | ~counted).all(-1)
+    halting = binary_cross_entropy_with_logits(step.halt, is_right.float(), reduction="none")
+    if ahead:
+        target_q_continue = torch.where(
+            is_last, ahead.halt, ahead.halt.maximum(ahead.q_continue)
+        ).sigmoid()
+        halting = halting + binary_cross_entropy_with_logits(
+            step.q_continue, target_q_continue, reduction="none"
+        )
+    return ((surprise * counted).sum(-1) / counted.sum(-1)).float() + halting / 2

@@ -1,39 +1,40 @@
 """The solver: fine-tune on all of a worker's tasks, overfit a copy to each, and let it vote."""
 
 import logging
+import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from arckit.answers.candidate import Cost, Result
-from arckit.answers.solver import Budget, Pulse
-from arckit.config import Config, StageConfig
-from arckit.hrm.data import finetuning_tasks, training_tasks
-from arckit.hrm.model import Model
-from arckit.hrm.training import Training
-from arckit.hrm.voting import vote
-from arckit.neural.checkpoint import DamagedCheckpoint, checkpoint_in, discard
-from arckit.tasks.task import Task
+import numpy as np
+import torch
+from torch.nn.functional import logsigmoid
+
+from arckit.answers.candidates import Cost, Result, candidate_for
+from arckit.answers.ranking import rank_all
+from arckit.answers.solver import Budget, Setup
+from arckit.config import StageConfig
+from arckit.hrm.data import Variant, finetuning_tasks, training_tasks
+from arckit.hrm.description import find_weights
+from arckit.hrm.model import Hrm
+from arckit.hrm.training import ADVICE, Training
+from arckit.neural.checkpoints import checkpoint_in
+from arckit.support.errors import if_out_of_memory
+from arckit.tasks.task import Grid, Task
 
 _LOG_SECONDS = 10
 
 
 class HrmSolver:
-    def __init__(
-        self,
-        start: Path | None,
-        config: Config,
-        seed: int = 0,
-        checkpoints: Path | None = None,
-        pulse: Pulse = lambda note, share: None,
-    ) -> None:
-        self.start, self.config, self.seed = start, config, seed
-        self.checkpoints, self.pulse = checkpoints, pulse
-        self.model = Model(config, seed, start)
-        self._training_tasks = training_tasks(config)
-        self._share: Sequence[Task] | None = None  # that the model has been fine-tuned on
+    def __init__(self, setup: Setup) -> None:
+        self.start, self.config, self.seed = find_weights(setup.model), setup.config, setup.seed
+        self.checkpoints, self.on_progress = setup.checkpoints, setup.on_progress
+        self.model = Hrm(self.config, self.seed, self.start)
+        self._training_tasks = training_tasks(self.config)
+        self._shard: list[str] = []  # that the model has been fine-tuned on
         self._logged_at = self._example_seconds = 0.0
 
     def describe(self) -> dict[str, Any]:
@@ -41,11 +42,11 @@ class HrmSolver:
         return {"backend": "hrm", "dtype": dtype, "device": self.model.device.type}
 
     def prepare(self, tasks: Sequence[Task], budget: Budget = Budget()) -> list[float]:
-        if tasks is self._share:
+        if (shard := [task.id for task in tasks]) == self._shard:
             return []
-        if self._share is not None:
-            self.model = Model(self.config, self.seed, self.start)
-        self._share, checkpoint = tasks, checkpoint_in(self.checkpoints, "finetune", tasks)
+        if self._shard:
+            self.model = Hrm(self.config, self.seed, self.start)
+        self._shard, checkpoint = shard, checkpoint_in(self.checkpoints, "finetune", tasks)
         mix = finetuning_tasks(tasks, self._training_tasks)
         return self._train(self.model, mix, self.config.hrm.finetune, checkpoint, budget)
 
@@ -72,7 +73,7 @@ class HrmSolver:
 
     def _train(
         self,
-        model: Model,
+        model: Hrm,
         tasks: Sequence[Task],
         stage: StageConfig,
         checkpoint: Path | None,
@@ -82,12 +83,7 @@ class HrmSolver:
         train = self.config.train
         at_once = max((train.at_once or stage.batch_size) >> budget.halvings, 1)
         model.config = replace(self.config, train=replace(train, at_once=at_once))
-        try:
-            training = Training(model, tasks, stage, checkpoint)
-        except DamagedCheckpoint as error:
-            assert checkpoint
-            discard(checkpoint, error)
-            training = Training(model, tasks, stage, checkpoint)
+        training = Training(model, tasks, stage, checkpoint)
         began, done = time.time(), len(training.losses)
         # One step too many for each task would leave the last tasks without a vote.
         fits = began + stage.batch_size * self._example_seconds < budget.train_deadline
@@ -98,10 +94,65 @@ class HrmSolver:
         return training.losses
 
     def _on_pass(self, training: Training) -> None:
-        self.pulse(note := f"training {training.share:.0%}, {training.note}", training.share)
+        self.on_progress(
+            note := f"training {training.progress:.0%}, {training.note}", training.progress
+        )
         if time.time() >= self._logged_at + _LOG_SECONDS:
             self._logged_at = time.time()
             logging.getLogger(__name__).info(note)
 
     def _on_vote(self) -> None:
-        self.pulse("voting", None)
+        self.on_progress("voting", None)
+
+
+@torch.no_grad()
+@if_out_of_memory(ADVICE)
+def vote(
+    model: Hrm,
+    task: Task,
+    effort: float = 1,
+    previous: Result | None = None,
+    deadline: float = math.inf,
+    on_progress: Callable[[], None] = lambda: None,
+) -> Result:
+    """A vote is saved with the model's own belief in it: the log-probability of halting."""
+    config, result = model.config, Result(task.id, [[] for _ in task.test], effort=effort)
+    variants = model.variants(task)[: max(round(effort * config.hrm.variants), 1)]
+    if previous:
+        result.candidates, result.search_views = deepcopy(
+            (previous.candidates, previous.search_views)
+        )
+    at_once = config.train.at_once or config.hrm.finetune.batch_size
+    size = 1 if math.isfinite(deadline) else at_once  # one variant tells how many there is time for
+    while (first := len(result.search_views)) < len(variants):
+        if size < 1:  # fewer votes are still an answer
+            result.effort = first / config.hrm.variants
+            break
+        began, batch = time.time(), variants[first : first + size]
+        result.search_views += [variant.view for variant in batch]
+        for pair, rivals in zip(task.test, result.candidates, strict=True):
+            for index, (grid, belief) in enumerate(
+                _ask(model, pair.input, batch, on_progress), first
+            ):
+                if grid is not None and max(grid.shape) <= task.max_side:
+                    candidate_for(variants[index].view.undo(grid), rivals).found[index] = belief
+            result.cost.model_calls += config.hrm.recursions
+            result.cost.tokens += config.hrm.recursions * len(batch) * len(model.canvas)
+        now = time.time()
+        size = int(min(at_once, len(batch) * (deadline - now) / max(now - began, 1e-6)))
+    return rank_all(result, config.score.rule, task)
+
+
+def _ask(
+    model: Hrm, question: Grid, variants: Sequence[Variant], on_progress: Callable[[], None]
+) -> Iterator[tuple[Grid | None, float]]:
+    canvases = [model.canvas.encode(variant.view.apply(question)) for variant in variants]
+    tokens = torch.tensor(np.stack(canvases), device=model.device)
+    states, embeddings = model.network.fresh(tokens), model.table[[v.id for v in variants]]
+    for _ in range(model.config.hrm.recursions):
+        states, logits, halt, _ = model.step(states, tokens, embeddings)
+        on_progress()
+    if not halt.isfinite().all():
+        raise FloatingPointError("the model's output is NaN")
+    grids = map(model.canvas.decode, logits.argmax(-1).cpu().numpy())
+    return zip(grids, logsigmoid(halt).tolist(), strict=True)

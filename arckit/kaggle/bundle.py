@@ -2,17 +2,16 @@
 
 import base64
 import io
-import json
 import re
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from arckit.errors import InputError
-from arckit.files import replacing, write_json
 from arckit.kaggle.project import METADATA, PARAMETERS, Project
-from arckit.settings import unknown
+from arckit.support.errors import InputError
+from arckit.support.files import replacing, write_json
+from arckit.support.settings import unknown
 
 WHEELS = Path("build", "wheels")
 _PACKAGE = Path(__file__).parents[1]
@@ -67,55 +66,50 @@ def _wheels_metadata(project: Project) -> dict[str, Any]:
 
 
 def _bundle(project: Project, name: str, parameters: Mapping[str, Any]) -> str:
-    cells = []
-    for kind, source, tags in _source_cells(project.folder / "notebooks" / f"{name}.py"):
+    source, cells = _source_cells(project.folder / "notebooks" / f"{name}.py"), []
+    import nbformat  # it comes with jupytext
+
+    for cell in source:
+        if "local" not in (tags := cell.metadata.get("tags", [])):
+            cells.append(cell)
         if "parameters" in tags:
-            known = re.findall(r"^(\w+)\s*[:=]", source, re.MULTILINE)
+            known = re.findall(r"^(\w+)\s*[:=]", cell.source, re.MULTILINE)
             if foreign := [key for key in parameters if key not in known]:
                 problem = unknown("parameter", foreign[0], known)
                 raise InputError(f"{project.folder / PARAMETERS}: {problem}")
             lines = (f"{key} = {value!r}" for key, value in parameters.items())
-            cells.append((kind, "\n".join([source, "", "# On Kaggle", *lines]), tags))
-            cells.append(("code", _UNPACK.format(_library()), []))
-        elif "local" not in tags:
-            cells.append((kind, source, tags))
-    notebook = {
-        "nbformat": 4,
-        "nbformat_minor": 5,
-        "metadata": {"kernelspec": _KERNELSPEC},
-        "cells": [
-            {"id": f"cell-{index}", "cell_type": kind, "metadata": {"tags": tags}, "source": source}
-            | ({"outputs": [], "execution_count": None} if kind == "code" else {})
-            for index, (kind, source, tags) in enumerate(cells)
-        ],
-    }
-    return json.dumps(notebook, indent=1)
+            cell.source = "\n".join([cell.source, "", "# On Kaggle", *lines])
+            cells.append(nbformat.v4.new_code_cell(_UNPACK.format(_library())))
+    for index, cell in enumerate(cells):  # random ids would make each build differ
+        cell.update(id=f"cell-{index}", metadata={"tags": cell.metadata.get("tags", [])})
+    return str(
+        nbformat.writes(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": _KERNELSPEC}))
+    )
 
 
-def _source_cells(script: Path) -> list[tuple[str, str, list[str]]]:
+def _source_cells(script: Path) -> list[Any]:
     """Always from the script. An edit that only the paired notebook has must not be lost."""
     try:
         import jupytext
     except ImportError:
         raise InputError("building needs jupytext: pip install '.[kaggle]'") from None
 
-    def cells(path: Path) -> list[tuple[str, str, list[str]]]:
+    def read(path: Path) -> list[Any]:
         try:
-            read = jupytext.read(path).cells
+            return list(jupytext.read(path).cells)
         except Exception as error:
             raise InputError(f"{path}: cannot read the notebook ({error})") from None
-        return [(cell.cell_type, cell.source, cell.metadata.get("tags", [])) for cell in read]
 
-    ours, paired = cells(script), script.with_suffix(".ipynb")
-    if (
-        paired.exists()
-        and paired.stat().st_mtime > script.stat().st_mtime
-        and cells(paired) != ours
-    ):
+    def content(cells: list[Any]) -> list[Any]:
+        return [(cell.cell_type, cell.source, cell.metadata.get("tags", [])) for cell in cells]
+
+    cells, paired = read(script), script.with_suffix(".ipynb")
+    is_newer = paired.exists() and paired.stat().st_mtime > script.stat().st_mtime
+    if is_newer and content(read(paired)) != content(cells):
         raise InputError(f"{paired}: has edits that {script.name} lacks; run `make sync`")
-    if sum("parameters" in tags for *_, tags in ours) != 1:
+    if sum("parameters" in tags for *_, tags in content(cells)) != 1:
         raise InputError(f"{script}: needs exactly one cell tagged parameters")
-    return ours
+    return cells
 
 
 def _library() -> str:

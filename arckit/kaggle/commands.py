@@ -1,13 +1,21 @@
-"""`arckit kaggle`. Options are saved to the project's two kernel files, so they stay in force."""
+"""`arckit kaggle`: building, checking and pushing with Kaggle's own client.
+
+Options are saved to the project's two kernel files, so they stay in force.
+"""
 
 import argparse
+import re
+import shlex
 from pathlib import Path
 
-from arckit.kaggle.bundle import build
+from arckit.kaggle.bundle import WHEELS, build
 from arckit.kaggle.preflight import check, check_parameters
-from arckit.kaggle.project import EDITIONS, PLACEHOLDER, Project
-from arckit.kaggle.upload import describe_model, push_kernel, push_wheels
-from arckit.settings import add_set_option, flatten
+from arckit.kaggle.project import EDITIONS, PLACEHOLDER, SLUG, Project
+from arckit.llm.model_files import read_card
+from arckit.run.solvers import SOLVERS
+from arckit.support.errors import InputError, RunError
+from arckit.support.files import write_json
+from arckit.support.settings import add_set_option, flatten
 
 
 def add_commands(parser: argparse.ArgumentParser) -> None:
@@ -73,3 +81,78 @@ def _push(options: argparse.Namespace) -> None:
 def _model(options: argparse.Namespace) -> None:
     owner = options.owner or Project.read(Path()).owner
     print(describe_model(options.folder, owner, options.slug, options.license))
+
+
+def push_kernel(project: Project) -> str:
+    """Returns what to do next."""
+    url, version = _upload(project.folder)
+    submit = [
+        *("kaggle", "competitions", "submit", project.sources("competition")[0]),
+        *("-k", project.metadata["id"], "-v", str(version), "-f", "submission.json"),
+        *("-m", f"arckit {project.parameters.get('preset', 'starter')}"),
+    ]
+    return f"Pushed {url}\nOnce its commit run has succeeded:\n{shlex.join(submit)}"
+
+
+def push_wheels(project: Project) -> str:
+    if not project.wheels:
+        raise InputError("kernel-metadata.json: kernel_sources names no wheels kernel")
+    url, _ = _upload(project.folder / WHEELS)
+    return f"Pushed {url}\nOnce it has run:\narckit kaggle push"
+
+
+def describe_model(folder: Path, owner: str, slug: str, license: str) -> str:
+    """Write the two files that `kaggle models` needs. Returns the commands to run."""
+    fitting = [s.framework for s in SOLVERS.values() if (folder / s.marker).exists()]
+    if (framework := min(fitting, default="Transformers")) == "Transformers":
+        read_card(folder)
+    if owner == PLACEHOLDER or not re.fullmatch(SLUG, owner):
+        raise InputError("owner: give --owner YOUR_KAGGLE_NAME")
+    if not re.fullmatch(r"[a-z0-9][a-z0-9-]*", slug):
+        raise InputError(f"slug: expected lower-case letters, digits and hyphens, got {slug!r}")
+    model = {
+        "ownerSlug": owner,
+        "slug": slug,
+        "title": slug,
+        "isPrivate": True,
+        "description": "A model for ARC tasks, to be run with arckit.",
+    }
+    instance = {
+        "ownerSlug": owner,
+        "modelSlug": slug,
+        "instanceSlug": "default",
+        "framework": framework[0].lower() + framework[1:],
+        "licenseName": license,
+    }
+    try:
+        write_json(folder / "model-metadata.json", model, indent=2)
+        write_json(folder / "model-instance-metadata.json", instance, indent=2)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot write there ({error.strerror})") from None
+    path = shlex.quote(str(folder.resolve()))
+    return (
+        f"kaggle models create -p {path}\n"
+        f"kaggle models instances create -p {path}\n"
+        f"arckit kaggle push --model {owner}/{slug}/{framework}/default/1"
+    )
+
+
+def _upload(folder: Path) -> tuple[str, int]:
+    try:
+        import kaggle  # late, because importing it authenticates
+    except ImportError:
+        raise InputError("pushing needs Kaggle's client: pip install '.[kaggle]'") from None
+    if not kaggle.api.config_values.get("username"):
+        raise InputError("no Kaggle credentials: run `kaggle auth login`, or set KAGGLE_API_TOKEN")
+    try:
+        response = kaggle.api.kernels_push(str(folder))
+    except (OSError, ValueError) as error:
+        raise RunError(f"the push failed: {error}") from None
+    # The client exits 0 on all of these, and does not even print a rejected model.
+    if response.error:
+        raise RunError(f"Kaggle refused the kernel: {response.error}")
+    for kind in ("competition", "dataset", "kernel", "model"):
+        if rejected := getattr(response, f"invalid_{kind}_sources"):
+            advice = "; has `arckit kaggle push --wheels` run?" if kind == "kernel" else ""
+            raise RunError(f"Kaggle rejected the {kind} source {', '.join(rejected)}{advice}")
+    return response.url, response.version_number

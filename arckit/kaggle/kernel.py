@@ -11,32 +11,23 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from arckit.answers.candidate import Result
-from arckit.answers.submission import make_submission, read_submission, write_submission
+from arckit.answers.candidates import Result
+from arckit.answers.solver import Description
+from arckit.answers.submissions import make_submission, read_submission
 from arckit.config import Config
-from arckit.errors import RunError
-from arckit.files import PathLike
-from arckit.hrm.files import MODEL as HRM_MODEL
-from arckit.kaggle.mounts import find_input, kaggle_root
 from arckit.kaggle.wheels import MARKER, install_wheelhouse
-from arckit.presets import configure, is_read
-from arckit.run.clock import parse_duration
+from arckit.presets import configure
+from arckit.run.budget import parse_duration
 from arckit.run.report import Run
-from arckit.run.solving import solve
-from arckit.settings import flatten
-from arckit.tasks.reading import load_tasks
+from arckit.run.solve import solve
+from arckit.run.solvers import describe_solver
+from arckit.support.errors import InputError, RunError
+from arckit.support.files import PathLike
+from arckit.support.settings import flatten
+from arckit.tasks.load import load_tasks
 from arckit.tasks.task import TaskSet
 
 _TRIAL_SECONDS = 45 * 60  # at most; the commit run ends when its few tasks do
-# Enough steps at the full rate for the optimizer to allocate, and for float16 to overflow.
-_TRIAL_SETTINGS: dict[str, Any] = {
-    "train.sequences": 12,
-    "train.warmup": 0.25,
-    "hrm.finetune.warmup": 0.25,
-    "hrm.fill_time": False,
-    "run.max_effort": 1,
-}
-_TRIAL_STEPS = 8  # of each of the HRM's stages
 
 
 @dataclass(frozen=True)
@@ -62,7 +53,7 @@ class Kernel:
             with self._forgiving():  # the image's own packages may do
                 if self.wheels:
                     install_wheelhouse(find_input(MARKER, self.wheels))
-            options["model"] = _find_model(options["model"], _config(options))
+            options["model"] = _find_model(options["model"], describe_solver(_config(options)))
             print(f"Model: {options['model'] or 'random weights'}")
             options["out"] = Path(options.get("out") or self.submission.with_name("run"))
             options["on_publish"] = partial(self._publish, chosen)
@@ -86,14 +77,14 @@ class Kernel:
                 return solve(tasks, **options)
         left = [t for t in tasks if t.id not in self._results or not self._results[t.id].answered]
         settings = flatten(options["settings"] or {})
-        if _config(options).solver != "hrm":  # which cannot answer without training
+        if not describe_solver(_config(options)).needs_training:
             settings["train.enabled"] = False
         options = options | {"settings": settings, "out": options["out"] / "last-try"}
         return solve(left, **options)
 
     def _publish(self, tasks: TaskSet, results: Mapping[str, Result]) -> None:
         self._results.update(results)  # a later try adds to what the earlier ones found
-        write_submission(self.submission, make_submission(tasks, self._results))
+        make_submission(tasks, self._results).save(self.submission)
 
     @contextmanager
     def _forgiving(self) -> Iterator[None]:
@@ -110,25 +101,21 @@ def _config(options: dict[str, Any]) -> Config:
     return configure(options.get("preset", "starter"), options["settings"])
 
 
-def _find_model(model: PathLike, config: Config) -> PathLike:
-    if config.solver != "hrm":
-        is_path = Path(model, "config.json").exists()
-        return model if is_path else find_input("config.json", str(model)).parent
-    is_path = not model or Path(model).exists()
-    return model if is_path else find_input(HRM_MODEL, str(model)).parent
-
-
-def _trial_settings(config: Config) -> dict[str, Any]:
-    stages = {"finetune": config.hrm.finetune, "overfit": config.hrm.overfit}
-    steps = {f"hrm.{name}.steps": min(stage.steps, _TRIAL_STEPS) for name, stage in stages.items()}
-    return {key: value for key, value in (_TRIAL_SETTINGS | steps).items() if is_read(key, config)}
+def _find_model(model: PathLike, solver: Description) -> PathLike:
+    is_at_hand = not solver.needs_model and (not model or Path(model).exists())
+    if is_at_hand or Path(model, solver.marker).exists():
+        return model
+    return find_input(solver.marker, str(model)).parent
 
 
 def _commit_run(tasks: TaskSet, options: dict[str, Any]) -> Run:
     """The real model on the shortest tasks and the longest, which is where memory runs out."""
     *shorter, longest = sorted(tasks, key=lambda task: task.size)
+    solver = describe_solver(config := _config(options))
     trial: dict[str, Any] = {
-        "settings": flatten(options["settings"] or {}) | _trial_settings(_config(options)),
+        "settings": flatten(options["settings"] or {})
+        | solver.trial(config)
+        | {"run.max_effort": 1},
         "time_limit": min(parse_duration(options.get("time_limit")), _TRIAL_SECONDS),
         "limit": None,
     }
@@ -139,6 +126,26 @@ def _commit_run(tasks: TaskSet, options: dict[str, Any]) -> Run:
         )
     if longest.id not in run.results or not run.results[longest.id].cost.model_calls:
         raise RunError(f"the commit run never got to try the longest task, {longest.id}")
-    if not run.report["tasks_answered"] and run.report["config"]["solver"] != "hrm":
+    if not run.report["tasks_answered"] and not solver.needs_training:
         print("WARNING: the model ran but answered none of its trial tasks. Do not submit this.")
     return run
+
+
+def kaggle_root() -> Path:
+    return Path(os.environ.get("ARCKIT_KAGGLE_ROOT", "/kaggle"))
+
+
+def find_input(marker: str, source: str = "") -> Path:
+    """The one file named `marker`. Among several, the name of its `source` must decide."""
+    inputs = kaggle_root() / "input"
+    walk = os.walk(inputs, followlinks=True)
+    found = sorted(Path(folder, marker) for folder, _, files in walk if marker in files)
+    if not found:
+        raise InputError(f"{inputs}: no {marker} in any input; is {source or 'it'} attached?")
+    # Both layouts end in the source's name without the owner, and lower its case.
+    parts = source.lower().split("/")
+    ending = "/".join(["", *(parts[1:] or parts)])
+    named = [path for path in found if path.parent.as_posix().lower().endswith(ending)]
+    if len(matches := named or found) > 1:
+        raise InputError(f"{inputs}: several inputs fit: {', '.join(map(str, matches))}")
+    return matches[0]

@@ -4,13 +4,15 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from arckit.answers.solver import Description
 from arckit.config import Config
-from arckit.errors import InputError
 from arckit.kaggle.bundle import submit_notebook
 from arckit.kaggle.project import EDITIONS, METADATA, PARAMETERS, PLACEHOLDER, SLUG, Project
 from arckit.presets import configure
-from arckit.run.clock import parse_duration
-from arckit.settings import check_whole, flatten, unknown
+from arckit.run.budget import parse_duration
+from arckit.run.solvers import describe_solver
+from arckit.support.errors import InputError
+from arckit.support.settings import check_whole, flatten, unknown
 
 _MAX_BYTES = 1_000_000
 _MAX_HOURS = 12
@@ -49,7 +51,7 @@ def check(project: Project) -> None:
 def check_parameters(project: Project) -> None:
     given = project.parameters
     try:
-        _config(project)
+        describe_solver(_config(project))
         check_whole(0, seed=given.get("seed"))
         check_whole(workers=given.get("workers"), limit=given.get("limit"))
         if parse_duration(given.get("time_limit")) > _MAX_HOURS * 3600:
@@ -116,13 +118,13 @@ def _source_problems(project: Project) -> Iterator[str]:
     ):
         yield f"machine_shape must be {' or '.join(shapes)} for {competitions[0]}"
     if "model" not in project.parameters:
-        yield from _model_problems(project.sources("model"), _config(project).solver == "hrm")
+        yield from _model_problems(project.sources("model"), describe_solver(_config(project)))
 
 
-def _model_problems(models: list[str], is_hrm: bool) -> Iterator[str]:
-    if is_hrm and any("/Transformers/" in model for model in models):
-        yield "model_sources has a language model; for an HRM from random weights give --model ''"
-    elif len(models) != 1 and (models or not is_hrm):
+def _model_problems(models: list[str], solver: Description) -> Iterator[str]:
+    if solver.framework != "Transformers" and any("/Transformers/" in m for m in models):
+        yield "model_sources has a language model; to start from random weights give --model ''"
+    elif len(models) != 1 and (models or solver.needs_model):
         yield "model_sources must hold exactly one model"
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from arckit.errors import InputError
-from arckit.files import read_json, write_json
+from arckit.support.errors import InputError
+from arckit.support.files import read_json, write_json
 
 METADATA, PARAMETERS = "kernel-metadata.json", "kernel-parameters.json"
 PLACEHOLDER = "YOUR_USERNAME"

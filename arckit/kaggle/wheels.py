@@ -10,8 +10,8 @@ from pathlib import Path
 from packaging.tags import sys_tags
 from packaging.utils import parse_wheel_filename
 
-from arckit.errors import InputError, RunError
-from arckit.files import PathLike, read_json, read_versioned, write_json
+from arckit.support.errors import InputError, RunError
+from arckit.support.files import PathLike, read_json, read_versioned, write_versioned
 
 MARKER = "wheelhouse.json"
 REQUIREMENTS = (
@@ -20,7 +20,6 @@ REQUIREMENTS = (
     "bitsandbytes==0.50.2",
     "accelerate==1.16.0",
 )
-_VERSION = 1
 _THE_IMAGES = ("torch", "triton", "nvidia-", "cuda-")  # matched to its GPU driver
 _PIP_SECONDS = 1200
 
@@ -36,13 +35,13 @@ def build_wheelhouse(out: PathLike, requirements: Sequence[str] | None = None) -
         if lacking:
             _pip("wheel", "--no-deps", "--wheel-dir", fresh, *lacking)
         names = [wheel.replace(out / wheel.name).name for wheel in sorted(Path(fresh).iterdir())]
-    write_json(out / MARKER, {"format_version": _VERSION, "wheels": names}, indent=1)
+    write_versioned(out / MARKER, {"wheels": names}, indent=1)
     return names
 
 
 def install_wheelhouse(marker: Path) -> None:
     """Install beside the image's packages, not over them, and put ours first on the path."""
-    wheels = [marker.with_name(name) for name in read_versioned(marker, _VERSION)["wheels"]]
+    wheels = [marker.with_name(name) for name in read_versioned(marker)["wheels"]]
     supported = set(sys_tags())
     for wheel in wheels:
         if supported.isdisjoint(parse_wheel_filename(wheel.name)[3]):

@@ -1,7 +1,7 @@
-"""What saved runs can tell without a model: the paper's tables, misses, comparisons, merges."""
+"""What saved runs can tell without a model: tables, misses, comparisons and new rankings."""
 
 from arckit.lab.closeups import objects, search_tree, surprise
-from arckit.lab.comparing import compare, merge
+from arckit.lab.comparing import compare, merge, rerank
 from arckit.lab.curricula import finetuning_curves, overfitting_branches, pareto_front
 from arckit.lab.figures import candidate_counts, gallery, score_against_time
 from arckit.lab.misses import misses
@@ -22,6 +22,7 @@ __all__ = [
     "overfitting_branches",
     "pareto_front",
     "ranking_rules",
+    "rerank",
     "score_against_time",
     "search_tree",
     "solvability",

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
@@ -11,21 +12,23 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from arckit import plots
-from arckit.pictures import Panel
+from arckit.answers.pictures import Panel
+from arckit.answers.solver import Setup
+from arckit.config import Config
 from arckit.prompting.objects import ABSTRACTIONS, Cell, find_objects
-from arckit.tasks.task import Grid
-from arckit.tasks.views import View
+from arckit.support.files import PathLike
+from arckit.tasks.augmentations import View
+from arckit.tasks.task import Grid, GridLike, Task, as_grid
 
 if TYPE_CHECKING:
-    from arckit.llm.inspection import Branch
+    from arckit.llm.model import TreeNode
 
 _LABEL = 14  # tokens; a longer branch shows its two ends
 
 
-def objects(grid: Grid, abstractions: Sequence[str] = tuple(ABSTRACTIONS)) -> Figure:
+def objects(grid: GridLike, abstractions: Sequence[str] = tuple(ABSTRACTIONS)) -> Figure:
     """Objects in white outlines. Horizontal edges are solid lines, and vertical ones dotted."""
-    columns = 1 if grid.shape[1] > 4 * len(grid) else 3
-    figure, panes = _panes(grid, len(abstractions), columns)
+    figure, panes = _panes(grid := as_grid(grid), len(abstractions), 3)
     for axes, name in zip(panes, abstractions, strict=True):
         graph = find_objects(grid, name)
         plots.paint(
@@ -41,12 +44,12 @@ def objects(grid: Grid, abstractions: Sequence[str] = tuple(ABSTRACTIONS)) -> Fi
     return figure
 
 
-def search_tree(root: "Branch") -> Figure:
+def search_tree(root: "TreeNode") -> Figure:
     """Figure 5. Answers are green, and branches that fell below the cutoff are gray."""
     figure, [axes] = plots.chart()
     rows = count()
 
-    def draw(branch: "Branch", depth: int) -> float:
+    def draw(branch: "TreeNode", depth: int) -> float:
         heights = [draw(child, depth + 1) for child in branch.children]
         height = heights[0] if heights else next(rows)
         for below in heights:
@@ -70,21 +73,34 @@ def search_tree(root: "Branch") -> Figure:
     return figure
 
 
-def surprise(grid: Grid, views: Sequence[View], maps: Sequence[Any]) -> Figure:
+def surprise(grid: GridLike, views: Sequence[View], maps: Sequence[Any]) -> Figure:
     """Figure 6: a candidate, and how unexpected each of its cells is under each view."""
-    columns = 1 if grid.shape[1] > 4 * len(grid) else 5
-    figure, (first, *others) = _panes(grid, len(views) + 1, columns)
+    figure, (first, *others) = _panes(grid := as_grid(grid), len(views) + 1, 5)
     plots.paint(first, Panel("candidate", grid))
     first.set_aspect("equal")
     for axes, view, cells in zip(others, views, maps, strict=True):
         image = axes.imshow(cells, cmap="Reds", vmin=0, vmax=max(np.max(maps), 1))
-        axes.set_title(f"{view.symmetry}: {cells.sum():.2f}", loc="left", fontsize=9)
+        axes.set_title(f"{view.name}: {cells.sum():.2f}", loc="left", fontsize=9)
         axes.set(xticks=[], yticks=[])
     figure.colorbar(image, ax=[first, *others], label="negative log-probability", shrink=0.8)
     return figure
 
 
+class Inspector:
+    """What the first release's `explore` notebook calls."""
+
+    def __init__(self, task: Task, model: PathLike, config: Config, seed: int = 0) -> None:
+        from arckit.llm.solver import LanguageModelSolver
+
+        solver = LanguageModelSolver(Setup(str(model), config, seed))
+        solver.prepare([task := task.without_answers()])
+        self.candidates = solver.solve(task).candidates[0]
+        self.tree = partial(solver.model.search_tree, task)
+        self.surprise = partial(solver.model.surprise, task)
+
+
 def _panes(grid: Grid, panes: int, columns: int) -> tuple[Figure, list[Axes]]:
+    columns = 1 if grid.shape[1] > 4 * len(grid) else columns
     rows = math.ceil(panes / columns)
     height = min(9 / columns * len(grid) / grid.shape[1], 2.5) + 0.35
     figure = plots.Picture(figsize=(9, rows * height), layout="constrained")

@@ -1,23 +1,24 @@
-"""Several runs on the same tasks: compared, or merged into one submission."""
+"""New answers from saved runs, by merging or reranking them, and the comparison of two runs."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import scipy
 
-from arckit.answers.candidate import Candidate, Result
-from arckit.answers.submission import write_submission
-from arckit.errors import InputError, printable
-from arckit.files import PathLike, read_versioned, write_json
+from arckit.answers.candidates import Result
+from arckit.answers.ranking import find_rule, merge_rankings, rank_all
 from arckit.lab.runs import Score, score, task_score
-from arckit.manifest import make_folder
-from arckit.run.folder import REPORT, SUBMISSION, VERSION
+from arckit.run.folder import REPORT, SUBMISSION
 from arckit.run.report import Run
-from arckit.table import Table
-from arckit.tasks.task import TaskSet
+from arckit.support.errors import InputError, printable
+from arckit.support.files import PathLike, read_versioned, write_versioned
+from arckit.support.manifest import make_folder
+from arckit.support.plugins import as_plugin, mistake
+from arckit.support.table import Table
+from arckit.tasks.task import TaskSet, as_items
 
 
 @dataclass(frozen=True)
@@ -77,45 +78,53 @@ def compare(a: Run, b: Run) -> Comparison:
 
 
 def merge(runs: Sequence[Run], out: PathLike) -> Merged:
-    """Writes `out/submission.json`. Each run gives its n-th candidate a vote of 1/n.
+    """Write `out/submission.json`, in which each run gives its n-th candidate a vote of 1/n.
 
-    Ranks are the one evidence that all solvers have. A tie goes to the better rank, and then to
-    the earlier run.
+    A tie goes to the better rank, and then to the earlier run.
     """
-    out, tasks, results = Path(out).expanduser(), _all_tasks(runs), {}
-    is_merge = (out / REPORT).exists() and "merged" in read_versioned(out / REPORT, VERSION)
-    if not is_merge and (taken := [n for n in (SUBMISSION, REPORT) if (out / n).exists()]):
+    runs, results = as_items(Run, runs, "runs"), {}
+    for task in _all_tasks(runs):
+        if found := [run.results[task.id].candidates for run in runs if task.id in run.results]:
+            results[task.id] = Result(task.id, list(map(merge_rankings, zip(*found, strict=True))))
+    return Merged(_write(out, runs, results))
+
+
+def rerank(run: Run, rule: str | Rule, out: PathLike) -> Run:
+    """Rank a run's saved candidates by another rule, with no model, into `out/submission.json`.
+
+    Args:
+        run: What `solve` or `open_run` gave. Its folder is only read.
+        rule: A built-in rule's name, your own function, or `file.py:name`.
+        out: A folder for the new submission and its report.
+
+    Example:
+        >>> print(rerank(run, "sum_prob", "runs/sum-prob").score)
+    """
+    [run] = as_items(Run, [run], "run")
+    code = [as_plugin(rule)] if isinstance(rule, str) and ":" in rule else []
+    merit = find_rule(rule)
+    try:
+        results = {name: rank_all(x, merit, run.tasks[name]) for name, x in run.results.items()}
+    except Exception as error:
+        if place := mistake(error, code):
+            raise InputError(place) from error
+        raise
+    return _write(out, [run], results, rule=getattr(rule, "__name__", str(rule)))
+
+
+def _write(out: PathLike, runs: Sequence[Run], results: dict[str, Result], **more: str) -> Run:
+    out, tasks = Path(out).expanduser(), _all_tasks(runs)
+    is_ours = (out / REPORT).exists() and "merged" in read_versioned(out / REPORT)
+    if not is_ours and (taken := [n for n in (SUBMISSION, REPORT) if (out / n).exists()]):
         raise InputError(f"{out}: would overwrite {taken[0]}; choose another folder")
-    for task in tasks:
-        found = [run.results[task.id].candidates for run in runs if task.id in run.results]
-        if found:
-            results[task.id] = Result(task.id, list(map(_vote, zip(*found, strict=True))))
-    sources = [str(run.folder) for run in runs]
-    report = {
-        "format_version": VERSION,
-        "merged": sources,
-        "warnings": _warnings(runs),
-        "score": None,
-    }
-    merged = Run(out, tasks, results, report)
-    if all(task.has_answers for task in tasks):
-        report["score"] = score(merged).value
+    report: dict[str, Any] = {"merged": [str(run.folder) for run in runs], **more}
+    new = Run(out, tasks, results, report)
+    report["score"] = score(new).value if all(task.has_answers for task in tasks) else None
+    report["warnings"] = _warnings(runs)
     make_folder(out)
-    write_submission(out / SUBMISSION, merged.submission)
-    write_json(out / REPORT, report, indent=1)
-    return Merged(merged)
-
-
-def _vote(rankings: Sequence[Sequence[Candidate]]) -> list[Candidate]:
-    same: dict[str, list[tuple[int, Candidate]]] = defaultdict(list)
-    for ranking in rankings:
-        for place, candidate in enumerate(ranking, 1):
-            same[str(candidate.grid.tolist())].append((place, candidate))
-
-    def weakness(votes: list[tuple[int, Candidate]]) -> tuple[float, int]:
-        return -sum(1 / place for place, _ in votes), min(place for place, _ in votes)
-
-    return [Candidate(votes[0][1].grid) for votes in sorted(same.values(), key=weakness)]
+    new.submission.save(out / SUBMISSION)
+    write_versioned(out / REPORT, report, indent=1)
+    return new
 
 
 def _all_tasks(runs: Sequence[Run]) -> TaskSet:

@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from arckit import plots
-from arckit.errors import printable
+from arckit.answers.pictures import Panel, panels
 from arckit.lab.misses import RIGHT, verdict
 from arckit.lab.runs import Score, task_score
-from arckit.pictures import Panel, panels
 from arckit.run.report import Run
+from arckit.support.errors import printable
 
 
 def gallery(run: Run, most: int = 8) -> Figure:

@@ -9,7 +9,7 @@ import numpy as np
 
 from arckit.lab.runs import score
 from arckit.run.report import Run
-from arckit.table import Table
+from arckit.support.table import Table
 from arckit.tasks.task import Task, TaskSet
 
 RIGHT = "right"

@@ -5,20 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import NormalDist, fmean
 
-from arckit.answers.candidate import Candidate, Result
-from arckit.answers.submission import score_task
-from arckit.errors import InputError
-from arckit.files import PathLike, read_json, read_versioned
-from arckit.run.folder import (
-    MANIFEST,
-    REPORT,
-    SUBMISSION,
-    VERSION,
-    read_result,
-    result_path,
-)
+from arckit.answers.candidates import Candidate, Result
+from arckit.answers.submissions import score_task
+from arckit.run.folder import MANIFEST, REPORT, SUBMISSION, result_path
 from arckit.run.report import Run
-from arckit.tasks.reading import TaskSource, as_tasks
+from arckit.support.errors import InputError
+from arckit.support.files import PathLike, read_as, read_json, read_versioned
+from arckit.tasks.load import TaskSource, as_tasks
 from arckit.tasks.task import Task, TaskSet, identify
 
 _Z = NormalDist().inv_cdf(0.975)
@@ -55,13 +48,13 @@ def open_run(
     folder, given = Path(folder).expanduser(), as_tasks(tasks, solutions, skip_faulty)
     if missing := [name for name in (REPORT, MANIFEST) if not (folder / name).exists()]:
         raise InputError(f"{folder}: no {missing[0]}, so not the folder of a run that has ended")
-    report, job = (read_versioned(folder / name, VERSION) for name in (REPORT, MANIFEST))
+    report, job = (read_versioned(folder / name) for name in (REPORT, MANIFEST))
     ids = read_json(folder / SUBMISSION)
     own = TaskSet(task for task in given if isinstance(ids, dict) and task.id in ids)
     if identify(own) != job.get("tasks"):
         raise InputError(f"{folder}: holds a run on other tasks ({job.get('tasks')})")
     paths = {task.id: result_path(folder, task.id) for task in own}
-    results = {name: read_result(path) for name, path in paths.items() if path.exists()}
+    results = {name: read_as(Result, path) for name, path in paths.items() if path.exists()}
     return Run(folder, own, results, report)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from arckit.table import Table
+from arckit.support.table import Table
 from arckit.tasks.task import Grid, Task
 
 _MEASURES: dict[str, Callable[[Grid], Any]] = {

@@ -7,11 +7,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from arckit.answers.candidate import Candidate, Result
-from arckit.answers.ranking import RULES, RuleName, rank
+from arckit.answers.candidates import Candidate, Result
+from arckit.answers.ranking import RULES, rank
 from arckit.lab.runs import score
 from arckit.run.report import Run
-from arckit.table import Table
+from arckit.run.solvers import SOLVERS
+from arckit.support.table import Table
 
 _NOT_RUN = "no search.baselines"
 _TABLE_6 = {
@@ -25,11 +26,11 @@ _TABLE_6 = {
 
 
 @dataclass(frozen=True)
-class Variant:
+class Ablation:
     """The answers of a narrower run, cut from the saved evidence of a wider one."""
 
     baseline: str | None = None  # None is the run's own search
-    rule: RuleName | None = None  # None leaves the saved order
+    rule: str | None = None  # None leaves the saved order
     views: float = math.inf
     cutoff: float = 0
     attempts: int | None = 2
@@ -57,59 +58,59 @@ def ladder(run: Run) -> Table:
     """Table 1, and below it the run's own settings without and with test-time training."""
     name, own = _own_search(run)
     rungs = [
-        ("Baseline: two samples", Variant("untrained_sample", "search_prob"), (21.0, 26.0)),
-        ("+ Test-time training", Variant("sample", "search_prob", views=2), (35.5, 40.5)),
-        ("+ Greedy under 8 views", Variant("greedy", "search_prob", views=8), (55.5, 57.5)),
-        ("+ Scoring views", Variant("greedy", "sum_log_prob", views=8), (57.5, 69.0)),
+        ("Baseline: two samples", Ablation("untrained_sample", "search_prob"), (21.0, 26.0)),
+        ("+ Test-time training", Ablation("sample", "search_prob", views=2), (35.5, 40.5)),
+        ("+ Greedy under 8 views", Ablation("greedy", "search_prob", views=8), (55.5, 57.5)),
+        ("+ Scoring views", Ablation("greedy", "sum_log_prob", views=8), (57.5, 69.0)),
         (f"+ {name}", replace(own, rule="sum_log_prob"), (63.5, 72.5)),
-        ("The preset, without test-time training", Variant("untrained"), ()),
-        ("The preset", Variant(), ()),
+        ("The preset, without test-time training", Ablation("untrained"), ()),
+        ("The preset", Ablation(), ()),
     ]
-    return Table(_row(step, variant, paper, run) for step, variant, paper in rungs)
+    return Table(_row(step, ablation, paper, run) for step, ablation, paper in rungs)
 
 
 def strategies(run: Run) -> Table:
     """Table 5: solved by the two likeliest replies, found at all, and the time to search."""
     rows = [
-        ("Greedy", Variant("greedy"), "59.0, 75.0, 3:49"),
-        ("Stochastic", Variant("sample"), "58.5, 72.0, 3:55"),
-        ("DFS at 17%", Variant("dfs_17"), "60.5, 76.5, 2:35"),
+        ("Greedy", Ablation("greedy"), "59.0, 75.0, 3:49"),
+        ("Stochastic", Ablation("sample"), "58.5, 72.0, 3:55"),
+        ("DFS at 17%", Ablation("dfs_17"), "60.5, 76.5, 2:35"),
         (*_own_search(run), "60.5, 80.0, 3:40 at 10%"),
     ]
 
-    def seconds(variant: Variant) -> float:
-        return sum(variant.source(result).cost.search for result in run.results.values())
+    def seconds(ablation: Ablation) -> float:
+        return sum(ablation.source(result).cost.search for result in run.results.values())
 
     return Table(
         {
             "Strategy": name,
-            "Solved": replace(variant, rule="search_prob").score(run),
-            "Found": replace(variant, attempts=None).score(run),
-            "Seconds": seconds(variant) if variant.is_in(run) else "",
+            "Solved": replace(ablation, rule="search_prob").score(run),
+            "Found": replace(ablation, attempts=None).score(run),
+            "Seconds": seconds(ablation) if ablation.is_in(run) else "",
             "Paper's Nemo-mix: solved, found, h:mm": paper,
         }
-        for name, variant, paper in rows
+        for name, ablation, paper in rows
     )
 
 
 def ranking_rules(run: Run) -> Table:
     """Table 6, with the two rules of the competitors' code."""
-    return Table(_row(rule, Variant(rule=rule), _TABLE_6.get(rule, ()), run) for rule in RULES)
+    return Table(_row(rule, Ablation(rule=rule), _TABLE_6.get(rule, ()), run) for rule in RULES)
 
 
-def _own_search(run: Run) -> tuple[str, Variant]:
+def _own_search(run: Run) -> tuple[str, Ablation]:
     """Without what the greedy fallback added."""
-    search = run.report["config"]["search"]
-    if run.report["config"]["solver"] != "llm" or search["method"] != "dfs":
-        return "The run's own search", Variant()
+    search, solver = run.report["config"]["search"], SOLVERS.get(run.report["config"]["solver"])
+    if not (solver and solver.reads("search.method")) or search["method"] != "dfs":
+        return "The run's own search", Ablation()
     cutoff = search["min_probability"]
-    return f"DFS at {cutoff:.0%}", Variant(cutoff=cutoff)
+    return f"DFS at {cutoff:.0%}", Ablation(cutoff=cutoff)
 
 
-def _row(name: str, variant: Variant, paper: Sequence[float], run: Run) -> dict[str, object]:
+def _row(name: str, ablation: Ablation, paper: Sequence[float], run: Run) -> dict[str, object]:
     return {
         "Method": name,
-        "Two attempts": variant.score(run),
-        "One attempt": replace(variant, attempts=1).score(run),
+        "Two attempts": ablation.score(run),
+        "One attempt": replace(ablation, attempts=1).score(run),
         "Paper's Llama-mix, Nemo-mix": ", ".join(map(str, paper)),
     }

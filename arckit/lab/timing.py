@@ -10,10 +10,10 @@ from timeit import repeat
 
 import numpy as np
 
-from arckit.files import write_json
 from arckit.prompting.objects import ABSTRACTIONS, find_objects
-from arckit.table import Table
-from arckit.tasks.reading import load_tasks
+from arckit.support.files import write_json
+from arckit.support.table import Table
+from arckit.tasks.load import load_tasks
 from arckit.tasks.task import COLORS, COMPETITION_SIDE, Task
 
 

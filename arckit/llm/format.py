@@ -1,9 +1,10 @@
 """Formats: grids to token ids, positions and loss masks, and back.
 
-The paper's:  <bos>ABC…xyzI12\\n34\\nO5\\n<eos>I67\\nO   and the reply   8\\n9\\n<eos>
+ARChitects':  <bos>ABC…xyzI12\\n34\\nO5\\n<eos>I67\\nO   and the reply   8\\n9\\n<eos>
 NVARC's chat: <bos>user\\n67<eos><bos>assistant\\n     and the reply   8\\n9<eos>
 """
 
+import math
 import string
 from array import array
 from collections.abc import Iterable, Sequence
@@ -14,8 +15,9 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import PositiveInt
 
-from arckit.llm.search.query import Tokens
-from arckit.tasks.task import Grid, Pair
+from arckit.llm.search import Tokens
+from arckit.support.errors import InputError
+from arckit.tasks.task import Grid, GridLike, Pair, as_grid, as_items, excerpt
 
 BOS, EOS, PAD = "<bos>", "<eos>", "<pad>"
 LETTERS = "ABCDEFGHJKLMNPQRSTUVWXYZabcdefghjklmnpqrstuvwxyz"
@@ -33,23 +35,36 @@ class Example(NamedTuple):
 
 @dataclass(frozen=True)
 class Format:
-    """With strides, each grid and each row starts at a multiple of its stride, so a cell and
-    its counterpart in the input are always the same distance apart. 1 and 1 is sequential."""
+    """How grids become token ids, positions and loss masks, and back.
+
+    Args:
+        pre_prompt: Tokens that open every sequence.
+        output_marker: Tokens that come between an input and its output.
+        row_stride: Each row starts at a position that is a multiple of this.
+        grid_stride: So does each grid, which keeps a cell a fixed distance from its input cell.
+        vocabulary: The text of each token id. By default it is the ARChitects' 64 tokens.
+        chat: Use NVARC's turns, with no pre-prompt and no newline after the last row.
+
+    Example:
+        >>> format = Format(pre_prompt="")
+        >>> format.text(format.prompt([], [[1, 2]]) + format.reply([[3]]))
+        '<bos>I12\\nO3\\n<eos>'
+    """
 
     pre_prompt: str = LETTERS
     output_marker: str = "O"
     row_stride: PositiveInt = 1
     grid_stride: PositiveInt = 1
     vocabulary: tuple[str, ...] = VOCABULARY
-    chat: bool = False  # NVARC's turns, with no pre-prompt and no newline after the last row
+    chat: bool = False
 
     def __post_init__(self) -> None:
         if self.chat and not self.is_sequential:
-            raise ValueError("the chat format has no strides")
+            raise InputError("the chat format has no strides")
         markers = ["user", "assistant"] if self.chat else ["I", "O", *self.output_marker]
         needed = [*string.digits, "\n", BOS, EOS, *self.pre_prompt, *markers]
         if missing := [token for token in needed if token not in self.vocabulary]:
-            raise ValueError(f"the vocabulary has no token {missing[0]!r}")
+            raise InputError(f"the vocabulary has no token {missing[0]!r}")
 
     @property
     def is_sequential(self) -> bool:
@@ -72,9 +87,14 @@ class Format:
         return self.ids[EOS]
 
     def text(self, tokens: Iterable[int]) -> str:
-        return "".join(self.vocabulary[token] for token in tokens)
+        """The tokens as one would write them."""
+        try:
+            return "".join(self.vocabulary[token] for token in tokens)
+        except (IndexError, TypeError):
+            raise InputError(f"tokens: expected this format's ids, got {excerpt(tokens)}") from None
 
-    def reply(self, grid: Grid) -> Tokens:
+    def reply(self, grid: GridLike) -> Tokens:
+        """The tokens with which a model would answer this grid."""
         return (*self._cells(grid), self.eos)
 
     def reply_length(self, shape: Sequence[int]) -> int:
@@ -89,15 +109,19 @@ class Format:
             return None
         return np.array([list(map(int, row)) for row in rows], np.int8)
 
-    def prompt(self, train: Sequence[Pair], test_input: Grid, max_tokens: int) -> Tokens | None:
+    def prompt(
+        self, train: Sequence[Pair], test_input: GridLike, max_tokens: float = math.inf
+    ) -> Tokens | None:
         """As many demonstrations as fit, then the question; None if that alone is too long."""
         opening, question = self._opening(), self._question(test_input)
         if (room := max_tokens - len(opening) - len(question)) < 0:
             return None
-        turns = self._fitting(train, room)
+        turns = self._fitting(as_items(Pair, train, "train"), room)
         return (*opening, *(token for turn in turns for part in turn for token in part), *question)
 
-    def example(self, pairs: Sequence[Pair], max_tokens: int, first_output: bool) -> Example:
+    def example(
+        self, pairs: Sequence[Pair], max_tokens: float = math.inf, first_output: bool = True
+    ) -> Example:
         """As many pairs as fit, with loss on the outputs."""
         tokens = list(self._opening())
         learn = [False] * len(tokens)
@@ -130,16 +154,17 @@ class Format:
     def _opening(self) -> Tokens:
         return () if self.chat else self._encode([BOS, *self.pre_prompt])
 
-    def _cells(self, grid: Grid) -> list[int]:
+    def _cells(self, grid: GridLike) -> list[int]:
+        grid = as_grid(grid)
         rows = np.full((grid.shape[0], grid.shape[1] + 1), self.newline)
         rows[:, :-1] = np.take(self.digits, grid)
         return list(rows.ravel()[: -1 if self.chat else None].tolist())
 
-    def _question(self, grid: Grid) -> Tokens:
+    def _question(self, grid: GridLike) -> Tokens:
         before, after = _TURNS if self.chat else ("I", self.output_marker)
         return (*self._encode(before), *self._cells(grid), *self._encode(after))
 
-    def _fitting(self, pairs: Sequence[Pair], room: int) -> list[tuple[Tokens, Tokens]]:
+    def _fitting(self, pairs: Sequence[Pair], room: float) -> list[tuple[Tokens, Tokens]]:
         turns = []
         for pair in pairs:
             if pair.output is not None:

@@ -7,17 +7,19 @@ from itertools import chain
 
 import numpy as np
 
-from arckit.answers.candidate import Candidate, candidate_for
-from arckit.answers.ranking import RULES, rank
+from arckit.answers.candidates import Candidate, candidate_for
+from arckit.answers.ranking import find_rule, rank
 from arckit.config import Config
 from arckit.llm.format import Format
 from arckit.llm.grammar import FreeGrammar, GridGrammar, ShapeGrammar
-from arckit.llm.search.policies import Sample, Threshold, greedy
-from arckit.llm.search.query import Engine, Grammar, Policy, Prompt, Scoring, Search, Tokens
-from arckit.seeds import seeded
+from arckit.llm.search import Engine, Grammar, Policy, Prompt, Scoring, Search, Tokens
+from arckit.llm.search.dfs import Sample, Threshold, greedy
+from arckit.support.errors import InputError, if_out_of_memory
+from arckit.support.seeds import seeded
+from arckit.tasks.augmentations import View
 from arckit.tasks.task import Task
-from arckit.tasks.views import View, draw_views
 
+_ADVICE = "too little memory to search; lower search.max_tokens or search.memory_gib"
 _GUESSES = 4  # candidates to draft from
 _Method = Callable[[int, int], tuple[Grammar, Policy]]  # for a view of a test input
 
@@ -26,38 +28,43 @@ class Inference:
     """Call `search`, then `score`. Each returns false if the deadline cut it short."""
 
     def __init__(
-        self, task: Task, format: Format, engine: Engine, config: Config, seed: int
+        self,
+        task: Task,
+        format: Format,
+        engine: Engine,
+        config: Config,
+        search_views: Sequence[View],
+        score_views: Sequence[View],
+        seed: int = 0,
     ) -> None:
         self.task, self.format, self.engine, self.config = task, format, engine, config
-        self.seed = seed
-        self.search_views = self._draw(config.search.views, "search")
-        self.score_views = self._draw(
-            config.score.views, "search" if config.score.on_search_views else "score"
-        )
+        self.search_views, self.score_views, self.seed = search_views, score_views, seed
         self.candidates: list[list[Candidate]] = [[] for _ in task.test]
-        side = task.max_side
+        side = max([task.max_side, *(v.of(task).max_side for v in search_views if v.extra)])
         longest = min(format.reply_length((side, side)), config.search.max_tokens)
-        self._grids = GridGrammar(format, side, longest)
+        self.grammar = GridGrammar(format, side, longest)
         self._prompt = cache(
             partial(build_prompt, task, format=format, max_tokens=config.search.max_tokens)
         )
         self._replies: dict[tuple[View, Candidate], Tokens] = {}
 
+    @if_out_of_memory(_ADVICE)
     def search(self, start: int = 0) -> bool:
         """The views before `start` have been searched, and their finds are in `candidates`."""
         config, tests = self.config.search, list(range(len(self.task.test)))
-        wave = config.agreement or config.views
-        for first in range(start, config.views, wave):
-            views = range(first, min(first + wave, config.views))
+        count = len(self.search_views)
+        for first in range(start, count, wave := config.agreement or count):
+            views = range(first, min(first + wave, count))
             if not self._search(views, tests, self._configured):
                 return False
             tests = [test for test in tests if not self._views_agree(test)]
         if config.greedy_fallback:
             empty = [test for test in tests if not self.candidates[test]]
-            views = range(min(config.fallback_views, config.views))
+            views = range(min(config.fallback_views, count))
             return self._search(views, empty, self._fallback)
         return True
 
+    @if_out_of_memory(_ADVICE)
     def score(self) -> bool:
         views = range(len(self.score_views))
         for candidate in chain.from_iterable(self.candidates):
@@ -73,6 +80,11 @@ class Inference:
             for rival in rivals:
                 rival.scores = {view: rival.scores[view] for view in shared}
         return finished
+
+    def required_prompt(self, view: View) -> Prompt:
+        if not (prompt := self._prompt(view, 0)):
+            raise InputError(f"task {self.task.id}: its test input is over search.max_tokens")
+        return prompt
 
     def _search(self, views: Sequence[int], tests: Sequence[int], method: _Method) -> bool:
         queries = [
@@ -92,12 +104,12 @@ class Inference:
     def _configured(self, view: int, test: int) -> tuple[Grammar, Policy]:
         config = self.config.search
         if config.method == "greedy":
-            return self._grids, greedy
+            return self.grammar, greedy
         if config.method == "sample":
             seed = seeded(self.seed, self.task.id, "sample", view, test).integers(2**63)
-            return self._grids, Sample(config.temperature, int(seed))
-        free = FreeGrammar(self.format, self._grids.max_length)
-        grammar = free if config.engine == "reference" else self._grids
+            return self.grammar, Sample(config.temperature, int(seed))
+        free = FreeGrammar(self.format, self.grammar.max_length)
+        grammar = free if config.engine == "reference" else self.grammar
         return grammar, Threshold(config.min_probability)
 
     def _fallback(self, view: int, test: int) -> tuple[Grammar, Policy]:
@@ -110,11 +122,10 @@ class Inference:
         return [self._reply(view, candidate) for candidate in likely]
 
     def _record(self, view: int, test: int, reply: Tokens, log_prob: float) -> None:
-        seen = self.format.parse(reply)
-        if seen is None or max(seen.shape) > self._grids.max_side:
-            return
-        grid = self.search_views[view].undo(seen)
-        candidate_for(grid, self.candidates[test]).found[view] = log_prob
+        if (
+            grid := self.search_views[view].answer(self.format.parse(reply), self.task)
+        ) is not None:
+            candidate_for(grid, self.candidates[test]).found[view] = log_prob
 
     def _views_agree(self, test: int) -> bool:
         needed = self.config.search.agreement
@@ -140,19 +151,19 @@ class Inference:
 
     def _score_hopeful(self, views: range) -> bool:
         """Score the two likeliest in full, and the others for as long as they could pass them."""
-        merit = RULES[self.config.score.rule]
-        leaders = [rank(rivals, self.config.score.rule)[:2] for rivals in self.candidates]
+        merit, task = find_rule(self.config.score.rule), self.task
+        leaders = [rank(c, merit, task, test)[:2] for test, c in enumerate(self.candidates)]
         if not self._score(views, leaders):
             return False
         for done in range(0, len(views), 2):
-            for rivals, best in zip(self.candidates, leaders, strict=True):
-                bar = min((merit(leader, rivals) for leader in best), default=0)
+            for test, (rivals, best) in enumerate(zip(self.candidates, leaders, strict=True)):
+                bar = min((merit(leader, rivals, task, test) for leader in best), default=0)
                 # At best, every view to come gives a probability of one.
                 hopes = [replace(c, scores=dict.fromkeys(views, 0.0) | c.scores) for c in rivals]
                 rivals[:] = [
                     c
                     for c, hope in zip(rivals, hopes, strict=True)
-                    if c in best or merit(hope, rivals) >= bar
+                    if c in best or merit(hope, rivals, task, test) >= bar
                 ]
             others = [
                 [c for c in rivals if c not in best]
@@ -161,10 +172,6 @@ class Inference:
             if not self._score(views[done : done + 2], others):
                 return False
         return True
-
-    def _draw(self, count: int, purpose: str) -> list[View]:
-        rng = seeded(self.seed, self.task.id, purpose)
-        return draw_views(self.task, count, self.config.views, rng)
 
     def _reply(self, view: View, candidate: Candidate) -> Tokens:
         if (view, candidate) not in self._replies:

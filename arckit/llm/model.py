@@ -1,165 +1,215 @@
-"""A language model together with its card: create, load and adapt."""
+"""The library's model: fine-tune it, search with it and score with it. `solve` does the same."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
-from importlib.util import find_spec
-from pathlib import Path
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
-import torch
+import numpy as np
+from numpy.typing import NDArray
 
-from arckit.config import LoopConfig, ModelConfig
-from arckit.errors import InputError, if_out_of_memory, is_out_of_memory
-from arckit.files import PathLike
-from arckit.llm.backends import Backend, choose_backend
-from arckit.llm.folder import Card, is_base, is_quantized, read_card
+from arckit.answers.candidates import Candidate, candidate_for
+from arckit.answers.ranking import rank
+from arckit.answers.solver import Setup
+from arckit.config import Config
 from arckit.llm.format import Format
-from arckit.llm.hub import find_model
-from arckit.neural.device import best_device, compute_dtype
-from arckit.seeds import seeded
+from arckit.llm.inference import Inference
+from arckit.llm.model_files import card_with, chosen_format, find_model, read_card
+from arckit.llm.search import Engine
+from arckit.llm.search.batched import BatchedEngine
+from arckit.llm.search.decoder import Decoder
+from arckit.llm.search.dfs import Predictor, ReferenceEngine, Threshold, dfs, token_log_probs
+from arckit.llm.test_time_training import Adapter
+from arckit.llm.transformer import Transformer
+from arckit.presets import configure
+from arckit.support.errors import InputError
+from arckit.support.files import PathLike
+from arckit.support.settings import Settings, check_whole, override
+from arckit.tasks.augmentations import View
+from arckit.tasks.load import TaskSource, as_tasks
+from arckit.tasks.task import GridLike, Pair, Task, as_grids, as_items, as_task
 
-_PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
+Views = View | Sequence[View]
+_SHOWN = 0.5  # of the cutoff; a search tree leaves out the branches that are less likely
 
 
 @dataclass
+class TreeNode:
+    """Tokens between two forks of a search. Without children it ends an answer, or it was cut."""
+
+    tokens: list[str] = field(default_factory=list)
+    probability: float = 1  # of the whole path, up to its last token
+    is_answer: bool = False
+    children: list["TreeNode"] = field(default_factory=list)
+
+
+def load_model(
+    model: PathLike = "starter",
+    *,
+    preset: str = "starter",
+    settings: Settings | None = None,
+    seed: int = 0,
+) -> "Model":
+    """Load a language model, on the GPU if there is one.
+
+    Args:
+        model: `starter`, a model folder, or a name on the Hugging Face Hub.
+        preset: How to load and train it, as in `solve`.
+        settings: Changes to the preset, by dotted key.
+        seed: For the training.
+
+    Example:
+        >>> model = load_model("starter", settings={"train.sequences": 64})
+    """
+    check_whole(0, seed=seed)
+    if (config := configure(preset, settings)).solver != Config.solver:
+        raise InputError(f"load_model is for language models, and the solver is {config.solver}")
+    return Model.load(model, Setup(str(model), config, seed))
+
+
 class Model:
-    """transformers is imported only after the backend, as unsloth asks."""
+    """A language model with its format. `load_model` makes one. It never reads a test output."""
 
-    network: Any  # a causal language model of transformers, wrapped by peft once adapted
-    card: Card
-    backend: Backend
-    dtype: torch.dtype  # to compute in; weights that train are float32 regardless
-
-    @classmethod
-    def create(
-        cls,
-        format: Format,
-        width: int,
-        layers: int,
-        heads: int,
-        seed: int,
-        config: ModelConfig = ModelConfig(),
-    ) -> "Model":
-        """A Llama with random weights."""
-        import transformers
-
-        from arckit.llm.backends import plain
-        from arckit.llm.vocabulary import special_ids
-
-        shape: dict[str, Any] = {
-            "vocab_size": len(format.vocabulary),
-            "hidden_size": width,
-            "intermediate_size": 3 * width,
-            "num_hidden_layers": layers,
-            "num_attention_heads": heads,
-            "max_position_embeddings": 32768,
-        }
-        llama = transformers.LlamaConfig(**shape, **special_ids(format))
-        with _torch_seed(seed, "weights"):
-            network = transformers.AutoModelForCausalLM.from_config(llama)
-        return cls(network.to(best_device()).eval(), Card(format), plain, compute_dtype(config))
+    def __init__(self, transformer: Transformer, setup: Setup) -> None:
+        self.transformer, self.setup, self.config = transformer, setup, setup.config
+        self.format: Format = transformer.card.format
+        self._adapter: Adapter | None = None
+        self._engine: Engine | None = None  # it keeps prompts, until the weights change
+        self._attach_decoder()
 
     @classmethod
-    @if_out_of_memory("too little memory to load the model; set model.nf4=true or lower --workers")
-    def load(
-        cls,
-        model: PathLike = "starter",
-        config: ModelConfig = ModelConfig(),
-        train: LoopConfig = LoopConfig(),
-        card: Card | None = None,
-    ) -> "Model":
-        """By name or folder. An ordinary model has its vocabulary cut to the format's."""
-        folder = find_model(model)
-        card, dtype = card or read_card(folder), compute_dtype(config)
-        stored_in_4_bits = is_quantized(folder)
-        if (config.nf4 or stored_in_4_bits) and not find_spec("bitsandbytes"):
-            raise InputError(f"{folder}: 4-bit weights need the package bitsandbytes")
-        with _loading(folder):
-            backend = choose_backend(config, card.format, train)
-            nf4 = config.nf4 and not stored_in_4_bits
-            network = backend.load(folder, card.format, nf4, dtype, train.max_tokens)
-            fit_to_format(network, folder, card.format)
-        for module in network.modules():
-            if hasattr(module, "compute_dtype"):  # a 4-bit checkpoint may ask a T4 for bfloat16
-                module.compute_dtype = dtype
-                # Repacked for inference on some CPUs, a layer could never be trained again.
-                module.support_avx512bf16_for_cpu = False
-        return cls(network.eval(), card, backend, dtype)
+    def load(cls, model: PathLike = "starter", setup: Setup | None = None) -> "Model":
+        config = (setup := setup or Setup(str(model), configure())).config
+        format = chosen_format(read_card(folder := find_model(model)).format, config.format)
+        card = card_with(folder, format)
+        return cls(Transformer.load(folder, config.model, config.train, card), setup)
 
-    @property
-    def device(self) -> torch.device:
-        return torch.device(self.network.device)
+    def finetune(self, tasks: TaskSource) -> list[float]:
+        """Train on augmented demonstrations, from the present weights. Returns each step's loss.
 
-    @property
-    def quantization(self) -> str | None:
-        kinds = (getattr(weight, "quant_type", None) for weight in self.network.parameters())
-        return next(filter(None, kinds), None)
+        Args:
+            tasks: One task, or several to train on together.
 
-    @property
-    def trainable(self) -> dict[str, torch.nn.Parameter]:
-        return {name: p for name, p in self.network.named_parameters() if p.requires_grad}
+        Example:
+            >>> losses = model.finetune(task)
+        """
+        self._engine = None
+        return self.adapter().train(as_tasks(tasks))
 
-    def describe(self) -> dict[str, Any]:
-        return {
-            "backend": self.backend.NAME,
-            "quantization": self.quantization,
-            "device": self.device.type,
-            "dtype": str(self.dtype).removeprefix("torch."),
-        }
+    def reset(self) -> None:
+        """Go back to the weights from before any `finetune`.
 
-    def autocast(self) -> AbstractContextManager[object]:
-        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+        Example:
+            >>> model.reset()
+        """
+        self._engine = None
+        if self._adapter:
+            self._adapter.reset()
 
-    @if_out_of_memory("too little memory for the adapter; lower train.lora_rank")
-    def adapt(self, config: LoopConfig, seed: int) -> None:
-        """Decide what trains: every weight, or LoRA adapters and the two embedding matrices."""
-        if config.lora_rank:
-            lora = {
-                "r": config.lora_rank,
-                "lora_alpha": config.lora_alpha,
-                "use_rslora": True,
-                "target_modules": list(_PROJECTIONS),
-                "modules_to_save": ["embed_tokens", "lm_head"],
-            }
-            with _torch_seed(seed, "adapter"):
-                adapted = self.backend.add_lora(self.network, lora, config.gradient_checkpointing)
-            self.network = adapted.eval()
-        elif self.quantization:
-            raise InputError("setting train.lora_rank: 4-bit weights train only through LoRA")
-        elif config.gradient_checkpointing:
-            self.network.gradient_checkpointing_enable({"use_reentrant": False})
-        for parameter in self.trainable.values():
-            parameter.data = parameter.data.float()
-        # A float32 embedding would otherwise double every activation after it.
-        dtype = self.dtype
-        self.network.get_input_embeddings().register_forward_hook(lambda _, __, x: x.to(dtype))
-        if config.compile:
-            for layer in self.network.get_decoder().layers:
-                layer.compile(dynamic=True)
+    def search(
+        self, task: Task, views: Views = View(), min_probability: float | None = None, test: int = 0
+    ) -> list[Candidate]:
+        """Find every answer above a probability under any of the views, by depth-first search.
 
+        The candidates come best first, by their probability summed over the views. Each has in
+        `found` its log-probability by the index of each view that found it.
 
-def fit_to_format(network: Any, folder: Path, format: Format) -> None:
-    from arckit.llm.vocabulary import base_ids, keep_rows
+        Args:
+            task: The task to answer.
+            views: What `augment` gave. By default the model sees the task as it is.
+            min_probability: The cutoff. By default it is `search.min_probability`.
+            test: The index of the test input.
 
-    rows = base_ids(folder, format) if is_base(folder) else list(range(len(format.vocabulary)))
-    keep_rows(network, rows, format)
+        Example:
+            >>> candidates = model.search(task, views, min_probability=0.05)
+        """
+        inference = self._inference(task, views, test, min_probability)
+        inference.search()
+        return rank(inference.candidates[0], lambda candidate, *_: candidate.mass)
 
+    def score(
+        self, task: Task, grids: Iterable[GridLike], views: Views = View(), test: int = 0
+    ) -> NDArray[np.float64]:
+        """The log-probability of each grid as the answer under each view, as [grid, view].
 
-@contextmanager
-def _loading(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # transformers has no common type for a bad folder
-        if isinstance(error, InputError) or is_out_of_memory(error):
-            raise
-        cause = " ".join(str(error).split())
-        raise InputError(f"{folder}: cannot load the model ({cause})") from error
+        Args:
+            task: The task that the grids answer.
+            grids: Any grids, whether a search found them or not.
+            views: What `augment` gave.
+            test: The index of the test input.
 
+        Example:
+            >>> scores = model.score(task, [[[0]], task.test[0].input], views)
+        """
+        inference = self._inference(task, views, test)
+        asked = [candidate_for(grid, inference.candidates[0]) for grid in as_grids(grids, "grids")]
+        inference.score()
+        scores = [list(candidate.scores.values()) for candidate in asked]
+        return np.reshape(scores, (len(asked), len(inference.score_views)))
 
-@contextmanager
-def _torch_seed(seed: int, purpose: str) -> Iterator[None]:
-    """transformers and peft initialise weights from torch's global generator: lend it a seed."""
-    with torch.random.fork_rng([torch.cuda.current_device()] if torch.cuda.is_available() else []):
-        torch.manual_seed(seeded(seed, purpose).integers(2**31))
-        yield
+    def search_tree(
+        self, task: Task, view: View = View(), min_probability: float | None = None, test: int = 0
+    ) -> TreeNode:
+        """The branches that `search` follows under one view, for `lab.search_tree`."""
+        inference, nodes = self._inference(task, view, test, min_probability), {(): TreeNode()}
+        cutoff, grammar = inference.config.search.min_probability, inference.grammar
+        predictor = Predictor(self.decoder, inference.required_prompt(view), (), grammar.max_length)
+
+        def predict(reply: Any) -> list[float]:
+            log_probs, node = predictor(reply), nodes[reply]
+            odds = node.probability * np.exp(log_probs)
+            likely = [
+                token for token in np.argsort(-odds).tolist() if odds[token] > _SHOWN * cutoff
+            ]
+            node.children = [TreeNode() for _ in likely] if len(likely) > 1 else []
+            for token, child in zip(likely, node.children or [node], strict=False):
+                child.tokens.append(self.format.vocabulary[token])
+                child.probability, nodes[*reply, token] = odds[token], child
+            return log_probs
+
+        for reply, _ in dfs(predict, grammar, Threshold(cutoff)):
+            nodes[reply].is_answer = True
+        return nodes[()]
+
+    def surprise(self, task: Task, grid: GridLike, views: Views, test: int = 0) -> list[Any]:
+        """Under each view, the negative log-probability of each cell, for `lab.surprise`."""
+        inference, maps = self._inference(task, views, test), []
+        for view in inference.score_views:
+            reply = self.format.reply(seen := view.apply(grid))
+            log_probs = token_log_probs(self.decoder, inference.required_prompt(view), reply)
+            cells = -log_probs[np.isin(reply, self.format.digits)].reshape(seen.shape)
+            maps.append(view.symmetry.undo(cells))
+        return maps
+
+    def adapter(self) -> Adapter:
+        if not self._adapter:
+            self._adapter = Adapter(self.transformer, self.setup)
+            self._attach_decoder()  # LoRA has wrapped the modules
+        return self._adapter
+
+    def new_engine(self, deadline: float = math.inf) -> Engine:
+        if self.config.search.engine == "reference":
+            return ReferenceEngine(self.decoder, deadline)
+        return BatchedEngine(self.decoder, deadline, int(self.config.search.memory_gib * 2**30))
+
+    def _attach_decoder(self) -> None:
+        on_pass = partial(self.setup.on_progress, "searching", None)
+        self.decoder = Decoder(self.transformer.network, self.transformer.dtype, on_pass)
+
+    def _inference(
+        self, task: Task, views: Views, test: int, cutoff: float | None = None
+    ) -> Inference:
+        """For one test input, and without the shortcuts that a preset may take."""
+        question = replace(as_task(task), test=(Pair(task.question(test)),))
+        if not (views := as_items(View, views, "views")):
+            raise InputError("views: there are none")
+        search = replace(self.config.search, method="dfs", greedy_fallback=False, agreement=0)
+        if cutoff is not None:
+            search = override(search, {"min_probability": cutoff})
+        self._engine = self._engine or self.new_engine()
+        config = Config(search=search)
+        inference = Inference(question, self.format, self._engine, config, views, views)
+        for view in views:
+            inference.required_prompt(view)
+        return inference

@@ -1,70 +1,104 @@
 """The ARChitects' solver: train at test time, search under many views, score under more."""
 
-import logging
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from arckit.answers.candidate import Cost, Result
-from arckit.answers.ranking import rank
-from arckit.answers.solver import Budget, Pulse
+from arckit.answers.candidates import Cost, Result
+from arckit.answers.ranking import rank_all
+from arckit.answers.solver import Budget, Setup
 from arckit.config import Config
-from arckit.errors import if_out_of_memory
-from arckit.llm.adaptation import Adaptation
-from arckit.llm.baselines import TRAINED, UNTRAINED
 from arckit.llm.inference import Inference
 from arckit.llm.model import Model
-from arckit.llm.search.batched import BatchedEngine
-from arckit.llm.search.decoder import Decoder
-from arckit.llm.search.query import Engine
-from arckit.llm.search.reference import ReferenceEngine
-from arckit.settings import Settings, override
+from arckit.llm.test_time_training import Adapter
+from arckit.neural.checkpoints import checkpoint_in, read_checkpoint, save_checkpoint
+from arckit.support.seeds import seeded
+from arckit.support.settings import Settings, override
+from arckit.tasks.augmentations import View, draw_views
 from arckit.tasks.task import Task
+
+# The searches that `search.baselines` adds to a run, as changes to its settings.
+_PLAIN = {"search.greedy_fallback": False, "search.agreement": 0, "score.drop_hopeless": False}
+_UNSCORED = {**_PLAIN, "score.views": 0}
+
+_TRAINED: dict[str, Settings] = {
+    "greedy": {**_PLAIN, "search.method": "greedy"},
+    "sample": {**_UNSCORED, "search.method": "sample"},
+    "dfs_17": {**_UNSCORED, "search.method": "dfs", "search.min_probability": 0.17},
+}
+_UNTRAINED: dict[str, Settings] = {
+    "untrained": {},
+    "untrained_sample": {**_UNSCORED, "search.method": "sample", "search.views": 2},
+}
+
 
 _SHORTEST = 256  # tokens; a prompt this short is not what fills the memory
 
 
 class LanguageModelSolver:
-    def __init__(
-        self,
-        model: Model,
-        config: Config,
-        seed: int = 0,
-        checkpoints: Path | None = None,
-        pulse: Pulse = lambda note, share: None,
-    ) -> None:
-        self.model, self.config, self.seed, self.pulse = model, config, seed, pulse
-        self._adaptation = None
-        if config.train.enabled:
-            self._adaptation = Adaptation(model, config, seed, checkpoints, self._on_step)
-        self._decoder = Decoder(model.network, model.dtype, lambda: pulse("searching", None))
+    """It trains on a whole shard at once, on each task afresh, or on one task after another."""
+
+    def __init__(self, setup: Setup, model: Model | None = None) -> None:
+        self.model, self.config = model or Model.load(setup.model, setup), setup.config
+        self.seed, self.checkpoints = setup.seed, setup.checkpoints
+        self._adapter = self.model.adapter() if self.config.train.enabled else None
+        self._shard: Sequence[Task] = ()  # that the weights belong to
+        self._learnt: list[str] = []  # in sequence
 
     def describe(self) -> dict[str, Any]:
-        return self.model.describe()
+        return self.model.transformer.describe()
 
     def prepare(self, tasks: Sequence[Task], budget: Budget = Budget()) -> list[float]:
-        return self._adaptation.prepare(tasks, budget) if self._adaptation else []
+        if not (adapter := self._adapter):
+            return []
+        shard, mode = tuple(tasks) if budget.adapt else (), self.config.train.mode
+        if changed := [task.id for task in shard] != [task.id for task in self._shard]:
+            adapter.reset()
+            self._shard, self._learnt = shard, []
+        if shard and changed and mode == "joint":
+            return adapter.train(shard, checkpoint_in(self.checkpoints, "joint", shard), budget)
+        # Another worker may have taken the sequence further in the meantime.
+        path = checkpoint_in(self.checkpoints, "sequence", shard) if mode == "sequential" else None
+        if path and path.exists():
+            self._learnt = read_checkpoint(path).restore(adapter.model.trainable).notes["learnt"]
+        return []
 
     def solve(
         self, task: Task, budget: Budget = Budget(), previous: Result | None = None
     ) -> Result:
         cost, config = Cost(), self._within(budget, task)
-        if self._adaptation:
+        if self._adapter and budget.adapt:
             with cost.timing("train"):
-                self._adaptation.focus(task, budget)
+                self._train_on(task, self._adapter, budget)
         result = self._infer(task, config, budget, previous)
         result.cost += cost
         if previous:
             result.baselines = previous.baselines
         elif config.search.baselines:
-            result.baselines = self._baselines(task, config, budget, TRAINED)
-            with self._adaptation.undone() if self._adaptation else nullcontext():
-                result.baselines |= self._baselines(task, config, budget, UNTRAINED)
+            result.baselines = self._baselines(task, config, budget, _TRAINED)
+            with self._adapter.undone() if self._adapter else nullcontext():
+                result.baselines |= self._baselines(task, config, budget, _UNTRAINED)
         return result
+
+    def _train_on(self, task: Task, adapter: Adapter, budget: Budget) -> None:
+        mode = self.config.train.mode
+        if mode == "joint" or task.id in self._learnt:
+            return
+        if mode == "per_task":
+            adapter.reset()
+        # On a rule that the model knows, training would only fit it to the few demonstrations.
+        if (known := self.config.train.known_loss) and adapter.loss_on(task) < known:
+            return
+        adapter.train([task], checkpoint := checkpoint_in(self.checkpoints, "task", [task]), budget)
+        if mode == "sequential":
+            self._learnt.append(task.id)
+            if sequence := checkpoint_in(self.checkpoints, "sequence", self._shard):
+                save_checkpoint(sequence, adapter.model.trainable, [], learnt=self._learnt)
+        if checkpoint:  # an adapter for each task would fill the disk
+            checkpoint.unlink(missing_ok=True)
 
     def _baselines(
         self, task: Task, config: Config, budget: Budget, changes: Mapping[str, Settings]
@@ -73,25 +107,30 @@ class LanguageModelSolver:
             name: self._infer(task, override(config, changes[name]), budget) for name in changes
         }
 
-    @if_out_of_memory("too little memory to search; lower search.max_tokens or search.memory_gib")
     def _infer(
         self, task: Task, config: Config, budget: Budget, previous: Result | None = None
     ) -> Result:
-        cost, decoder = Cost(), self._decoder
-        decoder.calls = decoder.tokens = 0
+        def views(count: int, purpose: str) -> list[View]:
+            return draw_views(task, count, config.views, seeded(self.seed, task.id, purpose))
+
+        cost, model = Cost(), self.model
+        model.decoder.calls = model.decoder.tokens = 0
+        searching = views(config.search.views, "search")
+        scoring = views(config.score.views, "search" if config.score.on_search_views else "score")
         with cost.timing("search"):
-            engine = self._engine(budget)
-            inference = Inference(task, self.model.card.format, engine, config, self.seed)
+            engine = model.new_engine(budget.deadline)
+            inference = Inference(task, model.format, engine, config, searching, scoring, self.seed)
             if previous:
                 inference.candidates = deepcopy(previous.candidates)
             start = len(previous.search_views) if previous and previous.complete else 0
-            searched = inference.search(start)
+            complete = inference.search(start)
         with cost.timing("score"):
-            scored = inference.score()
-        cost.model_calls, cost.tokens = decoder.calls, decoder.tokens
-        ranked = [rank(rivals, config.score.rule) for rivals in inference.candidates]
-        views = inference.search_views, inference.score_views
-        return Result(task.id, ranked, *views, cost, budget.effort, searched and scored)
+            complete &= inference.score()
+        cost.model_calls, cost.tokens = model.decoder.calls, model.decoder.tokens
+        result = Result(
+            task.id, inference.candidates, searching, scoring, cost, budget.effort, complete
+        )
+        return rank_all(result, config.score.rule, task)
 
     def _within(self, budget: Budget, task: Task) -> Config:
         search, score = self.config.search, self.config.score
@@ -102,14 +141,3 @@ class LanguageModelSolver:
             shorter = min(search.max_tokens, task.size) >> budget.halvings
             search = replace(search, max_tokens=max(shorter, _SHORTEST))
         return replace(self.config, search=search, score=score)
-
-    def _engine(self, budget: Budget) -> Engine:
-        if self.config.search.engine == "reference":
-            return ReferenceEngine(self._decoder, budget.deadline)
-        memory = int(self.config.search.memory_gib * 2**30)
-        return BatchedEngine(self._decoder, budget.deadline, memory)
-
-    def _on_step(self, share: float, loss: float) -> None:
-        note = f"training {share:.0%}, loss {loss:.4f}"
-        logging.getLogger(__name__).info(note)
-        self.pulse(note, share)

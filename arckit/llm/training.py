@@ -1,9 +1,10 @@
-"""The one training loop, for pre-training and test-time training alike."""
+"""Training a language model, for pre-training and test-time training alike."""
 
 import math
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain, islice
+from math import ceil
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -13,15 +14,39 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
 from arckit.config import LoopConfig
-from arckit.errors import if_out_of_memory
-from arckit.llm.batches import Examples
 from arckit.llm.format import Example
-from arckit.llm.model import Model
-from arckit.llm.optimizers import make_optimizers
-from arckit.neural.checkpoint import load_checkpoint, save_checkpoint
-from arckit.neural.device import loss_scaler
-from arckit.neural.schedule import OnStep, advance, check_finite, rate_factor
-from arckit.neural.team import Team
+from arckit.llm.transformer import Transformer
+from arckit.neural.checkpoints import read_checkpoint, save_checkpoint
+from arckit.neural.devices import ProcessGroup
+from arckit.neural.loop import Loop, loss_scaler, rate_factor
+from arckit.neural.optimizers import Muon
+from arckit.support.errors import if_out_of_memory
+from arckit.support.seeds import seeded
+
+_POOL = 512  # batches that are built and sorted together
+
+
+@dataclass(frozen=True)
+class Examples:
+    """`make(index)` always gives the same example, so a resumed run sees the same data."""
+
+    count: int
+    make: Callable[[int], Example]
+    seed: int
+
+    def batch_count(self, size: int) -> int:
+        return ceil(self.count / size)
+
+    def batches(self, size: int, start: int = 0) -> Iterator[list[Example]]:
+        order = seeded(self.seed, "examples").permutation(self.count)
+        for first in range(start - start % _POOL, self.batch_count(size), _POOL):
+            indices = order[first * size : (first + _POOL) * size].tolist()
+            pool = sorted(map(self.make, indices), key=lambda example: len(example.tokens))
+            starts = seeded(self.seed, "batches", first).permutation(range(0, len(pool), size))
+            for at in starts[max(start - first, 0) :]:
+                yield pool[at : at + size]
+            del pool  # before the next is built
+
 
 _LOSS_SCALE = 2.0**10  # from torch's 2**16, a short training would spend its steps coming down
 _RECENT = 4  # steps, whose mean loss is compared with `good_loss`
@@ -31,62 +56,72 @@ _ADVICE = (
 )
 
 
+class _Training(Loop):
+    def __init__(
+        self,
+        model: Transformer,
+        examples: Examples,
+        config: LoopConfig,
+        checkpoint: Path | None,
+        group: ProcessGroup,
+    ) -> None:
+        self.model, self.weights = model, list(model.trainable.values())
+        self.optimizers = make_optimizers(model.trainable, config)
+        self.scaler = loss_scaler(model.dtype, _LOSS_SCALE)
+        super().__init__(step_count(examples, config), config, checkpoint, group)
+        self._peaks = [
+            (g, g["lr"]) for optimizer in self.optimizers for g in optimizer.param_groups
+        ]
+        self._batches = examples.batches(config.batch_size, len(self.losses) * config.accumulation)
+
+    def step(self) -> None:
+        config, losses = self.config, self.losses
+        for parameters, peak in self._peaks:
+            parameters["lr"] = peak * rate_factor(self.reached, self.steps, config)
+        sequences = list(chain.from_iterable(islice(self._batches, config.accumulation)))
+        at_once = config.at_once or config.batch_size
+        losses.append(
+            _step(self.model, sequences, at_once, self.optimizers, self.scaler, self.group)
+        )
+        if len(losses) >= _RECENT and fmean(losses[-_RECENT:]) < config.good_loss:
+            self.reached = self.steps
+
+    def _load(self, path: Path) -> dict[str, Any]:
+        return read_checkpoint(path).restore(self.model.trainable, self.optimizers).notes
+
+    def _save(self, path: Path, **notes: Any) -> bool:
+        optimizers = self.optimizers if self.reached < self.steps else []
+        return self.group.is_main and save_checkpoint(
+            path, self.model.trainable, optimizers, **notes
+        )
+
+
 @if_out_of_memory(_ADVICE)
 def train(
-    model: Model,
+    model: Transformer,
     examples: Examples,
     config: LoopConfig,
     checkpoint: Path | None = None,
     deadline: float = math.inf,
-    on_step: OnStep | None = None,
-    team: Team = Team(),
+    on_step: Callable[[float, float], None] = lambda progress, loss: None,
+    group: ProcessGroup = ProcessGroup(),
 ) -> list[float]:
-    """Train `model.trainable`, from `checkpoint` if it exists. Returns the loss at each step.
-
-    If the steps are too slow to end by `deadline`, the schedule is run through in fewer.
-    """
-    weights = model.trainable
-    optimizers = make_optimizers(weights, config)
-    scaler = loss_scaler(model.device, model.dtype, _LOSS_SCALE)
-    losses: list[float] = []
-    steps, reached = step_count(examples, config), 0.0
-    if checkpoint and checkpoint.exists():
-        notes = load_checkpoint(checkpoint, weights, optimizers)
-        losses, reached = notes["losses"], notes["reached"]
-        if notes["scaler"]:
-            scaler.load_state_dict(notes["scaler"])
-    team.check_in_step(len(losses), checkpoint)
-
-    at_once = config.at_once or config.batch_size
-    rates = [(group, group["lr"]) for optimizer in optimizers for group in optimizer.param_groups]
-    batches = examples.batches(config.batch_size, start=len(losses) * config.accumulation)
-    saved_at = time.time()
+    """Train `model.trainable`, from `checkpoint` if it exists. Returns the loss at each step."""
+    training = _Training(model, examples, config, checkpoint, group)
     model.network.train()
-    while reached < steps and (began := time.time()) < deadline:
-        for group, peak in rates:
-            group["lr"] = peak * rate_factor(reached, steps, config)
-        sequences = list(chain.from_iterable(islice(batches, config.accumulation)))
-        losses.append(_step(model, sequences, at_once, optimizers, scaler, team))
-        now = time.time()
-        is_good = len(losses) >= _RECENT and fmean(losses[-_RECENT:]) < config.good_loss
-        reached = steps if is_good else advance(reached, steps, now - began, deadline - began)
-        due = reached == steps or now >= saved_at + config.checkpoint_seconds
-        check_finite(losses, weights.values() if due else ())
-        if checkpoint and due and team.leads:
-            notes = {"losses": losses, "reached": reached, "scaler": scaler.state_dict()}
-            save_checkpoint(checkpoint, weights, optimizers if reached < steps else [], **notes)
-            saved_at = time.time()
-        if on_step:
-            on_step(reached / steps, losses[-1])
-    model.network.eval()
-    return losses
+    try:
+        for _ in training.take_steps(training.step, deadline):
+            on_step(training.progress, training.losses[-1])
+    finally:  # a notebook goes on after an interrupt
+        model.network.eval().zero_grad()
+    return training.losses
 
 
 def step_count(examples: Examples, config: LoopConfig) -> int:
     return math.ceil(examples.batch_count(config.batch_size) / config.accumulation)
 
 
-def predictions(model: Model, batch: Sequence[Example]) -> tuple[torch.Tensor, torch.Tensor]:
+def predictions(model: Transformer, batch: Sequence[Example]) -> tuple[torch.Tensor, torch.Tensor]:
     """The logits for each token that carries loss, and those tokens."""
 
     def padded(rows: Sequence[Sequence[Any]], filler: int) -> torch.Tensor:
@@ -107,27 +142,27 @@ def predictions(model: Model, batch: Sequence[Example]) -> tuple[torch.Tensor, t
     return logits[:, :-1][learn].float(), tokens[:, 1:][learn]
 
 
-def summed_loss(model: Model, batch: Sequence[Example]) -> torch.Tensor:
+def summed_loss(model: Transformer, batch: Sequence[Example]) -> torch.Tensor:
     return cross_entropy(*predictions(model, batch), reduction="sum")
 
 
 def _step(
-    model: Model,
+    model: Transformer,
     sequences: Sequence[Example],
     at_once: int,
     optimizers: Sequence[torch.optim.Optimizer],
     scaler: torch.GradScaler,
-    team: Team,
+    group: ProcessGroup,
 ) -> float:
     # The mean over the whole step's tokens, so that how the step is divided makes no difference.
     counted = max(sum(sum(example.learn) for example in sequences), 1)
-    own, total = team.part(sequences), torch.zeros((), device=model.device)
+    own, total = group.shard(sequences), torch.zeros((), device=model.device)
     scale = scaler.scale(torch.ones_like(total))
     for first in range(0, len(own), at_once):
         loss = summed_loss(model, own[first : first + at_once]) / counted
         (loss * scale).backward()
         total += loss.detach()
-    team.add_gradients(model.trainable.values())
+    group.all_reduce_gradients(model.trainable.values())
     for optimizer in optimizers:
         scaler.unscale_(optimizer)
     torch.nn.utils.clip_grad_norm_(model.trainable.values(), 1.0)
@@ -135,4 +170,27 @@ def _step(
         scaler.step(optimizer)
         optimizer.zero_grad()
     scaler.update()
-    return team.add(total).item()
+    return group.all_reduce(total).item()
+
+
+def make_optimizers(
+    weights: dict[str, torch.nn.Parameter], config: LoopConfig
+) -> list[torch.optim.Optimizer]:
+    embeddings: list[torch.Tensor] = []
+    matrices: list[torch.Tensor] = []
+    vectors: list[torch.Tensor] = []
+    for name, weight in weights.items():
+        is_embedding = "embed_tokens" in name or "lm_head" in name
+        (embeddings if is_embedding else matrices if weight.ndim == 2 else vectors).append(weight)
+    rate, decay = config.learning_rate, config.weight_decay
+    groups: list[dict[str, Any]] = [
+        {"params": embeddings, "lr": config.embedding_learning_rate},
+        {"params": vectors, "weight_decay": 0},
+    ]
+    if config.optimizer == "adamw8bit":
+        from bitsandbytes.optim.adamw import AdamW8bit
+
+        return [AdamW8bit([*groups, {"params": matrices}], rate, weight_decay=decay)]
+    if config.optimizer == "adamw":
+        return [torch.optim.AdamW([*groups, {"params": matrices}], rate, weight_decay=decay)]
+    return [torch.optim.AdamW(groups, rate, weight_decay=decay), Muon(matrices, rate, decay)]

@@ -1,6 +1,12 @@
 """Solving by prompting a chat model with grids or their objects (Xu et al., 2023)."""
 
-from arckit.prompting.choice import choose_abstraction
-from arckit.prompting.objects import ABSTRACTIONS, Graph, Object, find_objects, paint
+from arckit.prompting.objects import (
+    ABSTRACTIONS,
+    Graph,
+    Object,
+    choose_abstraction,
+    find_objects,
+    paint,
+)
 
 __all__ = ["ABSTRACTIONS", "Graph", "Object", "choose_abstraction", "find_objects", "paint"]

@@ -1,6 +1,7 @@
 """ARGA's abstractions (Xu, Khalil and Sanner, 2023): a grid as a graph of objects, and back."""
 
-from collections.abc import Callable, Iterable, Sequence
+import heapq
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,10 +10,52 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from arckit.prompting.rectangles import greedy_rectangles
-from arckit.settings import unknown
-from arckit.tasks.parsing import parse_grid
-from arckit.tasks.task import Grid
+from arckit.support.settings import unknown
+from arckit.tasks.augmentations import Symmetry
+from arckit.tasks.task import Grid, GridLike, Pair, Task, as_grid
+
+
+def greedy_rectangles(grid: Grid, background: int) -> NDArray[np.int64]:
+    """Labels by ascending color. Ties go to the leftmost, the topmost, and then the tallest."""
+    labels, count = np.zeros(grid.shape, np.int64), 0
+    bounds = _run_lengths(grid) * _run_lengths(grid.T).T
+    for color in sorted(set(np.unique(grid).tolist()) - {background}):
+        mask = grid == color
+        free = [int.from_bytes(row, "little") for row in np.packbits(mask, 1, bitorder="little")]
+        tops, lefts = (axis.tolist() for axis in np.nonzero(mask))
+        # Areas only shrink, so a corner is measured only when its last known area leads.
+        corners = sorted(zip((-bounds[mask]).tolist(), lefts, tops, strict=True))
+        while corners:
+            bound, left, top = heapq.heappop(corners)
+            area, height = _largest(free, top, left)
+            if area == -bound:
+                width, count = area // height, count + 1
+                labels[top : top + height, left : left + width] = count
+                for row in range(top, top + height):
+                    free[row] &= ~((1 << width) - 1 << left)
+            elif area:
+                heapq.heappush(corners, (-area, left, top))
+    return labels
+
+
+def _largest(free: list[int], top: int, left: int) -> tuple[int, int]:
+    """Area and height of the best rectangle with this corner. A row is a bit for each cell."""
+    best, shared = (0, 0), -1
+    for row in range(top, len(free)):
+        shared &= free[row] >> left
+        if not (width := (shared ^ shared + 1).bit_length() - 1):
+            break
+        best = max(best, (width * (row - top + 1), row - top + 1))
+    return best
+
+
+def _run_lengths(grid: Grid) -> NDArray[np.int64]:
+    """From each cell to the right, for as long as the color stays."""
+    lengths = np.ones(grid.shape, np.int64)
+    for column in reversed(range(grid.shape[1] - 1)):
+        lengths[:, column] += lengths[:, column + 1] * (grid[:, column] == grid[:, column + 1])
+    return lengths
+
 
 Cell = tuple[int, int]  # row and column
 Labels = NDArray[np.int64]  # of each cell's object, or 0 if it has none
@@ -71,11 +114,11 @@ ABSTRACTIONS = {
 }
 
 
-def find_objects(grid: Grid | list[list[int]], abstraction: str) -> Graph:
+def find_objects(grid: GridLike, abstraction: str) -> Graph:
     """Objects of one color come in ascending color, and an object's cells in reading order."""
     if abstraction not in ABSTRACTIONS:
         raise unknown("abstraction", abstraction, ABSTRACTIONS)
-    cells = parse_grid(grid.tolist() if isinstance(grid, np.ndarray) else grid, "grid")
+    cells = as_grid(grid)
     background = background_of(cells, abstraction)
     labels = ABSTRACTIONS[abstraction].label(cells, background)
     labels = np.searchsorted(np.union1d(labels, [0]), labels)  # without gaps
@@ -118,3 +161,30 @@ def _in_sight(labels: Labels, opaque: NDArray[np.bool_]) -> list[tuple[int, int]
     low, high = np.minimum(left, right) - 1, np.maximum(left, right) - 1
     real = (low >= 0) & (low < high)
     return list(zip(low[real].tolist(), high[real].tolist(), strict=True))
+
+
+_USUAL = "nbccg"  # regions of one color on black
+_MARGIN = 2  # another abstraction must be this many times cheaper
+
+
+def choose_abstraction(task: Task) -> str:
+    costs = {name: sum(_cost(pair, name) for pair in task.train) for name in ABSTRACTIONS}
+    costs[_USUAL] /= _MARGIN
+    return min(costs, key=lambda name: (costs[name], name != _USUAL))
+
+
+def _cost(pair: Pair, abstraction: str) -> float:
+    """Each object counts 1. An output object counts 1 more if it is an input object that has
+    moved, turned or taken one new color, and all its cells more if it is new."""
+    before, after = (find_objects(grid, abstraction).objects for grid in pair.grids)
+    known = {_form(thing) for thing in before}
+    changed = [thing for thing in after if thing not in before]
+    return len(before) + len(after) + sum(1 if _form(t) in known else len(t.cells) for t in changed)
+
+
+def _form(thing: Object) -> Hashable:
+    """The same wherever and however it lies. For an object of one color, in any color."""
+    cells = np.array(thing.cells) - np.min(thing.cells, axis=0)
+    colors = [0] * len(cells) if len(set(thing.colors)) == 1 else thing.colors
+    picture = paint([Object(cells.tolist(), colors)], cells.max(axis=0) + 1, background=-1)
+    return min((turned.shape, turned.tobytes()) for turned in (s.apply(picture) for s in Symmetry))

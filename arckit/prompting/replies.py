@@ -1,14 +1,129 @@
-"""Reading the answer out of whatever a model wrote."""
+"""Reading the answer out of whatever a model wrote. We match patterns and run nothing."""
 
 import re
 from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from arckit.prompting.encodings import Encoding, Objects
-from arckit.prompting.objects import background_of, paint
-from arckit.prompting.scanning import Sighting, find_pictures, find_tables
+from arckit.prompting.objects import Object, background_of, paint
+from arckit.prompting.prompts import WORDS, Encoding, Objects
 from arckit.tasks.task import Grid, Task
+
+_SYNONYMS = {
+    5: "grey silver",
+    6: "magenta pink fuchsia violet",
+    8: "teal azure aqua turquoise lightblue skyblue",
+    9: "maroon darkred",
+}
+_COLORS = {
+    name: c for c, word in enumerate(WORDS) for name in (word, *_SYNONYMS.get(c, "").split())
+}
+_TOKEN = re.compile(r"[a-z]+|[0-9]+|[^\s,|;&\[\]()\"'`*.]")
+_SIZE = r"size\W{0,6}(?P<rows>[0-9]{1,3}) ?[,x] ?(?P<columns>[0-9]{1,3})"
+_HEADING = r"object ?[0-9]+\W{0,2}:"
+_PIECE = re.compile(
+    r"\{[^{}]*\}"
+    rf"|{_HEADING}(?:(?!{_HEADING}|\n\s*\n|(?:image|grid) size).)*"
+    rf"|(?<![\"']){_SIZE}",
+    re.DOTALL,
+)
+_CELL = r"[\[(]\s*(-?[0-9]{1,4})\s*,\s*(-?[0-9]{1,4})\s*[\])]"
+_CELLS = re.compile(rf"coordinates\W{{0,40}}?((?:{_CELL}[\s,]*+)++)", re.DOTALL)
+_COLOR = re.compile(r"colou?rs?[\s\"'*:=]{1,6}(\[[^\[\]]*\]|[a-z0-9]+)")
+_NO_OBJECTS = re.compile(r"\W{0,9}objects:\s*?(\[\s*\]|\Z|\n\s*\n|`)")
+_NESTED_LIST = re.compile(r"\[\s*+((?:\[[^\[\]]*+\][\s,]*+)++)\]")
+_LINE_BREAK = re.compile(r"\\n(?![a-z]{2})|\\\\|</?\w+>|\\(?:begin|end)\{\w+\}")
+_DECORATION = re.compile(
+    r"^\W{0,3}row ?[0-9]+\W{0,2}:|^\s*(?:[-*>]|[0-9]+[.)])(?=\s|$)|(?:<-|#|//).*"
+)
+
+
+class Sighting(NamedTuple):
+    grid: Grid
+    lead: str  # the text since the grid before
+
+
+@dataclass
+class ObjectList:
+    lead: str
+    shape: tuple[int, ...]
+    objects: list[Object] = field(default_factory=list)
+    is_blank: bool = False  # said to have no objects, rather than cut off or only mentioned
+
+
+def find_tables(text: str) -> Iterator[Sighting]:
+    """Runs of lines that hold only colors. A ragged one, as a cut-off ending leaves, is no grid."""
+    text = _NESTED_LIST.sub(
+        lambda m: "\n".join(["", *re.findall(r"\[[^\]]*", " ".join(m[1].split())), ""]), text
+    )
+    rows: list[list[int]] = []
+    lead = ""
+    for line in [*_LINE_BREAK.sub("\n", text).splitlines(), ""]:
+        if "|" in line and "--" in line and not line.strip("|-: "):  # under a Markdown heading
+            rows = [row for row in rows if row != list(range(len(row)))]
+            continue
+        words, cells = (line, []) if re.search(_SIZE, line) else _divide(line)
+        if rows and (words or not cells):
+            if len(set(map(len, rows))) == 1:
+                yield Sighting(np.array(rows, np.int8), lead)
+            rows, lead = [], ""
+        if not rows:
+            lead = f"{lead[-200:]}\n{words}"
+        if cells:
+            rows.append(cells)
+
+
+def find_pictures(text: str, shape: tuple[int, ...]) -> list[ObjectList]:
+    """A size starts a picture; so do prose between objects, and numbering that starts again."""
+    pictures: list[ObjectList] = []
+    text, end = re.sub(r"//.*", "", text), 0
+    for piece in _PIECE.finditer(text):
+        lead = text[end : piece.start()]
+        if piece["rows"]:
+            size, is_blank = (
+                (int(piece["rows"]), int(piece["columns"])),
+                _NO_OBJECTS.match(text, piece.end()),
+            )
+            pictures.append(ObjectList(lead.removesuffix("image "), size, is_blank=bool(is_blank)))
+        elif thing := _object(piece[0]):
+            is_first = re.search("[a-z]", lead) or re.match(r"object ?1\b", piece[0])
+            if not pictures or (pictures[-1].objects and is_first):
+                pictures.append(ObjectList(lead, shape))
+            pictures[-1].objects.append(thing)
+        else:
+            continue
+        end = piece.end()
+    return [picture for picture in pictures if picture.objects or picture.is_blank]
+
+
+def _divide(line: str) -> tuple[str, list[int]]:
+    """Into its words, and the row of colors that it ends with."""
+    tokens, cells = _TOKEN.findall(_DECORATION.sub("", line)), list[int]()
+    while tokens and (colors := _colors(tokens[-1])):
+        cells += reversed(colors)
+        tokens.pop()
+    is_row = tokens[-1:] in ([], [":"]) or (tokens[-1] in ("is", "becomes") and len(cells) > 1)
+    return (" ".join(tokens), cells[::-1]) if cells and is_row else (line.strip(), [])
+
+
+def _colors(token: str) -> list[int]:
+    if token in _COLORS:
+        return [_COLORS[token]]
+    return list(map(int, token)) if token.isascii() and token.isdigit() else []
+
+
+def _object(text: str) -> Object | None:
+    places, color = _CELLS.search(text), _COLOR.search(text)
+    if not places or not color:
+        return None
+    cells = [(int(row), int(column)) for row, column in re.findall(_CELL, places[1])]
+    colors = [c for token in _TOKEN.findall(color[1]) for c in _colors(token)]
+    if len(colors) not in (1, len(cells)):
+        return None
+    return Object(cells, colors * (len(cells) // len(colors)))
 
 
 def read_reply(

@@ -1,24 +1,45 @@
 """The prompting solver: ask under each view and encoding, and let the replies vote."""
 
+import os
 import time
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from itertools import product
+from pathlib import Path
 from typing import Any
 
-from arckit.answers.candidate import Cost, Result, candidate_for
-from arckit.answers.solver import Budget, Pulse
+from arckit.answers.candidates import Cost, Result, candidate_for
+from arckit.answers.solver import Budget, Description, FoundModel, Plan, Setup
+from arckit.chat import NoReply, TooLong
+from arckit.chat.cache import Chat
 from arckit.config import Config, EncodingName, PromptName
-from arckit.prompting.chat import Chat, NoReply, TooLong
-from arckit.prompting.choice import choose_abstraction
-from arckit.prompting.encodings import ENCODINGS, Objects
-from arckit.prompting.prompts import build_messages
+from arckit.prompting.objects import choose_abstraction
+from arckit.prompting.prompts import ENCODINGS, Objects, build_messages
 from arckit.prompting.replies import read_reply
-from arckit.seeds import seeded
-from arckit.tasks.task import Grid, Task
-from arckit.tasks.views import View, draw_views
+from arckit.support.errors import InputError
+from arckit.support.files import PathLike
+from arckit.support.seeds import seeded
+from arckit.tasks.augmentations import View, draw_views
+from arckit.tasks.task import Grid, Task, TaskSet
+
+
+class PromptingDescription(Description):
+    name, solver = "prompting", "arckit.prompting.solver:PromptingSolver"
+    settings = ("views.", "prompting.")
+
+    def find_model(self, model: PathLike, config: Config, tasks: TaskSet) -> FoundModel:
+        if (name := os.fspath(model)) in ("starter", ""):
+            raise InputError(
+                "model: prompting needs a chat model: a folder or hub name, or with "
+                "prompting.endpoint the name that the server knows"
+            )
+        is_folder = not config.prompting.endpoint and Path(name).expanduser().is_dir()
+        return FoundModel(str(Path(name).expanduser().resolve()) if is_folder else name, name)
+
+    def plan(self, config: Config) -> Plan:
+        return Plan(config.prompting.views)
 
 
 @dataclass
@@ -62,20 +83,19 @@ def ask(chat: Chat, task: Task, test: int, prompt: PromptName, name: EncodingNam
 
 
 class PromptingSolver:
-    def __init__(
-        self, chat: Chat, config: Config, seed: int = 0, pulse: Pulse = lambda note, share: None
-    ) -> None:
-        self.chat, self.config, self.seed, self.pulse = chat, config, seed, pulse
-        self._pool = ThreadPoolExecutor(config.prompting.concurrency)
+    def __init__(self, setup: Setup) -> None:
+        self.config, self.seed, self.on_progress = setup.config, setup.seed, setup.on_progress
+        self.chat = connect(setup.model, self.config.prompting, setup.checkpoints or Path())
+        self._pool = ThreadPoolExecutor(self.config.prompting.concurrency)
         self._requests: dict[str, list[tuple[int, int, Future[Answer]]]] = {}
-        self._share: Sequence[Task] = ()
+        self._shard: Sequence[Task] = ()
         self._reported: set[Future[Answer]] = set()
 
     def describe(self) -> dict[str, Any]:
         return self.chat.client.description
 
     def prepare(self, tasks: Sequence[Task], budget: Budget = Budget()) -> list[float]:
-        self._share = tasks
+        self._shard = tasks
         return []
 
     def solve(
@@ -86,7 +106,7 @@ class PromptingSolver:
         self._send_ahead(task)
         with cost.timing("search"):
             while time.time() < budget.deadline and wait([f for *_, f in requests], 0.2).not_done:
-                self.pulse("asking", None)
+                self.on_progress("asking", None)
         result = Result(task.id, [[] for _ in task.test], [view for view, _ in views], cost=cost)
         for index, test, request in requests:
             if not request.done():
@@ -99,8 +119,7 @@ class PromptingSolver:
             if answer.failure:
                 result.problems.append(str(answer.failure))
                 result.complete &= isinstance(answer.failure, TooLong)
-            elif answer.grid is not None:
-                grid = views[index][0].undo(answer.grid)
+            elif (grid := views[index][0].answer(answer.grid, task)) is not None:
                 candidate_for(grid, result.candidates[test]).found[index] = 0.0
         for rivals in result.candidates:
             rivals.sort(key=lambda candidate: -len(candidate.found))  # ties stay in order of asking
@@ -109,7 +128,7 @@ class PromptingSolver:
         return result
 
     def _views(self, task: Task) -> list[tuple[View, EncodingName]]:
-        """The first view is the task as it is, which is all that the paper asks."""
+        """The first view is the task as it is, which is all that Xu et al. ask."""
         config, rng = self.config.prompting, seeded(self.seed, task.id, "prompting")
         plain = View(order=tuple(range(len(task.train))))
         views = [plain, *draw_views(task, config.views, self.config.views, rng)[1:]]
@@ -127,7 +146,7 @@ class PromptingSolver:
 
     def _send_ahead(self, task: Task) -> None:
         """A run hands over one task at a time, and one task alone would not fill the pool."""
-        ids = [other.id for other in self._share]
+        ids = [other.id for other in self._shard]
         if task.id in ids:
-            for later in self._share[ids.index(task.id) + 1 :][: self.config.prompting.concurrency]:
+            for later in self._shard[ids.index(task.id) + 1 :][: self.config.prompting.concurrency]:
                 self._send(later)

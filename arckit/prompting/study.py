@@ -7,18 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
+from arckit.chat.cache import connect
 from arckit.config import EncodingName, PromptName
-from arckit.errors import InputError
-from arckit.files import PathLike
-from arckit.manifest import make_folder
 from arckit.presets import configure
-from arckit.progress import progress_bar
-from arckit.prompting.chat import connect
 from arckit.prompting.solver import ask
-from arckit.settings import Settings
-from arckit.table import Table
-from arckit.tasks.arc1d import Arc1D
-from arckit.tasks.oriented import Oriented
+from arckit.support.errors import InputError
+from arckit.support.files import PathLike
+from arckit.support.manifest import make_folder
+from arckit.support.progress import progress_bar
+from arckit.support.settings import Settings
+from arckit.support.table import Table
+from arckit.tasks.generators.arc1d import Arc1D
+from arckit.tasks.generators.oriented import Oriented
 from arckit.tasks.task import Task
 
 # The paper's figures: tasks solved of 50, by GPT-3.5 and by GPT-4.

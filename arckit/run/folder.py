@@ -8,37 +8,38 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from filelock import FileLock
-from pydantic import TypeAdapter, ValidationError
 
-from arckit.answers.candidate import Result
-from arckit.answers.submission import make_submission, write_submission
-from arckit.errors import InputError, NewerFormat
-from arckit.files import read_versioned, safe_name, write_json
-from arckit.run.faults import Incident
-from arckit.run.machine import Node
-from arckit.seeds import stable_hash
-from arckit.settings import describe
+from arckit.answers.candidates import Result
+from arckit.answers.submissions import make_submission
+from arckit.run.process import Node
+from arckit.support.errors import InputError, NewerFormat
+from arckit.support.files import read_as, safe_name, write_versioned
+from arckit.support.seeds import stable_hash
 from arckit.tasks.task import TaskSet
 
-VERSION = 1
 MANIFEST, SUBMISSION, REPORT = "run.json", "submission.json", "report.json"
 _RESERVE = 8 * 2**20  # bytes held back, so that a full disk still takes the last submission
 T = TypeVar("T")
 OnPublish = Callable[[Mapping[str, Result]], None]
 
 
+@dataclass(frozen=True)
+class Incident:
+    subject: str  # "task ID", "training N", "worker N" or a file
+    cause: str
+    message: str
+    action: str
+
+
 @dataclass
 class Journal:
     """What a node remembers from one start to the next, beside the results."""
 
-    shares: list[list[str]] = field(default_factory=list)  # kept, so that adapters stay of use
-    training: dict[int, dict[str, Any]] = field(default_factory=dict)  # joint, by share
+    shares: list[list[str]] = field(default_factory=list)  # the shards, which adapters fit
+    training: dict[int, dict[str, Any]] = field(default_factory=dict)  # joint, by shard
     solver: dict[str, Any] = field(default_factory=dict)
     incidents: list[Incident] = field(default_factory=list)
     seconds: float = 0
-
-
-_RESULT, _JOURNAL = TypeAdapter(Result), TypeAdapter(Journal)
 
 
 class RunFolder:
@@ -52,7 +53,7 @@ class RunFolder:
         for name in ("candidates", "checkpoints", "logs", "nodes"):
             (path / name).mkdir(exist_ok=True)
         self.journal = Journal()
-        self.journal = self._recover(self._journal_path(node.rank), _JOURNAL) or self.journal
+        self.journal = self._recover(self._journal_path(node.rank), Journal) or self.journal
         self.results: dict[str, Result] = {}
         self._unsaved: set[str] = set()
         self._seen: dict[str, int] = {}  # when each result file was last changed
@@ -75,7 +76,9 @@ class RunFolder:
         self.attempt(self.submission, self._write_submission)
         for task_id in sorted(self._unsaved):
             self._save_result(task_id)
-        self.attempt(self._journal_path(self.node.rank), partial(_write, _JOURNAL, self.journal))
+        self.attempt(
+            self._journal_path(self.node.rank), partial(write_versioned, data=self.journal)
+        )
 
     def close(self) -> None:
         self._reserve.unlink(missing_ok=True)
@@ -91,7 +94,7 @@ class RunFolder:
     def journals(self) -> list[Journal]:
         """Of every node that has started."""
         ranks = (rank for rank in range(self.node.count) if rank != self.node.rank)
-        others = (self._recover(self._journal_path(rank), _JOURNAL) for rank in ranks)
+        others = (self._recover(self._journal_path(rank), Journal) for rank in ranks)
         return [self.journal, *filter(None, others)]
 
     def note(self, incident: Incident) -> None:
@@ -112,13 +115,13 @@ class RunFolder:
         with FileLock(self.path / ".submission.lock", timeout=30):
             if self.node.count > 1:
                 self._collect()
-            write_submission(path, make_submission(self.tasks, self.results))
+            make_submission(self.tasks, self.results).save(path)
         if self._on_publish:
             self._on_publish(self.results)
 
     def _save_result(self, task_id: str) -> None:
         if self.attempt(
-            result_path(self.path, task_id), partial(_write, _RESULT, self.results[task_id])
+            result_path(self.path, task_id), partial(write_versioned, data=self.results[task_id])
         ):
             self._unsaved.discard(task_id)
 
@@ -129,13 +132,13 @@ class RunFolder:
                 changed = path.stat().st_mtime_ns
                 if task.id not in self._unsaved and changed != self._seen.get(task.id):
                     self._seen[task.id] = changed
-                    result = self._recover(path, _RESULT)
+                    result = self._recover(path, Result)
                     if result and len(result.candidates) == len(task.test):
                         self.results[task.id] = result
 
-    def _recover(self, path: Path, adapter: TypeAdapter[T]) -> T | None:
+    def _recover(self, path: Path, kind: type[T]) -> T | None:
         try:
-            return _read(adapter, path) if path.exists() else None
+            return read_as(kind, path) if path.exists() else None
         except NewerFormat:
             raise
         except InputError as error:
@@ -150,18 +153,3 @@ class RunFolder:
 def result_path(folder: Path, task_id: str) -> Path:
     # An id is the user's text. The hash keeps apart ids that differ only in case or symbols.
     return folder / "candidates" / f"{safe_name(task_id)}.{stable_hash(task_id)[:8]}.json"
-
-
-def read_result(path: Path) -> Result:
-    return _read(_RESULT, path)
-
-
-def _read(adapter: TypeAdapter[T], path: Path) -> T:
-    try:
-        return adapter.validate_python(read_versioned(path, VERSION))
-    except ValidationError as error:
-        raise InputError(f"{path}: {describe(error)}") from None
-
-
-def _write(adapter: TypeAdapter[T], value: T, path: Path) -> None:
-    write_json(path, {"format_version": VERSION, **adapter.dump_python(value, mode="json")})

@@ -1,18 +1,20 @@
 """`report.json`, and the outcome of a run as Python sees it."""
 
 import platform
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-from arckit.answers.candidate import Cost, Result
-from arckit.answers.submission import Submission, make_submission, score_submission
+from arckit.answers.candidates import Cost, Result
+from arckit.answers.submissions import Submission, make_submission, score_submission
 from arckit.config import Config
-from arckit.errors import InputError, printable
-from arckit.files import read_versioned
-from arckit.run.folder import REPORT, SUBMISSION, VERSION, RunFolder
+from arckit.run.folder import REPORT, SUBMISSION, RunFolder
+from arckit.run.solvers import describe_solver
+from arckit.support.errors import InputError, printable
+from arckit.support.files import read_versioned
 from arckit.tasks.task import TaskSet
 
 _PACKAGES = (
@@ -31,6 +33,8 @@ _FINAL = ("gave up", "discarded the adapter")
 
 @dataclass(frozen=True)
 class Run:
+    """What `solve` and `lab.open_run` return."""
+
     folder: Path
     tasks: TaskSet
     results: dict[str, Result] = field(repr=False)
@@ -46,11 +50,13 @@ class Run:
         return make_submission(self.tasks, self.results)
 
     def __str__(self) -> str:
-        report = self.report
+        # A merged or reranked run has no workers' entries in its report.
+        report: dict[str, Any] = defaultdict(tuple, self.report)
+        answered = sum(result.answered for result in self.results.values())
+        time = f" in {report['seconds']['total']:.0f} s" if report["seconds"] else ""
         score = "unknown without the test outputs" if self.score is None else f"{self.score:.1%}"
         lines = [
-            f"Answered:   {report['tasks_answered']} of {report['tasks']} tasks "
-            f"in {report['seconds']['total']:.0f} s",
+            f"Answered:   {answered} of {len(self.tasks)} tasks{time}",
             f"Score:      {score}",
             f"Submission: {self.folder / SUBMISSION}",
         ]
@@ -83,7 +89,7 @@ def make_report(folder: RunFolder, config: Config, options: dict[str, Any]) -> d
     filler = [task.id for task in tasks if task.id not in results or not results[task.id].answered]
     submission, scorable = make_submission(tasks, results), all(t.has_answers for t in tasks)
     return {
-        "format_version": VERSION,
+        "format_version": 1,
         "tasks": len(tasks),
         "tasks_answered": len(tasks) - len(filler),
         "score": score_submission(submission, tasks) if scorable else None,
@@ -104,7 +110,7 @@ def make_report(folder: RunFolder, config: Config, options: dict[str, Any]) -> d
         "incidents": [asdict(incident) for journal in journals for incident in journal.incidents],
         "skipped": [task.id for task in tasks if task.id not in results],
         "filler": filler,
-        **({"equivalent_steps": _steps(training, cost, config)} if config.solver == "hrm" else {}),
+        **describe_solver(config).report(config, sum(x["steps"] for x in training), cost),
         **options,
         "config": asdict(config),
         "versions": _versions(),
@@ -114,16 +120,9 @@ def make_report(folder: RunFolder, config: Config, options: dict[str, Any]) -> d
 def warnings_beside(submission: Path) -> list[str]:
     """Those of the run that wrote it, if its report is in the same folder."""
     with suppress(InputError):
-        report = read_versioned(submission.with_name(REPORT), VERSION)
+        report = read_versioned(submission.with_name(REPORT))
         return [printable(str(warning)) for warning in report.get("warnings", [])]
     return []
-
-
-def _steps(training: list[dict[str, Any]], cost: Cost, config: Config) -> dict[str, float]:
-    return {
-        "finetuning": sum(summary["steps"] for summary in training),
-        "overfitting": config.hrm.equivalent_steps(cost.counts["overfitting_steps"]),
-    }
 
 
 def _versions() -> dict[str, str]:

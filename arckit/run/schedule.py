@@ -1,41 +1,79 @@
-"""Which job comes next: joint training, an attempt at each task from the cheapest, refinements."""
+"""Which job comes next, and what to do when one fails.
 
-from collections import Counter, deque
+Joint training comes first, then an attempt at each task from the cheapest, then refinements.
+A failed job is tried again, tried smaller, tried without the adapter, or given up.
+"""
+
+from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from arckit.answers.candidate import Result
+from arckit.answers.candidates import Result
 from arckit.answers.solver import Budget
-from arckit.run.faults import Faults, Incident
-from arckit.run.messages import Failed, Job
-from arckit.run.pace import Pace
+from arckit.run.budget import Pace
+from arckit.run.folder import Incident
+from arckit.run.worker import Cause, Failed, Job
 from arckit.tasks.task import Task
+
+# A death is seldom the job's fault and costs little; an exception will most likely recur.
+_STRIKES: dict[Cause, int] = {
+    "died": 1,
+    "hung": 2,
+    "out of memory": 2,
+    "nan": 3,
+    "error": 3,
+    "bad input": 3,
+}
+_PATIENCE = 6
+
+
+class Faults:
+    """The failures of each subject so far."""
+
+    def __init__(self) -> None:
+        self._causes: dict[str, list[Cause]] = defaultdict(list)
+
+    def record(self, subject: str, cause: Cause) -> bool:
+        """Returns whether to try again."""
+        self._causes[subject].append(cause)
+        return sum(_STRIKES[cause] for cause in self._causes[subject]) < _PATIENCE
+
+    def forgive(self, subject: str) -> None:
+        self._causes.pop(subject, None)
+
+    def adjust(self, subject: str, budget: Budget) -> Budget:
+        """Only a cause that asks for it changes the work, so a killed job gives the same answer."""
+        causes = self._causes.get(subject, [])
+        # A job that dies again and again is probably being killed for its memory.
+        halvings = causes.count("out of memory") + max(causes.count("died") - 3, 0)
+        return replace(budget, halvings=halvings, adapt=budget.adapt and "nan" not in causes)
+
 
 _SURE = 0.1  # with less doubt than this, more views would change nothing
 
 
 def deal(tasks: Sequence[Task], hands: int) -> list[list[Task]]:
-    """Shares of about equal cost, each from its cheapest task to its dearest."""
+    """Shards of about equal cost, each from its cheapest task to its dearest."""
     ordered = sorted(tasks, key=lambda task: task.size)
     return [ordered[hand::hands] for hand in range(hands)]
 
 
 class Schedule:
     def __init__(
-        self, shares: Sequence[Sequence[Task]], results: Mapping[str, Result], pace: Pace
+        self, shards: Sequence[Sequence[Task]], results: Mapping[str, Result], pace: Pace
     ) -> None:
         self.results, self.pace, self.faults = results, pace, Faults()
-        self.running: list[Job] = []
+        self.shards, self.running = shards, list[Job]()
         self._size = pace.plan.size
-        self._waiting = [deque(t for t in share if t.id not in results) for share in shares]
+        self._waiting = [deque(t for t in shard if t.id not in results) for shard in shards]
         self.waiting_size = sum(self._size(task) for queue in self._waiting for task in queue)
-        self._refinable: dict[str, tuple[float, int, Task]] = {}  # urgency, share, task
+        self._refinable: dict[str, tuple[float, int, Task]] = {}  # urgency, shard, task
         self._rounds: Counter[str] = Counter()
-        for index, share in enumerate(shares):
-            for task in share:
+        for index, shard in enumerate(shards):
+            for task in shard:
                 self._offer_refinement(index, task)
-        needed = {share for _, share, _ in self._refinable.values()}
-        needed |= {share for share, queue in enumerate(self._waiting) if queue}
+        needed = {shard for _, shard, _ in self._refinable.values()}
+        needed |= {shard for shard, queue in enumerate(self._waiting) if queue}
         self._untrained = set() if pace.plan.joint is None else needed
         self._discarded: set[int] = set()
         self._training_budgets: dict[int, Budget] = {}
@@ -45,12 +83,12 @@ class Schedule:
         work = self.pace.clock.left > 0 and (any(self._waiting) or self._refinable)
         return not work and not self.running
 
-    def take(self, own_share: int | None) -> Job | None:
-        """The next job for a worker that holds this share's adapter, if one can start now."""
+    def take(self, own_shard: int | None) -> Job | None:
+        """The next job for a worker that holds this shard's adapter, if one can start now."""
         if self.pace.clock.left <= 0:
             return None
-        if job := self._training() or self._attempt(own_share) or self._refinement(own_share):
-            budget = replace(job.budget, adapt=job.share not in self._discarded)
+        if job := self._training() or self._attempt(own_shard) or self._refinement(own_shard):
+            budget = replace(job.budget, adapt=job.shard not in self._discarded)
             self.running.append(job := replace(job, budget=self.faults.adjust(_name(job), budget)))
         return job
 
@@ -58,13 +96,13 @@ class Schedule:
         """Call it once `results` is up to date."""
         self._stop(job)
         if job.task is None or result is None:
-            self._untrained.discard(job.share)
+            self._untrained.discard(job.shard)
             return
         earlier = job.previous.effort if job.previous and job.previous.complete else 0
         self.pace.measure(job.task, result, result.effort - earlier)
         self._rounds[job.task.id] += 1
         if self.pace.limited and not result.problems:  # those wait for the next start
-            self._offer_refinement(job.share, job.task)
+            self._offer_refinement(job.shard, job.task)
 
     def failed(self, job: Job, failure: Failed) -> Incident:
         self._stop(job)
@@ -75,64 +113,64 @@ class Schedule:
         action = retries.get(failure.cause, "retried") if again else "gave up"
         if job.task is None:
             if failure.cause == "nan" or not again:
-                self._untrained.discard(job.share)
-                self._discarded.add(job.share)
+                self._untrained.discard(job.shard)
+                self._discarded.add(job.shard)
                 action = "discarded the adapter"
         elif again and job.previous:
-            self._offer_refinement(job.share, job.task)
+            self._offer_refinement(job.shard, job.task)
         elif again:
-            self._waiting[job.share].appendleft(job.task)
+            self._waiting[job.shard].appendleft(job.task)
             self.waiting_size += self._size(job.task)
         return Incident(_name(job), failure.cause, failure.message, action)
 
     def _training(self) -> Job | None:
-        free = self._untrained - {job.share for job in self.running}
+        free = self._untrained - {job.shard for job in self.running}
         if not free:
             return None
         # A retry gets what is left of the first try's time, or failures would starve the search.
         budget = self.pace.training(len(self._untrained))
         return Job(min(free), None, self._training_budgets.setdefault(min(free), budget))
 
-    def _attempt(self, own_share: int | None) -> Job | None:
-        shares = [s for s, queue in enumerate(self._waiting) if queue and self._is_open(s)]
-        if not shares:
+    def _attempt(self, own_shard: int | None) -> Job | None:
+        shards = [s for s, queue in enumerate(self._waiting) if queue and self._is_open(s)]
+        if not shards:
             return None
-        # Changing shares means loading another adapter, so a worker finishes its own first.
-        share = max(shares, key=lambda s: (s == own_share, len(self._waiting[s])))
-        task = self._waiting[share].popleft()
+        # Changing shards means loading another adapter, so a worker finishes its own first.
+        shard = max(shards, key=lambda s: (s == own_shard, len(self._waiting[s])))
+        task = self._waiting[shard].popleft()
         budget = self.pace.attempt(task, self.waiting_size)
         self.waiting_size -= self._size(task)
-        return Job(share, task, budget)
+        return Job(shard, task, budget)
 
-    def _refinement(self, own_share: int | None) -> Job | None:
+    def _refinement(self, own_shard: int | None) -> Job | None:
         if any(self._waiting):
             return None
         offers = [offer for offer in self._refinable.values() if self._is_open(offer[1])]
         if not offers:
             return None
-        _, share, task = max(offers, key=lambda offer: offer[0] * (1 + (offer[1] == own_share)))
+        _, shard, task = max(offers, key=lambda offer: offer[0] * (1 + (offer[1] == own_shard)))
         previous = self.results[task.id]
         budget = self.pace.refinement(previous, len(self._refinable))
         del self._refinable[task.id]
-        return Job(share, task, budget, previous)
+        return Job(shard, task, budget, previous)
 
-    def _offer_refinement(self, share: int, task: Task) -> None:
+    def _offer_refinement(self, shard: int, task: Task) -> None:
         if not (result := self.results.get(task.id)):
             return
         owed = result.effort < 1 or not result.complete
         useful = result.doubt > _SURE and result.effort < self.pace.config.run.max_effort
         if owed or (useful and self.pace.limited):
             spent = result.effort * (1 + self._rounds[task.id])
-            self._refinable[task.id] = result.doubt / spent, share, task
+            self._refinable[task.id] = result.doubt / spent, shard, task
 
-    def _is_open(self, share: int) -> bool:
+    def _is_open(self, shard: int) -> bool:
         if self.pace.plan.is_sequential:  # each task needs the weights that the last one left
-            return all(job.share != share for job in self.running)
-        return share not in self._untrained
+            return all(job.shard != shard for job in self.running)
+        return shard not in self._untrained
 
     def _stop(self, job: Job) -> None:
         self.running = [other for other in self.running if other is not job]
 
 
 def _name(job: Job) -> str:
-    return f"task {job.task.id}" if job.task else f"training {job.share}"
+    return f"task {job.task.id}" if job.task else f"training {job.shard}"

@@ -1,87 +1,152 @@
-"""From the settings to a solver. The imports are late so that the supervisor never loads torch."""
+"""The solvers that a run can use: ours by name, and the user's own function or class."""
 
-import os
-import sys
+import inspect
+import math
+import signal
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from pkgutil import resolve_name
+from typing import Any
 
-from arckit.answers.solver import Pulse, Solver
+import numpy as np
+
+from arckit.answers.candidates import Cost, Result, candidate_for
+from arckit.answers.ranking import rank_all
+from arckit.answers.solver import Budget, Description, FoundModel, Plan, Setup
 from arckit.config import Config
-from arckit.errors import InputError
-from arckit.files import PathLike, sampled_hash
-from arckit.hrm import checks
-from arckit.hrm.data import finetuning_tasks, identify_pairs, training_tasks
-from arckit.hrm.files import MODEL, find_weights
-from arckit.llm.folder import fingerprint, is_base, read_card
-from arckit.llm.hub import find_model
-from arckit.llm.leakage import leakage_warning
-from arckit.run.messages import Setup
-from arckit.tasks.task import TaskSet
+from arckit.hrm.description import HrmDescription
+from arckit.llm.description import LanguageModelDescription
+from arckit.prompting.solver import PromptingDescription
+from arckit.support.errors import InputError
+from arckit.support.files import PathLike
+from arckit.support.plugins import Plugin, check_signature, defined_at
+from arckit.tasks.augmentations import View, with_extra
+from arckit.tasks.task import Task, TaskSet, as_grids, excerpt
+
+SOLVERS = {
+    description.name: description
+    for description in (LanguageModelDescription(), PromptingDescription(), HrmDescription())
+}
 
 
-class Checked(NamedTuple):
-    source: str  # for the workers
-    identity: str  # for the run's manifest
-    warnings: list[str | None]
-
-
-def check_model(model: PathLike, config: Config, tasks: TaskSet) -> Checked:
-    if config.solver == "prompting":
-        if (name := os.fspath(model)) in ("starter", ""):
-            raise InputError(
-                "model: prompting needs a chat model: a folder or hub name, or with "
-                "prompting.endpoint the name that the server knows"
-            )
-        is_folder = not config.prompting.endpoint and Path(name).expanduser().is_dir()
-        return Checked(str(Path(name).expanduser().resolve()) if is_folder else name, name, [])
-    return _check_hrm(model, config, tasks) if config.solver == "hrm" else _check_llm(model, tasks)
-
-
-def _check_hrm(model: PathLike, config: Config, tasks: TaskSet) -> Checked:
-    path, training = find_weights(model), training_tasks(config)
-    mix = finetuning_tasks(tasks, training)
-    warnings = [
-        checks.leakage_warning(path, tasks),
-        checks.untaught_warning(path, tasks, config),
-        checks.start_warning(path, mix, config),
-        checks.misfit_warning(mix, config),
-    ]
-    identity = f"weights with hash {sampled_hash([path])}" if path else "random weights"
-    if training:
-        identity += f", fine-tuned with {identify_pairs(training)}"
-    return Checked(str(path or ""), identity, warnings)
-
-
-def _check_llm(model: PathLike, tasks: TaskSet) -> Checked:
-    if ((folder := find_model(model)) / MODEL).exists():
-        raise InputError(f"{folder}: holds an HRM; give its preset, hrm or hrm-small")
-    warnings = [leakage_warning(folder, read_card(folder), tasks)]
-    if is_base(folder):
-        warnings.append(
-            "the model has not been pre-trained on ARC, so expect few right answers; "
-            "its vocabulary is cut to 64 tokens"
+def describe_solver(config: Config) -> Description:
+    if isinstance(config.solver, Plugin):
+        return OwnDescription()
+    if config.solver not in SOLVERS:
+        raise InputError(
+            f"setting solver: expected {', '.join(SOLVERS)}, file.py:name or module:name, got {config.solver!r}"
         )
-    weights = f"weights with hash {fingerprint(folder)}"
-    return Checked(str(folder.resolve()), weights, warnings)
+    return SOLVERS[config.solver]
 
 
-def make_solver(setup: Setup, pulse: Pulse) -> Solver:
-    # We never use torchao, and the old one in Kaggle's image makes peft before 0.22 raise.
-    sys.modules["torchao"] = None  # type: ignore[assignment]
-    config = setup.config
-    if config.solver == "prompting":
-        from arckit.prompting.chat import connect
-        from arckit.prompting.solver import PromptingSolver
+def check_model(model: PathLike, config: Config, tasks: TaskSet) -> FoundModel:
+    own = describe_solver(config)
+    try:
+        return own.find_model(model, config, tasks)
+    except InputError:
+        for other in SOLVERS.values():
+            if other is not own and other.hint and Path(str(model), other.marker).exists():
+                raise InputError(f"{model}: {other.hint}") from None
+        raise
 
-        chat = connect(setup.model, config.prompting, setup.checkpoints)
-        return PromptingSolver(chat, config, setup.seed, pulse)
-    if config.solver == "hrm":
-        from arckit.hrm.solver import HrmSolver
 
-        start = find_weights(setup.model)
-        return HrmSolver(start, config, setup.seed, setup.checkpoints, pulse)
-    from arckit.llm.model import Model
-    from arckit.llm.solver import LanguageModelSolver
+def make_solver(setup: Setup) -> Any:
+    return resolve_name(describe_solver(setup.config).solver)(setup)
 
-    model = Model.load(setup.model, config.model, config.train)
-    return LanguageModelSolver(model, config, setup.seed, setup.checkpoints, pulse)
+
+class OwnDescription(Description):
+    name, solver = "own", "arckit.run.solvers:OwnSolver"
+    settings, needs_model = ("",), False  # a class may read any setting
+
+    def find_model(self, model: PathLike, config: Config, tasks: TaskSet) -> FoundModel:
+        return FoundModel(str(model), str(model))
+
+    def plan(self, config: Config) -> Plan:
+        return Plan(views=1)
+
+
+class _OutOfTime(BaseException):
+    """No `except Exception` in the user's code catches it."""
+
+
+class OwnSolver:
+    """Makes the user's function or class a whole `Solver`, and checks what it returns."""
+
+    def __init__(self, setup: Setup) -> None:
+        assert isinstance(code := setup.config.solver, Plugin)
+        self.config, own = setup.config, code.load()
+        self._own = _call(own, setup=setup) if isinstance(own, type) else own
+        self._solve = getattr(self._own, "solve", self._own)
+        self._keeps_time = _wanted(self._solve, ("task", "budget")) > 1
+        if not self._keeps_time:
+            check_signature(self._solve, "solve(task)")
+        self._shard: list[str] = []
+
+    def describe(self) -> dict[str, Any]:
+        return dict(getattr(self._own, "describe", dict)())
+
+    def prepare(self, tasks: Sequence[Task], budget: Budget) -> list[float]:
+        before, self._shard = self._shard, [task.id for task in tasks]
+        if before != self._shard and hasattr(self._own, "prepare"):
+            _call(self._own.prepare, tasks=tasks, budget=budget)
+        return []
+
+    def solve(self, task: Task, budget: Budget, previous: Result | None) -> Result:
+        if previous and previous.complete and not self._keeps_time:
+            return replace(previous, cost=Cost(), effort=budget.effort)
+        views = [View(), *(with_extra(View(), extra, task) for extra in self.config.views.extra)]
+        result = Result(task.id, [[] for _ in task.test], views, complete=False)
+        with result.cost.timing("search"), suppress(_OutOfTime), self._alarm(budget.deadline):
+            for index, view in enumerate(views):
+                answers = _call(self._solve, task=view.of(task), budget=budget, previous=previous)
+                if isinstance(answers, Result):
+                    self._check(answers.candidates, task)
+                    result = replace(answers, task_id=task.id)
+                    break
+                self._record(self._check(answers, task), task, index, result)
+            else:
+                result.complete = True
+        return rank_all(replace(result, effort=budget.effort), self.config.score.rule, task)
+
+    def _check(self, answers: Any, task: Task) -> Any:
+        if not isinstance(answers, list | tuple | np.ndarray) or len(answers) != len(task.test):
+            raise InputError(
+                f"{defined_at(self._solve)}: expected a list of grids for each of the "
+                f"{len(task.test)} test inputs, got {excerpt(answers)}"
+            )
+        return answers
+
+    def _record(self, answers: Any, task: Task, view: int, result: Result) -> None:
+        """The n-th answer counts as found with a probability of 1/n, so rules keep the order."""
+        for test, rivals in enumerate(result.candidates):
+            grids = as_grids(answers[test], f"{defined_at(self._solve)}: answers[{test}]")
+            for place, seen in enumerate(grids, 1):
+                if (grid := result.search_views[view].answer(seen, task)) is not None:
+                    candidate_for(grid, rivals).found.setdefault(view, -math.log(place))
+
+    @contextmanager
+    def _alarm(self, deadline: float) -> Iterator[None]:
+        def ring(*_: object) -> None:
+            raise _OutOfTime
+
+        if math.isfinite(deadline) and not self._keeps_time:
+            signal.signal(signal.SIGALRM, ring)
+            signal.setitimer(signal.ITIMER_REAL, max(deadline - time.time(), 0.001))
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def _wanted(function: Any, names: Iterable[str]) -> int:
+    """The user's code takes as many of our arguments as it needs, or calls by our names."""
+    parameters = inspect.signature(function).parameters.values() if callable(function) else ()
+    positional = (p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD)
+    return sum(p.default is p.empty or p.name in names for p in positional)
+
+
+def _call(function: Any, **offered: Any) -> Any:
+    return function(*list(offered.values())[: _wanted(function, offered)])

@@ -1,20 +1,24 @@
 """Keeps the workers alive and busy, and the run folder up to date, until the work or time ends."""
 
 import math
+import sys
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from queue import Empty, SimpleQueue
 from statistics import fmean
 
-from arckit.answers.candidate import Result
-from arckit.errors import InputError, RunError
-from arckit.run.display import display
-from arckit.run.faults import Incident
-from arckit.run.folder import RunFolder
-from arckit.run.messages import Beat, Done, Failed, Job, Message, Ready, Setup
+from tqdm import tqdm
+
+from arckit.answers.candidates import Result
+from arckit.answers.solver import Setup
+from arckit.run.folder import Incident, RunFolder
 from arckit.run.process import Process
 from arckit.run.schedule import Schedule
+from arckit.run.worker import Beat, Done, Failed, Job, Message, Ready
+from arckit.support.errors import InputError, RunError, warn
+from arckit.support.progress import progress_bar
 
 _TICK = 0.1
 _PUBLISH_SECONDS = 2
@@ -33,7 +37,7 @@ class Supervisor:
         self.environments = environments
         self.workers: dict[int, Process] = {}
         self._inbox: SimpleQueue[tuple[Process, Message]] = SimpleQueue()
-        self._stale, self._publish_at = False, 0.0
+        self._stale, self._publish_at, self._has_warned = False, 0.0, False
         self._resting: dict[int, float] = {}  # workers that failed to start, and until when
         self._device: str | None = None  # once a worker has been ready
 
@@ -44,11 +48,11 @@ class Supervisor:
         try:
             for index in range(len(self.environments)):
                 self._start(index)
-            with display(self.setup.shares, schedule, self.workers) as refresh:
+            with display(schedule, self.workers) as refresh:
                 while not schedule.finished and time.time() < clock.cutoff:
                     self._wake_the_resting()
                     for worker in self.workers.values():
-                        if worker.idle and (job := schedule.take(worker.share)):
+                        if worker.idle and (job := schedule.take(worker.shard)):
                             worker.assign(job)
                     with suppress(Empty):
                         self._handle(*self._inbox.get(timeout=_TICK))
@@ -60,8 +64,8 @@ class Supervisor:
                 worker.kill()
 
     def _start(self, index: int) -> None:
-        log = self.folder.log(index)
-        self.workers[index] = Process(self.setup, self.environments[index], log, self._inbox)
+        start, log = (self.setup, self.schedule.shards), self.folder.log(index)
+        self.workers[index] = Process(start, self.environments[index], log, self._inbox)
 
     def _handle(self, worker: Process, message: Message) -> None:
         index = next((index for index, known in self.workers.items() if known is worker), None)
@@ -81,7 +85,9 @@ class Supervisor:
                 self._record(worker.job, message)
                 self.schedule.done(worker.job, message.result)
                 worker.job = None
-            case Failed("bad input", text) if not self.folder.journal.solver:  # it never loaded
+            case Failed("bad input", text) if (
+                self._device is None and not self.folder.journal.solver
+            ):  # it never loaded
                 raise InputError(text)
             case Failed("refused", text):
                 raise InputError(text)
@@ -104,14 +110,16 @@ class Supervisor:
                 "first_loss": fmean(losses[:tenth]),
                 "last_loss": fmean(losses[-tenth:]),
             }
-            self.folder.journal.training.setdefault(job.share, summary)
+            self.folder.journal.training.setdefault(job.shard, summary)
 
     def _replace(self, index: int, failure: Failed) -> None:
         worker = self.workers.pop(index)
         worker.kill()
         self._stale, again, name = True, True, f"worker {index}"
         if worker.job:
-            self.folder.note(self.schedule.failed(worker.job, failure))
+            self.folder.note(incident := self.schedule.failed(worker.job, failure))
+            if incident.action == "gave up" and self.setup.config.plugins and not self._has_warned:
+                self._has_warned = bool(warn([f"{incident.subject}: {incident.message}"]))
         else:
             again = self.schedule.faults.record(name, failure.cause)
             # With a limit there is an end to trying, and the trouble may pass before then.
@@ -153,3 +161,45 @@ def _merged(previous: Result | None, result: Result) -> Result:
     # A refinement that was cut short has lost its scores, so the earlier ranking is the better.
     best = previous if previous.answered and not result.complete else result
     return replace(best, cost=previous.cost + result.cost)
+
+
+_LAYOUT = "{desc} {n}/{total} |{bar:12}| {elapsed}{postfix}"
+_REFRESH_SECONDS = 0.2
+
+
+@contextmanager
+def display(schedule: Schedule, workers: Mapping[int, Process]) -> Iterator[Callable[[], None]]:
+    ids = [task.id for shard in schedule.shards for task in shard]
+    shown_at = 0.0
+
+    def attempted() -> int:
+        return sum(task_id in schedule.results for task_id in ids)
+
+    def refresh() -> None:
+        nonlocal shown_at
+        # In a log, a model that fails to load should leave its one line and nothing else.
+        visible = shown_at or sys.stderr.isatty() or any(w.ready for w in workers.values())
+        if visible and time.monotonic() >= shown_at + _REFRESH_SECONDS:
+            shown_at = time.monotonic()
+            notes = ["idle" if w.idle else w.beat.note for _, w in sorted(workers.items())]
+            show(attempted(), " | ".join([time_left(schedule, workers), *notes]))
+
+    with progress_bar("tasks", len(ids), "task", _LAYOUT) as show:
+        yield refresh
+        show(attempted(), "done")
+
+
+def time_left(schedule: Schedule, workers: Mapping[int, Process]) -> str:
+    pace = schedule.pace
+    if pace.limited:
+        return f"at most {tqdm.format_interval(pace.clock.left)} left"
+    training = max(map(_training_left, workers.values()), default=0)
+    if (searching := pace.seconds_for(schedule.waiting_size)) is not None:
+        return f"about {tqdm.format_interval(training + searching)} left"
+    return f"over {tqdm.format_interval(training)} left" if training else "measuring speed"
+
+
+def _training_left(worker: Process) -> float:
+    if worker.job and worker.job.task is None and (done := worker.beat.progress):
+        return (time.monotonic() - worker.job_at) * (1 - done) / done
+    return 0

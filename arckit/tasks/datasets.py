@@ -9,9 +9,9 @@ from urllib.request import urlopen
 
 from filelock import FileLock
 
-from arckit.errors import InputError
-from arckit.files import cache_folder, replacing
-from arckit.progress import progress_bar
+from arckit.support.errors import InputError
+from arckit.support.files import cache_folder, replacing
+from arckit.support.progress import progress_bar
 
 _TIMEOUT = 30  # seconds of silence
 

@@ -1,26 +1,38 @@
-"""Grids, pairs and tasks."""
+"""Grids, pairs and tasks. Wherever a grid goes in, nested lists will do."""
 
 import hashlib
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, overload
+from itertools import chain
+from typing import Any, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from arckit.errors import InputError
-from arckit.seeds import stable_hash
+from arckit.support.errors import InputError
+from arckit.support.seeds import stable_hash
 
 Grid = NDArray[np.int8]  # [rows, columns], colors 0 to 9
+GridLike = NDArray[Any] | Sequence[Sequence[int]]
 
+T = TypeVar("T")
 COLORS = 10
 COMPETITION_SIDE = 30
+MAX_SIDE = 256
+_COLORS = frozenset([*range(COLORS), *map(str, range(COLORS))])
 
 
 @dataclass(frozen=True, eq=False)
 class Pair:
+    """An input grid and its output, which is None where it is unknown."""
+
     input: Grid
-    output: Grid | None = None
+    output: Grid | None
+
+    def __init__(self, input: GridLike, output: GridLike | None = None) -> None:
+        object.__setattr__(self, "input", as_grid(input, "input"))
+        object.__setattr__(self, "output", None if output is None else as_grid(output, "output"))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Pair) and self.to_json() == other.to_json()
@@ -42,13 +54,15 @@ class Pair:
 
 @dataclass(frozen=True)
 class Task:
+    """The demonstrations in `train`, and the pairs to answer in `test`."""
+
     id: str
     train: tuple[Pair, ...]
     test: tuple[Pair, ...]
 
     def __post_init__(self) -> None:
         for name in ("train", "test"):  # a caller may well give lists
-            object.__setattr__(self, name, tuple(getattr(self, name)))
+            object.__setattr__(self, name, as_items(Pair, getattr(self, name), name))
 
     @property
     def visible_grids(self) -> list[Grid]:
@@ -72,6 +86,12 @@ class Task:
     @property
     def has_answers(self) -> bool:
         return all(pair.output is not None for pair in self.test)
+
+    def question(self, test: int) -> Grid:
+        """The test input with this index."""
+        if type(test) is not int or not 0 <= test < len(self.test):
+            raise InputError(f"test: task {self.id} has {len(self.test)} test inputs, got {test!r}")
+        return self.test[test].input
 
     def likely_shape(self, test: int) -> tuple[int, ...]:
         """Of the answer: the question's own if shapes are kept, else the largest output's."""
@@ -133,3 +153,77 @@ def identify(tasks: Sequence[Task]) -> str:
     """For a manifest. The test outputs make no difference."""
     questions = {task.id: task.without_answers().to_json() for task in tasks}
     return f"{len(tasks)} tasks with hash {stable_hash(questions)[:16]}"
+
+
+def as_items(kind: type[T], given: Any, place: str) -> tuple[T, ...]:
+    """One or several of a kind, as a caller gives them."""
+    items = (
+        tuple(given)
+        if isinstance(given, Iterable) and not isinstance(given, str | dict)
+        else (given,)
+    )
+    for item in items:
+        if not isinstance(item, kind):
+            raise InputError(f"{place}: expected arckit.{kind.__name__}, got {excerpt(item)}")
+    return items
+
+
+def as_task(given: Any) -> Task:
+    if not isinstance(given, Task):
+        raise InputError(f"task: expected one arckit.Task, got {excerpt(given)}")
+    return given
+
+
+def as_grid(rows: Any, place: str = "grid") -> Grid:
+    """A grid as a caller gives it: any array, or lists or tuples of whole numbers."""
+    is_array = isinstance(rows, np.ndarray) and rows.dtype == np.int8 and rows.ndim == 2
+    if is_array and rows.size and rows.view(np.uint8).max() < COLORS:
+        return np.asarray(rows)
+    return parse_grid(_as_lists(rows), place)
+
+
+def as_grids(given: Any, place: str) -> list[Grid]:
+    if not isinstance(given, Iterable) or isinstance(given, str | dict):
+        raise InputError(f"{place}: expected a list of grids, got {excerpt(given)}")
+    return [as_grid(grid, f"{place}[{index}]") for index, grid in enumerate(given)]
+
+
+def _as_lists(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return list(map(_as_lists, value))
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def parse_grid(rows: Any, place: str) -> Grid:
+    if not isinstance(rows, list) or not all(isinstance(row, list) for row in rows):
+        raise InputError(f"{place}: expected a list of rows, got {excerpt(rows)}")
+    if not rows or not rows[0]:
+        raise InputError(f"{place}: the grid is empty")
+    if (side := max(len(rows), len(rows[0]))) > MAX_SIDE:
+        raise InputError(f"{place}: a side of {side} cells is over the limit of {MAX_SIDE}")
+    for r, row in enumerate(rows):
+        if len(row) != len(rows[0]):
+            raise InputError(
+                f"{place}: row {r} has {len(row)} cells, the rows above have {len(rows[0])} "
+                "(ragged grid)"
+            )
+    if not _are_colors(cells := list(chain.from_iterable(rows))):
+        index = next(index for index, cell in enumerate(cells) if not _are_colors([cell]))
+        r, c = divmod(index, len(rows[0]))
+        raise InputError(
+            f"{place}: row {r}, column {c} is {excerpt(cells[index])}, not a color from 0 to 9"
+        )
+    return np.fromiter(cells, np.int8).reshape(len(rows), -1)
+
+
+def excerpt(value: Any) -> str:
+    text = ""
+    for piece in json.JSONEncoder(default=repr, skipkeys=True).iterencode(value):
+        if len(text := text + piece) > 40:
+            return text[:37] + "..."
+    return text
+
+
+def _are_colors(cells: list[Any]) -> bool:
+    # By exact type, because True equals 1.
+    return set(map(type, cells)) <= {int, float, str} and _COLORS.issuperset(cells)

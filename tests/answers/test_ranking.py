@@ -4,8 +4,9 @@ from typing import get_args
 import pytest
 from helpers import grid
 
-from arckit.answers.candidate import Candidate
-from arckit.answers.ranking import RULES, RuleName, rank
+from arckit.answers.candidates import Candidate
+from arckit.answers.ranking import RULES, rank
+from arckit.config import RuleName
 
 SPIKY = Candidate(grid([1, 1]), found={0: -0.1}, scores={0: -0.1, 1: -9.0})
 STEADY = Candidate(grid([1, 2]), found={1: -1.0}, scores={0: -1.0, 1: -1.2})

@@ -4,8 +4,8 @@ import pytest
 from helpers import grid, read, write
 
 from arckit import InputError, Pair, Task, load_tasks
-from arckit.answers.candidate import Candidate, Result
-from arckit.answers.submission import (
+from arckit.answers.candidates import Candidate, Result
+from arckit.answers.submissions import (
     make_submission,
     read_submission,
     score_submission,

@@ -59,7 +59,7 @@ class FakeSolver:
         return [1.0]
 
     def solve(self, task, budget, previous):
-        from arckit.answers.candidate import Candidate, Cost, Result
+        from arckit.answers.candidates import Candidate, Cost, Result
 
         assert not any(pair.output is not None for pair in task.test)
         entry = {"task": task.id, "share": self.share, "pid": os.getpid(), **vars(budget)}

@@ -6,15 +6,14 @@ import sys
 import numpy as np
 import torch
 
-from arckit.llm.batches import Examples
 from arckit.llm.format import Example
 from arckit.llm.grammar import ShapeGrammar
-from arckit.llm.model import Model
+from arckit.llm.search import Prompt, Search
 from arckit.llm.search.batched import BatchedEngine
 from arckit.llm.search.decoder import Decoder
-from arckit.llm.search.policies import greedy
-from arckit.llm.search.query import Prompt, Search
-from arckit.llm.training import train
+from arckit.llm.search.dfs import greedy
+from arckit.llm.training import Examples, train
+from arckit.llm.transformer import Transformer
 from arckit.presets import configure
 
 CAP = 14.7 * 2**30
@@ -24,7 +23,7 @@ if on_gpu := torch.cuda.is_available():
 
 settings = {"model.backend": backend, "model.dtype": "float16", "train.warmup": 0}
 config = configure("architects-2024", settings | {"train.max_tokens": train_tokens})
-model = Model.load(folder, config.model, config.train)
+model = Transformer.load(folder, config.model, config.train)
 model.adapt(config.train, seed=0)
 format, cells = model.card.format, np.random.default_rng(0).integers(2, size=search_tokens).tolist()
 longest = Example(cells[:train_tokens], range(train_tokens), [True] * train_tokens)

@@ -16,9 +16,9 @@ from safetensors.torch import save_file
 
 from arckit import solve
 from arckit.config import ModelConfig
-from arckit.llm.folder import ARCHITECTURES, Card
 from arckit.llm.format import Format
-from arckit.llm.model import Model
+from arckit.llm.model_files import ARCHITECTURES, Card
+from arckit.llm.transformer import Transformer
 from arckit.llm.vocabulary import special_ids
 
 on_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
@@ -75,7 +75,7 @@ def test_the_longest_work_fits_a_t4(model, backend, train, search):
 def test_our_decoder_equals_transformers_in_float16(kind, nf4):
     save_base("m", kind)
     network, tokens = (
-        Model.load("m", ModelConfig(nf4, "transformers", "float16")).network,
+        Transformer.load("m", ModelConfig(nf4, "transformers", "float16")).network,
         range(50),
     )
     ours = our_pass(network, list(tokens), list(tokens), torch.float16)

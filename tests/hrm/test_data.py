@@ -10,10 +10,9 @@ from hypothesis.extra.numpy import arrays
 
 from arckit import Arc2D, Pair, Task
 from arckit.hrm.canvas import Canvas
-from arckit.hrm.stream import Lesson, Stream
-from arckit.hrm.variants import IdMap
+from arckit.hrm.data import IdMap, Lesson, Stream
 from arckit.presets import configure
-from arckit.tasks.views import View
+from arckit.tasks.augmentations import View
 
 SMALL = configure("hrm-small")
 margins = st.integers(0, 2)

@@ -7,18 +7,17 @@ from helpers import TINY_HRM
 from safetensors.torch import load_file
 
 from arckit import InputError
-from arckit.hrm.losses import losses, stablemax
-from arckit.hrm.model import Model
-from arckit.hrm.network import Step
-from arckit.hrm.official import read_official
-from arckit.hrm.optimizers import AdamAtan2, descend_by_sign
+from arckit.hrm.model import Hrm, read_official
+from arckit.hrm.network import Step, losses, stablemax
+from arckit.hrm.training import descend_by_sign
+from arckit.neural.optimizers import AdamAtan2
 from arckit.presets import configure
 
 ORACLE = {"hrm.shape": {"width": 32, "heads": 2, "blocks": 2, "mlp_width": 256}}
 
 
 def test_the_papers_preset_has_its_size_and_its_starting_weights():
-    network = Model(configure("hrm")).network
+    network = Hrm(configure("hrm")).network
     assert sum(weight.numel() for weight in network.parameters()) == 27_276_290
     down = network.low[0].down.weight.detach() * 1536**0.5
     assert down.std() == pytest.approx(1, abs=0.01) and 2.2 < down.abs().max() <= 2 / 0.8795
@@ -40,7 +39,7 @@ def test_three_steps_equal_the_official_models(oracle, prefix, shared, tmp_path)
     path = shared / "oracles/hrm_tiny.safetensors"
     if prefix is not None:
         path = official(oracle, tmp_path / "checkpoint", prefix)
-    model, tokens = Model(configure("hrm", ORACLE), start=path), oracle["case.tokens"].long()
+    model, tokens = Hrm(configure("hrm", ORACLE), start=path), oracle["case.tokens"].long()
     embeddings = read_official(path)["table"][oracle["case.ids"].long()]
     states = model.network.fresh(tokens)
     for number in (1, 2, 3):
@@ -53,7 +52,7 @@ def test_three_steps_equal_the_official_models(oracle, prefix, shared, tmp_path)
 
 def test_official_weights_of_another_shape_are_refused(oracle, tmp_path):
     with pytest.raises(InputError, match=r"checkpoint: start has shape \[2, 32\].* \[2, 64\]"):
-        Model(configure("hrm-small"), start=official(oracle, tmp_path / "checkpoint"))
+        Hrm(configure("hrm-small"), start=official(oracle, tmp_path / "checkpoint"))
 
 
 class Trap:
@@ -64,13 +63,13 @@ class Trap:
 def test_pickled_code_is_not_run(tmp_path):
     torch.save({"model.inner.H_init": Trap()}, path := tmp_path / "checkpoint")
     with pytest.raises(InputError, match="holds more than tensors"):
-        Model(configure("hrm-small"), start=path)
+        Hrm(configure("hrm-small"), start=path)
     assert not (tmp_path / "sprung").exists()
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_only_the_last_two_updates_carry_gradient(dtype):
-    model = Model(configure("hrm-small", TINY_HRM | {"model.dtype": dtype, "hrm.high_cycles": 2}))
+    model = Hrm(configure("hrm-small", TINY_HRM | {"model.dtype": dtype, "hrm.high_cycles": 2}))
     network, updates = model.network, []
     for name, stack in (("L", network.low), ("H", network.high)):
         stack.register_forward_hook(lambda _, __, out, name=name: updates.append((name, out)))

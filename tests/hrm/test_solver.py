@@ -9,20 +9,19 @@ from helpers import QUICK, TINY_HRM, small_tasks, write
 
 import arckit
 from arckit import Arc1D, Pair, Task, lab
-from arckit.answers.candidate import Candidate
+from arckit.answers.candidates import Candidate
 from arckit.answers.ranking import rank
-from arckit.answers.solver import Budget
+from arckit.answers.solver import Budget, plan_for
 from arckit.cli import main
-from arckit.hrm import voting
-from arckit.hrm.checks import leakage_warning
+from arckit.hrm import solver as voting
 from arckit.hrm.curriculum import finetune
+from arckit.hrm.data import Stream
 from arckit.hrm.experiment import run_experiment
 from arckit.hrm.solver import HrmSolver
-from arckit.hrm.stream import Stream
 from arckit.hrm.training import Training
+from arckit.llm.description import leakage_warning
 from arckit.presets import configure
-from arckit.run.plan import plan_for
-from arckit.settings import flatten
+from arckit.support.settings import flatten
 
 TASKS, OTHERS = small_tasks(3, tests=2), Arc1D(max_width=12, families=("move_2p",)).tasks(2)
 QUESTIONS = [task.without_answers() for task in TASKS]

@@ -13,14 +13,13 @@ from safetensors.torch import load_file
 from arckit import Arc1D, Arc2D, InputError, RunError, Task
 from arckit.hrm import training as training_module
 from arckit.hrm.curriculum import finetune, pretrain
-from arckit.hrm.model import Model
-from arckit.hrm.slots import Slots
-from arckit.hrm.stream import Stream
-from arckit.hrm.training import Training
-from arckit.hrm.voting import vote
-from arckit.neural.team import Team
+from arckit.hrm.data import Stream
+from arckit.hrm.model import Hrm
+from arckit.hrm.solver import vote
+from arckit.hrm.training import Slots, Training
+from arckit.neural.devices import ProcessGroup
 from arckit.presets import configure
-from arckit.settings import flatten
+from arckit.support.settings import flatten
 
 TASKS = small_tasks(4)
 OPTIONS = {"preset": "hrm-small", "settings": TINY_HRM}
@@ -28,7 +27,7 @@ OPTIONS = {"preset": "hrm-small", "settings": TINY_HRM}
 
 def start(settings=None, checkpoint=None, tasks=TASKS):
     config = configure("hrm-small", flatten(TINY_HRM) | (settings or {}))
-    return Training(Model(config), tasks, config.hrm.finetune, checkpoint)
+    return Training(Hrm(config), tasks, config.hrm.finetune, checkpoint)
 
 
 def weights(training):
@@ -67,7 +66,7 @@ def test_it_learns_to_answer_and_to_halt():
 
 def test_a_slot_keeps_its_example_until_it_halts():
     model = start({"hrm.exploration": 0.5}).model
-    slots = Slots(2000, Stream(model.enrol(TASKS), model.canvas, 0), model, Team())
+    slots = Slots(2000, Stream(model.enrol(TASKS), model.canvas, 0), model, ProcessGroup())
     slots.refill(0)
     never = np.zeros(2000, bool)
     slots.halt(np.arange(2000) >= 10, never, 0)

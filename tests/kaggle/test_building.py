@@ -7,7 +7,7 @@ import pytest
 from helpers import read, write
 
 from arckit.cli import main
-from arckit.llm.hub import STARTER
+from arckit.llm.model_files import STARTER
 
 
 def parameters():

@@ -7,11 +7,11 @@ from helpers import TINY_HRM, fault_environment, read, write
 from mounts import LAYOUTS, MODEL, TASKS, make_wheel, mount
 
 from arckit import InputError, RunError
-from arckit.answers.submission import read_submission
+from arckit.answers.submissions import read_submission
 from arckit.hrm.curriculum import pretrain
 from arckit.kaggle import Kernel, build_wheelhouse
-from arckit.kaggle.mounts import find_input
-from arckit.settings import flatten
+from arckit.kaggle.kernel import find_input
+from arckit.support.settings import flatten
 
 LONGEST = max(reversed(TASKS), key=lambda task: task.size).id
 

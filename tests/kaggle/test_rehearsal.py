@@ -16,7 +16,7 @@ from helpers import read
 from mounts import LAYOUTS, TASKS, make_wheel, mount
 from networks import save_released_stand_in
 
-from arckit.answers.submission import read_submission
+from arckit.answers.submissions import read_submission
 from arckit.cli import main
 
 pytestmark = pytest.mark.slow

@@ -9,13 +9,13 @@ import scipy
 from helpers import grid, read, small_tasks, write
 
 from arckit import Arc2D, InputError, Pair, Run, Task, TaskSet, lab, solve
-from arckit.answers.candidate import Candidate, Result
-from arckit.answers.submission import read_submission, score_submission
+from arckit.answers.candidates import Candidate, Result
+from arckit.answers.submissions import read_submission, score_submission
+from arckit.hrm.data import Variant
+from arckit.lab.closeups import Inspector
 from arckit.lab.runs import Score, score
-from arckit.lab.tables import Variant
-from arckit.llm.inspection import Inspector
-from arckit.llm.model import Model
 from arckit.llm.solver import LanguageModelSolver
+from arckit.llm.transformer import Transformer
 from arckit.presets import configure
 
 TASKS = TaskSet([*Arc2D(demonstrations=2, sides=(3,)).tasks(3, split="tests"), *small_tasks(1)])
@@ -62,7 +62,7 @@ def run(tmp_path_factory):
     ],
 )
 def test_what_is_derived_equals_a_run_with_those_settings(run, variant, settings):
-    solver = LanguageModelSolver(Model.load(), configure(settings=SETTINGS | settings))
+    solver = LanguageModelSolver(Transformer.load(), configure(settings=SETTINGS | settings))
     solver.prepare(sorted(TASKS, key=lambda task: task.size))
     saved = lab.open_run(run.folder, TASKS)
     for task in TASKS:

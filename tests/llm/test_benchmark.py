@@ -3,15 +3,15 @@ from dataclasses import replace
 from helpers import grid, small_tasks, write
 
 from arckit import Pair
-from arckit.answers.candidate import Candidate, Cost, Result
+from arckit.answers.candidates import Candidate, Cost, Result
+from arckit.lab.benchmark import _score_gap
+from arckit.lab.yardsticks import _generate
 from arckit.llm import benchmark
-from arckit.llm.benchmark.baselines import _generate
-from arckit.llm.benchmark.engines import _score_gap
-from arckit.llm.model import Model
+from arckit.llm.transformer import Transformer
 
 
 def test_generate_gets_grid_aligned_positions():
-    model, tasks = Model.load(), small_tasks(2)
+    model, tasks = Transformer.load(), small_tasks(2)
     format = model.card.format
     prompts = [format.prompt(task.train, task.test[0].input, 999) for task in tasks]
     for task, reply in zip(tasks, _generate(model, prompts, 20, Cost()), strict=True):

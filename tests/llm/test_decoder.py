@@ -4,10 +4,10 @@ import torch
 from networks import ALIGNED, LLAMA3_ROPE, full_pass, our_pass, save_base, tiny_network
 
 from arckit.config import LoopConfig, ModelConfig
-from arckit.llm.folder import ARCHITECTURES
-from arckit.llm.model import Model
-from arckit.llm.search.cache import Span
+from arckit.llm.model_files import ARCHITECTURES
 from arckit.llm.search.decoder import Decoder
+from arckit.llm.search.kv_cache import Span
+from arckit.llm.transformer import Transformer
 
 
 def assert_matches_transformers(network, limit=1024):
@@ -42,7 +42,7 @@ def test_llama3_rope_scaling():
 @pytest.mark.parametrize("kind", ARCHITECTURES)
 def test_loaded_models_with_and_without_adapters(kind, tied, nf4):
     save_base("m", kind, tie_word_embeddings=tied)
-    model = Model.load("m", ModelConfig(nf4))
+    model = Transformer.load("m", ModelConfig(nf4))
     assert model.quantization == ("nf4" if nf4 else None)
     assert_matches_transformers(model.network)
     model.adapt(LoopConfig(lora_rank=4, lora_alpha=1), seed=0)

@@ -11,11 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from networks import full_pass, tiny_network
 
+from arckit.llm.search import Prompt, Scoring, Search
 from arckit.llm.search.batched import BatchedEngine
 from arckit.llm.search.decoder import Decoder
-from arckit.llm.search.policies import Sample, Threshold, greedy
-from arckit.llm.search.query import Prompt, Scoring, Search
-from arckit.llm.search.reference import ReferenceEngine
+from arckit.llm.search.dfs import ReferenceEngine, Sample, Threshold, greedy
 
 END, LENGTH = 3, 6
 NETWORK = tiny_network(vocabulary=4)
@@ -80,7 +79,7 @@ def test_memory_budgets_and_batch_sizes_change_nothing(exponent, families, guess
 @pytest.mark.parametrize("slack", [1, 128])
 def test_more_branches_than_a_row_holds(slack, monkeypatch):
     monkeypatch.setattr("arckit.llm.search.batched._SLACK", slack)
-    monkeypatch.setattr("arckit.llm.search.cache.ALIGNMENT", 1)
+    monkeypatch.setattr("arckit.llm.search.kv_cache.ALIGNMENT", 1)
     found = search(BatchedEngine(Decoder(NETWORK)), Threshold(1e-7))
     assert_complete(found, 1e-7)
     assert min(map(len, found)) > 100

@@ -10,7 +10,7 @@ from networks import ALIGNED
 from arckit import Pair
 from arckit.llm.format import Format
 from arckit.llm.grammar import GridGrammar, ShapeGrammar
-from arckit.llm.released import NVARC
+from arckit.llm.model_files import NVARC
 
 FORMAT = Format()
 PRE = "ABCDEFGHJKLMNPQRSTUVWXYZabcdefghjklmnpqrstuvwxyz"

@@ -8,9 +8,8 @@ from networks import save_nvarc_stand_in, save_released_stand_in
 
 from arckit import Arc1D, Pair, Task, load_tasks
 from arckit.cli import main
-from arckit.llm.folder import read_card
-from arckit.llm.hub import STARTER
-from arckit.llm.leakage import leakage_warning
+from arckit.llm.description import leakage_warning
+from arckit.llm.model_files import STARTER, read_card
 from arckit.llm.pretraining import pretrain
 
 TINY = {"sequences": 4, "shape.width": 16, "shape.layers": 1, "validation.tasks": 0}

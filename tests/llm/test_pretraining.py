@@ -17,13 +17,13 @@ from arckit import Arc2D, InputError, RunError, TaskSet, load_tasks, solve
 from arckit.config import ModelConfig
 from arckit.llm import training
 from arckit.llm.format import LETTERS, Format
-from arckit.llm.model import Model
 from arckit.llm.pretraining import pretrain
 from arckit.llm.pretraining.data import TrainingData, read_all
 from arckit.llm.pretraining.recipes import BASES, read_recipe
 from arckit.llm.pretraining.validation import questions, validate
-from arckit.neural.checkpoint import load_checkpoint
-from arckit.neural.team import Team
+from arckit.llm.transformer import Transformer
+from arckit.neural.checkpoints import load_checkpoint
+from arckit.neural.devices import ProcessGroup
 
 SMOL = "HuggingFaceTB/SmolLM2-135M"
 SMALL = {"sequences": 12, "train.batch_size": 2, "validation.tasks": 2, "validation.times": 3}
@@ -116,18 +116,21 @@ def test_memory_does_not_grow_with_the_grids():
 def test_export_merges_into_16_bits_and_quantises_once(tied):
     save_base("base", tie_word_embeddings=tied)
     pretrain("out", small_tasks(2), base="base", recipe="llama-rearc", settings=LORA)
-    adapted = Model.load("base")
+    adapted = Transformer.load("base")
     untrained = full_pass(adapted.network, TOKENS, TOKENS)
     adapted.adapt(read_recipe("llama-rearc", LORA).train, seed=0)
     load_checkpoint(Path("out/checkpoint.safetensors"), adapted.trainable, [])
     expected = full_pass(adapted.network, TOKENS, TOKENS)
-    merged = full_pass(Model.load("out/model-16bit").network, TOKENS, TOKENS)
+    merged = full_pass(Transformer.load("out/model-16bit").network, TOKENS, TOKENS)
     assert abs(merged - expected).max() < 0.02 < 0.4 < abs(untrained - expected).max()
     assert {w.dtype for w in load_file("out/model-16bit/model.safetensors").values()} == {
         torch.half
     }
 
-    stored, once = Model.load("out/model"), Model.load("out/model-16bit", ModelConfig(nf4=True))
+    stored, once = (
+        Transformer.load("out/model"),
+        Transformer.load("out/model-16bit", ModelConfig(nf4=True)),
+    )
     assert stored.quantization == "nf4"
     found = [full_pass(model.network, TOKENS, TOKENS) for model in (stored, once)]
     np.testing.assert_allclose(*found, atol=0.01)
@@ -183,8 +186,8 @@ def test_a_job_that_diverges_says_so_and_frees_its_folder():
 
 @pytest.mark.slow
 def test_the_solved_rate_is_greedy_decodings():
-    tasks, model = TaskSet([*small_tasks(4), *Arc2D().tasks(6, split="tests")]), Model.load()
-    check = validate(model, questions(tasks, model.card.format, 8192), 0, Team())
+    tasks, model = TaskSet([*small_tasks(4), *Arc2D().tasks(6, split="tests")]), Transformer.load()
+    check = validate(model, questions(tasks, model.card.format, 8192), 0, ProcessGroup())
     views = {"symmetries": ["identity"], "colors": "none", "shuffle": False}
     settings = {
         "train.enabled": False,

@@ -8,10 +8,10 @@ from helpers import grid
 from networks import LLAMA3_ROPE, full_pass, our_pass, save_nvarc_stand_in, save_released_stand_in
 
 from arckit import Pair, Task
-from arckit.llm.folder import read_card
 from arckit.llm.format import LETTERS
-from arckit.llm.model import Model
+from arckit.llm.model_files import read_card
 from arckit.llm.solver import LanguageModelSolver
+from arckit.llm.transformer import Transformer
 from arckit.presets import configure
 
 DEMONSTRATION, TEST = Pair(grid([1, 2], [3, 4]), grid([5])), Pair(grid([6, 7]), grid([8], [9]))
@@ -20,7 +20,7 @@ TOKENS = list(range(16))
 
 
 def example(folder):
-    format = Model.load(folder).card.format
+    format = Transformer.load(folder).card.format
     return format.prompt([DEMONSTRATION], TEST.input, 999), format.reply(TEST.output)
 
 
@@ -56,7 +56,7 @@ def test_each_learns_a_task_under_its_preset(save, preset, quantization):
     format = read_card(Path("m")).format
     settings["search.max_tokens"] = len(format.example([TEST, TEST], 999, True).tokens)
     config = configure(preset, settings)
-    model = Model.load("m", config.model)
+    model = Transformer.load("m", config.model)
     solver = LanguageModelSolver(model, config)
     task = Task("t", (TEST, TEST), (Pair(TEST.input),))
     solver.prepare([task])

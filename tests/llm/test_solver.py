@@ -8,8 +8,8 @@ from networks import full_pass, weights
 
 from arckit import Arc1D, Pair, Task
 from arckit.answers.solver import Budget
-from arckit.llm.model import Model
 from arckit.llm.solver import LanguageModelSolver
+from arckit.llm.transformer import Transformer
 from arckit.presets import configure
 
 TASKS = [task.without_answers() for task in small_tasks(3, tests=2)]
@@ -18,7 +18,7 @@ SQUARE = Task("square", (Pair(grid([1, 2], [3, 4]), grid([5], [6])),), (Pair(gri
 
 
 def solver(settings, checkpoints=None):
-    return LanguageModelSolver(Model.load(), configure(settings=settings), 0, checkpoints)
+    return LanguageModelSolver(Transformer.load(), configure(settings=settings), 0, checkpoints)
 
 
 def solved(task, **settings):
@@ -51,7 +51,7 @@ def test_the_engines_agree(task, method):
 
 
 def test_the_evidence_is_the_models_probability_under_each_view():
-    model, result = Model.load(), solved(PUZZLING)
+    model, result = Transformer.load(), solved(PUZZLING)
     format, best = model.card.format, result.candidates[1][0]
     for views, table in ((result.search_views, best.found), (result.score_views, best.scores)):
         assert table

@@ -12,11 +12,11 @@ from networks import ALIGNED, full_pass, tiny_model, weights
 
 from arckit import InputError, load_tasks
 from arckit.config import LoopConfig
-from arckit.llm import batches, training
-from arckit.llm.adaptation import demonstrations
+from arckit.llm import training
+from arckit.llm.test_time_training import demonstrations
 from arckit.llm.training import summed_loss, train
-from arckit.neural.muon import Muon
-from arckit.neural.schedule import rate_factor
+from arckit.neural.loop import rate_factor
+from arckit.neural.optimizers import Muon
 from arckit.presets import configure
 
 LORA = LoopConfig(lora_rank=4, learning_rate=1e-2, embedding_learning_rate=1e-2, accumulation=1)
@@ -55,7 +55,7 @@ def test_a_resumed_run_equals_an_unbroken_one(config, monkeypatch):
         if share > 0.4:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(batches, "_POOL", 4)
+    monkeypatch.setattr(training, "_POOL", 4)
     config, checkpoint = replace(config, checkpoint_seconds=0), Path("c.safetensors")
     with pytest.raises(KeyboardInterrupt):
         trained(config, checkpoint=checkpoint, on_step=interrupt)

@@ -15,8 +15,8 @@ from helpers import grid, read, serving, wait_for
 from networks import save_chat_model
 
 from arckit import Arc2D, InputError, Pair, RunError, Task, lab, solve
+from arckit.chat.cache import connect
 from arckit.presets import configure
-from arckit.prompting.chat import connect
 from arckit.prompting.solver import PromptingSolver
 from arckit.prompting.study import Study, task_sets
 

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 from arckit import Pair, Task
 from arckit.prompting import ABSTRACTIONS
-from arckit.prompting.encodings import ENCODINGS
-from arckit.prompting.prompts import build_messages
+from arckit.prompting.prompts import ENCODINGS, build_messages
 from arckit.prompting.replies import read_reply
 
 QUESTION, ANSWER = grid([0, 5], [6, 0]), grid([0, 5], [0, 8])

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from arckit import Pair, Task
-from arckit.answers.candidate import Cost, Result
+from arckit.answers.candidates import Cost, Result
 from arckit.presets import configure
-from arckit.run import clock, pace
-from arckit.run.messages import Failed
+from arckit.run.budget import Clock, Pace
 from arckit.run.schedule import Schedule, deal
+from arckit.run.worker import Failed
 
 PAIRS = [(Pair(*np.zeros((2, side, side), np.int8)),) for side in (9, 3, 30, 15, 20, 6) * 10]
 TASKS = [Task(str(index), pairs, pairs) for index, pairs in enumerate(PAIRS)]
@@ -22,10 +22,9 @@ FULL = SECONDS_A_TOKEN * sum(task.size for task in TASKS)
 def simulate(limit, mode, monkeypatch):
     """One worker whose training would take forever. Returns the jobs and when they end."""
     now, results, jobs = time.time(), {}, []
-    for module in (clock, pace):
-        monkeypatch.setattr(module, "time", SimpleNamespace(time=lambda: now))
+    monkeypatch.setattr("arckit.run.budget.time", SimpleNamespace(time=lambda: now))
     started, config = now, configure("architects-2024", {"train.mode": mode})
-    schedule = Schedule(deal(TASKS, 1), results, pace.Pace(config, clock.Clock(now, limit), 1))
+    schedule = Schedule(deal(TASKS, 1), results, Pace(config, Clock(now, limit), 1))
     while not schedule.finished:
         jobs.append(job := schedule.take(0))
         now, result = max(now, job.budget.train_deadline), None
@@ -51,7 +50,7 @@ def test_everyone_gets_an_attempt_first_and_the_time_is_used(limit, mode, monkey
 
 
 def test_a_retry_gets_no_more_training_time():
-    timed = pace.Pace(configure("architects-2024"), clock.Clock(time.time(), 3600), 1)
+    timed = Pace(configure("architects-2024"), Clock(time.time(), 3600), 1)
     schedule = Schedule(deal(TASKS, 1), {}, timed)
     schedule.failed(first := schedule.take(None), Failed("died", ""))
     assert schedule.take(None).budget.train_deadline == first.budget.train_deadline

@@ -8,7 +8,7 @@ import pytest
 from helpers import QUICK, grid, read, small_tasks, write
 
 import arckit
-from arckit.answers.submission import read_submission
+from arckit.answers.submissions import read_submission
 
 TASKS = small_tasks(4, tests=2)
 OPTIONS = {"settings": QUICK, "workers": 2}

@@ -15,9 +15,9 @@ from helpers import fault_environment, is_gone, read, small_tasks, wait_for, wri
 
 import arckit
 from arckit import InputError, RunError, Task, lab
-from arckit.answers.submission import read_submission
-from arckit.llm.hub import STARTER
-from arckit.run.machine import Node, worker_environments
+from arckit.answers.submissions import read_submission
+from arckit.llm.model_files import STARTER
+from arckit.run.process import Node, worker_environments
 
 TASKS = [Task(f"t{index}", task.train, task.test) for index, task in enumerate(small_tasks(6))]
 COMMAND = ["-m", "arckit", "solve", "tasks.json", "--out", "out", "--set", "train.mode=joint"]

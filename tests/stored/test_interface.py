@@ -14,7 +14,7 @@ from arckit.cli import _parser
 from arckit.config import Config
 from arckit.llm.pretraining.recipes import RECIPES, Recipe
 from arckit.presets import PRESETS
-from arckit.settings import flatten
+from arckit.support.settings import flatten
 
 RELEASED = Path(__file__).with_name("interface.txt")
 PUBLIC = {

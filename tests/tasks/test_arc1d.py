@@ -3,7 +3,8 @@ from itertools import permutations
 import pytest
 
 from arckit import Arc1D, InputError, load_tasks
-from arckit.tasks.arc1d import FAMILIES, rules
+from arckit.tasks.generators import row_rules as rules
+from arckit.tasks.generators.arc1d import FAMILIES
 
 
 def explains(rule, palette, pairs):

@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from arckit import Arc2D, InputError
-from arckit.tasks.arc2d import FAMILIES
-from arckit.tasks.arc2d.regions import objects, shifted
-from arckit.tasks.arc2d.scenes import Dice
-from arckit.tasks.parsing import parse_task
+from arckit.tasks.generators import Dice
+from arckit.tasks.generators.arc2d import FAMILIES
+from arckit.tasks.generators.scenes import objects, shifted
+from arckit.tasks.parse import parse_task
 
 
 @pytest.mark.parametrize("family", [*FAMILIES, "crop+enlarge", "overlay+turn"])

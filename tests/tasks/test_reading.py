@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from arckit import InputError, load_tasks
-from arckit.tasks import containers
-from arckit.tasks.parsing import parse_task
+from arckit.tasks import archives
+from arckit.tasks.parse import parse_task
 
 PAIR = {"input": [[1, 2]], "output": [[3]]}
 TASK = {"train": [PAIR], "test": [{"input": [[4]]}, {"input": [[5]]}]}
@@ -222,7 +222,7 @@ def test_limits(monkeypatch):
         archive.writestr("a.json", " " * 2**21 + json.dumps(TASK))
     for limit in ("MAX_DOCUMENT", "MAX_ARCHIVE"):
         with monkeypatch.context() as patch, pytest.raises(InputError, match="limit of 1 MiB"):
-            patch.setattr(containers, limit, 2**20)
+            patch.setattr(archives, limit, 2**20)
             load_tasks("set.zip")
     assert load_tasks("set.zip").ids == ["a"] and not list(Path().rglob("a.json"))
 

@@ -16,10 +16,10 @@ from unsloth import FastLanguageModel
 
 from arckit import InputError, Pair, Task
 from arckit.answers.solver import Budget
-from arckit.llm.folder import ARCHITECTURES
-from arckit.llm.model import Model
+from arckit.llm.model_files import ARCHITECTURES
 from arckit.llm.pretraining import pretrain
 from arckit.llm.solver import LanguageModelSolver
+from arckit.llm.transformer import Transformer
 from arckit.presets import configure
 
 MODELS = Path(os.environ["MODELS"])
@@ -43,7 +43,7 @@ CONFIG = configure("architects-2024", LOOP | SEARCH | {"train.sequences": 2})
 
 
 def load(name):
-    return Model.load(MODELS / name, CONFIG.model, CONFIG.train)
+    return Transformer.load(MODELS / name, CONFIG.model, CONFIG.train)
 
 
 def test_unsloth_knows_every_argument_that_we_give(monkeypatch):
@@ -104,9 +104,9 @@ def test_pretraining_exports_a_model_folder():
         "out", [task], base=MODELS / "llama", recipe="llama-rearc", settings=settings
     )
     assert history.losses[-1] < history.losses[0]
-    assert Model.load("out/model", CONFIG.model, CONFIG.train).network.config.vocab_size == 64
+    assert Transformer.load("out/model", CONFIG.model, CONFIG.train).network.config.vocab_size == 64
 
 
 def test_inputs_that_unsloth_would_cut_are_refused():
     with pytest.raises(InputError, match=r"train\.max_tokens: unsloth takes at most 2048"):
-        Model.load(MODELS / "llama", CONFIG.model, replace(CONFIG.train, max_tokens=4096))
+        Transformer.load(MODELS / "llama", CONFIG.model, replace(CONFIG.train, max_tokens=4096))

@@ -6,8 +6,8 @@ import pytest
 from helpers import ROOT, write
 from networks import LLAMA3_ROPE, full_pass, save_base, save_nvarc_stand_in, save_released_stand_in
 
-from arckit.llm.folder import ARCHITECTURES
-from arckit.llm.model import Model
+from arckit.llm.model_files import ARCHITECTURES
+from arckit.llm.transformer import Transformer
 
 PYTHON = ROOT / ".venv-unsloth/bin/python"
 
@@ -22,7 +22,7 @@ def test_the_contract_with_unsloth(tmp_path):
     save_nvarc_stand_in("models/nvarc")
     tokens, positions = list(range(16)), list(range(0, 1600, 100))
     for folder in list(Path("models").iterdir()):
-        expected = full_pass(Model.load(folder).network, tokens, positions)
+        expected = full_pass(Transformer.load(folder).network, tokens, positions)
         write(f"{folder}.json", [tokens, positions, expected.tolist()])
 
     contract = Path(__file__).with_name("contract.py")

@@ -1,5 +1,6 @@
 """The two ways to load a network and give it adapters. Search uses our decoder with either."""
 
+import sys
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -8,8 +9,8 @@ from typing import Any, Protocol
 import torch
 
 from arckit.config import LoopConfig, ModelConfig
-from arckit.errors import InputError
 from arckit.llm.format import Format
+from arckit.support.errors import InputError
 
 
 class Backend(Protocol):
@@ -26,6 +27,8 @@ class Backend(Protocol):
 
 def choose_backend(config: ModelConfig, format: Format, train: LoopConfig) -> Backend:
     """Call it before transformers is imported, which unsloth wants to come after it."""
+    # We never use torchao, and the old one in Kaggle's image makes peft before 0.22 raise.
+    sys.modules.setdefault("torchao", None)  # type: ignore[arg-type]
     obstacle = _against_unsloth(format, train)
     if config.backend == "unsloth" and obstacle:
         raise InputError(f"setting model.backend: unsloth {obstacle}")

@@ -9,9 +9,9 @@ import transformers
 from transformers.integrations.sdpa_attention import repeat_kv, sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from arckit.errors import InputError
 from arckit.llm.format import Format
-from arckit.neural.device import best_device
+from arckit.neural.devices import best_device
+from arckit.support.errors import InputError
 
 NAME = "transformers"
 _ATTENTION = "arckit"

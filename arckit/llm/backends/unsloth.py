@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from arckit.errors import InputError
-from arckit.files import read_json
 from arckit.llm.format import Format
-from arckit.neural.device import best_device
+from arckit.neural.devices import best_device
+from arckit.support.errors import InputError
+from arckit.support.files import read_json
 
 # Importing writes a cache, by default into the working directory, where processes tear it.
 _scratch = TemporaryDirectory(prefix="arckit-unsloth-")

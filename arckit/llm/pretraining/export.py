@@ -8,17 +8,17 @@ import numpy as np
 import torch
 
 from arckit.config import LoopConfig
-from arckit.errors import if_out_of_memory
 from arckit.llm.backends import plain
-from arckit.llm.folder import CARD
-from arckit.llm.leakage import Fingerprints, record_pairs
-from arckit.llm.model import Model, fit_to_format
+from arckit.llm.description import Fingerprints, record_pairs
+from arckit.llm.model_files import CARD
+from arckit.llm.transformer import Transformer, fit_to_format
 from arckit.llm.vocabulary import make_tokenizer
-from arckit.neural.checkpoint import restore, snapshot
-from arckit.neural.device import best_device
+from arckit.neural.checkpoints import restore, snapshot
+from arckit.neural.devices import best_device
+from arckit.support.errors import if_out_of_memory
 
 
-def save(model: Model, folder: Path, pairs: Fingerprints = np.empty(0, np.uint64)) -> None:
+def save(model: Transformer, folder: Path, pairs: Fingerprints = np.empty(0, np.uint64)) -> None:
     """Of a model without adapters."""
     (folder / CARD).unlink(missing_ok=True)
     model.network.save_pretrained(folder)
@@ -29,7 +29,7 @@ def save(model: Model, folder: Path, pairs: Fingerprints = np.empty(0, np.uint64
 
 @if_out_of_memory("too little memory to export, which takes 2 bytes a parameter on the CPU")
 def export(
-    model: Model, base: Path | None, config: LoopConfig, pairs: Fingerprints, out: Path
+    model: Transformer, base: Path | None, config: LoopConfig, pairs: Fingerprints, out: Path
 ) -> None:
     """Uses up `model`. Writes `out/model`, and `out/model-16bit` too if the model is in 4 bits."""
     final, full = out / "model", out / ("model-16bit" if model.quantization else "model")
@@ -39,7 +39,7 @@ def export(
         _free_memory()
         network = plain.load_on(torch.device("cpu"), base, False, torch.float16)
         fit_to_format(network, base, model.card.format)
-        model = Model(network, model.card, plain, torch.float16)
+        model = Transformer(network, model.card, plain, torch.float16)
         model.adapt(replace(config, compile=False), seed=0)
         restore(model.trainable, trained)
     if config.lora_rank:

@@ -6,10 +6,10 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from arckit.config import LoopConfig, ModelConfig
 from arckit.llm.format import Format
-from arckit.settings import Adjustable, Settings, preset_of
-from arckit.tasks.arc1d import Arc1D
-from arckit.tasks.arc2d import Arc2D
-from arckit.tasks.views import ViewConfig
+from arckit.support.settings import Adjustable, Settings, preset_of
+from arckit.tasks.augmentations import ViewConfig
+from arckit.tasks.generators.arc1d import Arc1D
+from arckit.tasks.generators.arc2d import Arc2D
 
 
 @dataclass(frozen=True)

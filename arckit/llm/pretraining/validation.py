@@ -7,9 +7,9 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from arckit.llm.format import Example, Format
-from arckit.llm.model import Model
 from arckit.llm.training import predictions
-from arckit.neural.team import Team
+from arckit.llm.transformer import Transformer
+from arckit.neural.devices import ProcessGroup
 from arckit.tasks.task import Task
 
 
@@ -32,15 +32,17 @@ def questions(tasks: Sequence[Task], format: Format, max_tokens: int) -> list[Ex
 
 
 @torch.no_grad()
-def validate(model: Model, examples: Sequence[Example], step: int, team: Team) -> Check:
+def validate(
+    model: Transformer, examples: Sequence[Example], step: int, group: ProcessGroup
+) -> Check:
     """Greedy decoding is right exactly if each token is the likeliest, which one pass shows."""
     was_training, sums = model.network.training, torch.zeros(2, device=model.device)
     model.network.eval()
-    for example in team.part(examples):
+    for example in group.shard(examples):
         with torch.compiler.set_stance("force_eager"):  # not worth a second compilation
             logits, tokens = predictions(model, [example])
         sums[0] += cross_entropy(logits, tokens, reduction="sum")
         sums[1] += (logits.argmax(-1) == tokens).all()
     model.network.train(was_training)
-    loss, solved = team.add(sums).tolist()
+    loss, solved = group.all_reduce(sums).tolist()
     return Check(step, loss / sum(sum(e.learn) for e in examples), solved / len(examples))

@@ -1,1 +1,75 @@
-"""Search and scoring. This package sees token ids only: no grids, files or tokenizers."""
+"""Search and scoring, on token ids alone. This file has what an engine is asked.
+
+`dfs` is the plain algorithm, and `batched` is the fast engine that gives the same results.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+Tokens = tuple[int, ...]
+
+
+class Grammar(Protocol):
+    """Which replies can exist, as a finite automaton."""
+
+    @property
+    def start(self) -> Any: ...
+
+    @property
+    def max_length(self) -> int: ...
+
+    def moves(self, state: Any) -> Mapping[int, Any]:
+        """The state after each token that may come next; None once the reply is whole."""
+
+
+class Positions(Protocol):
+    def __call__(self, tokens: Iterable[int], position: int = -1, previous: int = -1) -> list[int]:
+        """The positions of `tokens`, which follow the token `previous` at `position`."""
+
+
+# From the allowed tokens, all log-probabilities, and the path's log-probability and length,
+# to the tokens with which to go on.
+Policy = Callable[[Iterable[int], Sequence[float], float, int], Sequence[int]]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    tokens: Tokens
+    positions: Positions
+    family: Hashable  # prompts of one family begin alike, and take turns in one cache row
+
+
+@dataclass(frozen=True)
+class Search:
+    """Report every reply that `policy` leads to."""
+
+    prompt: Prompt
+    grammar: Grammar
+    policy: Policy
+    report: Callable[[Tokens, float], None]
+    # Guesses change the speed, never the result.
+    known: Callable[[], Sequence[Tokens]] = tuple  # replies found so far, the likeliest first
+    template: Tokens = ()  # what a reply probably resembles
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """Report the log-probability of each reply, its end token included."""
+
+    prompt: Prompt
+    replies: Sequence[Tokens]
+    report: Callable[[Tokens, float], None]
+
+
+class Engine(Protocol):
+    """Both methods return false if the deadline stopped them. A report may come twice."""
+
+    def search(self, queries: Sequence[Search]) -> bool: ...
+
+    def score(self, queries: Sequence[Scoring]) -> bool: ...
+
+
+def common_prefix(a: Sequence[int], b: Sequence[int]) -> int:
+    differences = (index for index, (x, y) in enumerate(zip(a, b, strict=False)) if x != y)
+    return next(differences, min(len(a), len(b)))

@@ -11,14 +11,12 @@ from typing import TypeVar
 import psutil
 import torch
 
-from arckit.errors import is_out_of_memory
-from arckit.llm.search.branches import RowTooShort, search_branches
-from arckit.llm.search.cache import Span
+from arckit.llm.search import Scoring, Search, Tokens
 from arckit.llm.search.decoder import Decoder
-from arckit.llm.search.drafts import Drafter
-from arckit.llm.search.query import Scoring, Search, Tokens
-from arckit.llm.search.rows import Job, Rows, Stem
+from arckit.llm.search.kv_cache import CachedPrompt, RowJob, Rows, Span
 from arckit.llm.search.scoring import score_replies
+from arckit.llm.search.speculative import Drafter, RowTooShort, speculative_dfs
+from arckit.support.errors import is_out_of_memory
 
 Query = TypeVar("Query", Search, Scoring)
 # Of the budget. The rest is for the allocator, which passes of changing sizes fragment.
@@ -38,12 +36,12 @@ class BatchedEngine:
         self._rows: Rows | None = None
 
     def search(self, queries: Sequence[Search]) -> bool:
-        def work(query: Search, stem: Stem) -> Job:
+        def work(query: Search, cached_prompt: CachedPrompt) -> RowJob:
             def report(reply: Tokens, log_prob: float) -> None:
                 self._scouting = False
                 query.report(reply, log_prob)
 
-            yield from search_branches(replace(query, report=report), stem, self._drafter)
+            yield from speculative_dfs(replace(query, report=report), cached_prompt, self._drafter)
             self._scouting = False
 
         # One view goes ahead until it has a reply, which the others can check in a single pass.
@@ -64,7 +62,10 @@ class BatchedEngine:
         return self._complete(_families(queries), score_replies, room)
 
     def _complete(
-        self, families: Sequence[deque[Query]], work: Callable[[Query, Stem], Job], room: int
+        self,
+        families: Sequence[deque[Query]],
+        work: Callable[[Query, CachedPrompt], RowJob],
+        room: int,
     ) -> bool:
         """Run the queries, with `room` slots a row for replies. When memory runs out, halve it."""
         while unfinished := [family for family in families if family]:
@@ -95,12 +96,12 @@ class BatchedEngine:
     def _run(
         self,
         families: Sequence[deque[Query]],
-        work: Callable[[Query, Stem], Job],
+        work: Callable[[Query, CachedPrompt], RowJob],
         rows: Rows,
         limit: int,
     ) -> None:
         waiting = deque(families)
-        running: dict[int, tuple[Job, list[Span]]] = {}
+        running: dict[int, tuple[RowJob, list[Span]]] = {}
         while waiting or running:
             # The first prompt goes alone: the others copy the opening that all have in common.
             usable = 1 if rows.is_empty or self._scouting else rows.cache.rows
@@ -125,11 +126,13 @@ def _families(queries: Sequence[Query]) -> list[deque[Query]]:
     return list(families.values())
 
 
-def _in_turn(family: deque[Query], work: Callable[[Query, Stem], Job], rows: Rows, row: int) -> Job:
+def _in_turn(
+    family: deque[Query], work: Callable[[Query, CachedPrompt], RowJob], rows: Rows, row: int
+) -> RowJob:
     """A family's queries one after the other. Each leaves `family` only once it is finished."""
     while family:
-        stem, prompt_spans = rows.load(row, family[0].prompt)
-        job = work(family[0], stem)
+        cached_prompt, prompt_spans = rows.load(row, family[0].prompt)
+        job = work(family[0], cached_prompt)
         results = (yield prompt_spans + next(job))[len(prompt_spans) :]
         rows.loaded(row, family[0].prompt)
         while True:

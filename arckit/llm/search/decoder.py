@@ -14,8 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from arckit.llm.search.attention import Attention
-from arckit.llm.search.cache import Cache, LogProbs, Span, aligned
+from arckit.llm.search.kv_cache import Attention, KVCache, LogProbs, Span, aligned
 
 # Tokens of one row in one pass. A long prompt in pieces needs only thin masks, and each
 # piece skips the keys that come after it.
@@ -47,10 +46,10 @@ class Decoder:
             return 256
         return 64 if self._config.hidden_size <= 256 else 16
 
-    def new_cache(self, rows: int, slots: int) -> Cache:
+    def new_cache(self, rows: int, slots: int) -> KVCache:
         shape = (len(self._body.layers), 2, rows, self._heads, aligned(slots), self._head_size)
         with torch.inference_mode():
-            return Cache(torch.empty(shape, dtype=self.dtype, device=self.device))
+            return KVCache(torch.empty(shape, dtype=self.dtype, device=self.device))
 
     def row_bytes(self, slots: int) -> int:
         values = len(self._body.layers) * 2 * self._heads * aligned(slots) * self._head_size
@@ -62,7 +61,7 @@ class Decoder:
         return int(4 * activations + 13 * self._group * slots)
 
     def run(
-        self, cache: Cache, spans: Sequence[Span], limit: int = CHUNK, deadline: float = math.inf
+        self, cache: KVCache, spans: Sequence[Span], limit: int = CHUNK, deadline: float = math.inf
     ) -> list[LogProbs]:
         """Feed `spans`, at most `limit` tokens a pass. A span may build on earlier ones."""
         parts: list[list[LogProbs]] = [[] for _ in spans]
@@ -76,7 +75,7 @@ class Decoder:
         return [np.concatenate(pieces) for pieces in parts]
 
     @torch.inference_mode()
-    def _pass(self, cache: Cache, spans: Sequence[Span]) -> LogProbs:
+    def _pass(self, cache: KVCache, spans: Sequence[Span]) -> LogProbs:
         counts, wanted = [len(s.tokens) for s in spans], [s.wanted for s in spans]
         self.calls += 1
         self.tokens += sum(counts)

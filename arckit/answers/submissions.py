@@ -1,0 +1,114 @@
+"""Submission files, their strict validation, and Kaggle's metric."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from arckit.answers.candidates import Result
+from arckit.support.errors import InputError
+from arckit.support.files import PathLike, read_json, write_json
+from arckit.tasks.load import TaskSource, as_tasks
+from arckit.tasks.task import Grid, Task, as_grid, excerpt, parse_grid
+
+Attempts = tuple[Grid, ...]  # two, for one test input
+
+FILLER: Grid = np.zeros((1, 1), np.int8)
+_KEYS = ("attempt_1", "attempt_2")
+
+
+class Submission(dict[str, list[Attempts]]):
+    """By task id, the two attempts at each test input."""
+
+    def to_json(self) -> dict[str, Any]:
+        """In Kaggle's form, for `json.dump`."""
+        return {
+            task_id: [dict(zip(_KEYS, map(np.ndarray.tolist, x), strict=True)) for x in tests]
+            for task_id, tests in self.items()
+        }
+
+    def save(self, path: PathLike) -> None:
+        write_json(Path(path).expanduser(), self.to_json())
+
+
+def make_submission(tasks: Sequence[Task], results: Mapping[str, Result]) -> Submission:
+    """The two best candidates for each test input, and filler where there are fewer."""
+
+    def attempts(task: Task, test: int) -> Attempts:
+        best = results[task.id].candidates[test][:2] if task.id in results else []
+        return (*(candidate.grid for candidate in best), FILLER, FILLER)[:2]
+
+    return Submission({t.id: [attempts(t, test) for test in range(len(t.test))] for t in tasks})
+
+
+def read_submission(path: PathLike, tasks: Sequence[Task]) -> Submission:
+    """Refuses any file that does not answer exactly these tasks in exactly Kaggle's form."""
+    data = read_json(Path(path).expanduser())
+    if not isinstance(data, dict):
+        raise InputError(f"{path}: expected attempts by task id, got {excerpt(data)}")
+    if missing := [task.id for task in tasks if task.id not in data]:
+        raise InputError(
+            f"{path}: task {missing[0]} is missing ({len(missing)} of {len(tasks)} are); "
+            "if it was solved with --limit, give the same here"
+        )
+    if foreign := data.keys() - {task.id for task in tasks}:
+        raise InputError(f"{path}: task {min(foreign)} is not among the tasks")
+    return Submission({t.id: _parse_task(data[t.id], t, f"{path}: task {t.id}") for t in tasks})
+
+
+def attempts_at(task: Task, submission: Any) -> list[Attempts]:
+    """From a whole submission or from the task's own entry, ours or as `json.load` gives it."""
+    entries = submission.get(task.id) if isinstance(submission, Mapping) else submission
+    if (
+        isinstance(entries, list | tuple)
+        and len(entries) == len(task.test)
+        and all(isinstance(x, list | tuple) for x in entries)
+    ):
+        return [tuple(map(as_grid, attempts)) for attempts in entries]
+    return _parse_task(entries, task, f"submission: task {task.id}")
+
+
+def score_submission(submission: Mapping[str, Any], tasks: TaskSource, attempts: int = 2) -> float:
+    """Kaggle's metric: the mean over the tasks of the share of test inputs that are matched."""
+    return fmean(score_task(attempts_at(t, submission), t, attempts) for t in as_tasks(tasks))
+
+
+def check_scorable(task: Task) -> None:
+    if not task.has_answers:
+        raise InputError(f"task {task.id}: no test outputs to score against; give solutions")
+
+
+def score_task(tests: Sequence[Attempts], task: Task, attempts: int | None = 2) -> float:
+    check_scorable(task)
+    return fmean(
+        any(np.array_equal(grid, pair.grids[-1]) for grid in grids[:attempts])
+        for grids, pair in zip(tests, task.test, strict=True)
+    )
+
+
+def _parse_task(entries: Any, task: Task, place: str) -> list[Attempts]:
+    if not isinstance(entries, list):
+        raise InputError(f"{place}: expected a list of attempts, got {excerpt(entries)}")
+    if len(entries) != len(task.test):
+        raise InputError(f"{place}: {len(entries)} entries for {len(task.test)} test inputs")
+    return [
+        _parse_entry(entry, task.max_side, f"{place}, test[{index}]")
+        for index, entry in enumerate(entries)
+    ]
+
+
+def _parse_entry(entry: Any, max_side: int, place: str) -> Attempts:
+    if not isinstance(entry, dict) or entry.keys() != set(_KEYS):
+        found = list(entry) if isinstance(entry, dict) else entry
+        raise InputError(f"{place}: expected attempt_1 and attempt_2, got {excerpt(found)}")
+    grids = tuple(parse_grid(entry[key], f"{place}.{key}") for key in _KEYS)
+    for key, grid in zip(_KEYS, grids, strict=True):
+        if max(grid.shape) > max_side:
+            raise InputError(f"{place}.{key}: a side of {max(grid.shape)}, over {max_side}")
+        if any(type(cell) is not int for row in entry[key] for cell in row):
+            raise InputError(
+                f'{place}.{key}: cells must be written as integers, as 1 and not 1.0 or "1"'
+            )
+    return grids

@@ -1,0 +1,93 @@
+"""The reply cache and the token budget, which wrap either client."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from threading import Condition
+
+from filelock import FileLock
+
+from arckit.chat import Client, Messages, NoReply, Reply
+from arckit.config import PromptingConfig
+from arckit.support.files import (
+    cache_folder,
+    read_as,
+    read_versioned,
+    try_to_write,
+    write_versioned,
+)
+from arckit.support.manifest import make_folder
+from arckit.support.seeds import stable_hash
+
+
+class TokenBudget:
+    """Keeps the tokens of all workers and all starts of a run under a cap. 0 is no cap."""
+
+    def __init__(self, cap: int, ledger: Path) -> None:
+        self.cap, self.ledger = cap, ledger
+        self._settled, self._open = Condition(), 0
+
+    @contextmanager
+    def paying(self, most: int) -> Iterator[list[int]]:
+        """Sets `most` aside. What is put into the list is charged, and the rest comes back."""
+        with self._settled:
+            while not self._charge(most):
+                if not self._open:
+                    raise NoReply(
+                        f"the cap of {self.cap} tokens is reached; raise prompting.token_cap"
+                    )
+                self._settled.wait()
+            self._open += 1
+        charges: list[int] = []
+        try:
+            yield charges
+        finally:
+            with self._settled:
+                self._open -= 1
+                self._settled.notify_all()
+                self._charge(sum(charges) - most, always=True)
+
+    def _charge(self, tokens: int, always: bool = False) -> bool:
+        with FileLock(self.ledger.with_suffix(".lock")):
+            spent = read_versioned(self.ledger)["tokens"] if self.ledger.exists() else 0
+            if granted := always or not self.cap or spent + tokens <= self.cap:
+                write_versioned(self.ledger, {"tokens": spent + tokens})
+        return granted
+
+
+class Chat:
+    """A client that is never asked the same thing twice, by any run on this machine."""
+
+    def __init__(self, client: Client, config: PromptingConfig, folder: Path) -> None:
+        self.client, self.config = client, config
+        self._budget = TokenBudget(config.token_cap, folder / "tokens-spent.json")
+        self._cache = (
+            Path(config.cache).expanduser() if config.cache else cache_folder() / "replies"
+        )
+        make_folder(self._cache)
+
+    def ask(self, messages: Messages) -> Reply:
+        options = self.config.temperature, self.config.max_reply_tokens
+        path = self._cache / f"{stable_hash(self.client.identity, options, messages)}.json"
+        with FileLock(path.with_suffix(".lock")):  # another worker may be asking just this
+            with suppress(ValueError):  # not there, or damaged
+                return replace(read_as(Reply, path), cached=True)
+            # No token is shorter than a byte, and the JSON's own marks outweigh a chat template's.
+            most = len(json.dumps(messages)) + self.config.max_reply_tokens
+            with self._budget.paying(most) as charges:
+                reply = self.client.ask(messages)
+                charges.append(reply.prompt_tokens + reply.reply_tokens or most)
+                try_to_write(path, reply)
+        return reply
+
+
+def connect(model: str, config: PromptingConfig, folder: Path) -> Chat:
+    if config.endpoint:
+        from arckit.chat.remote import RemoteClient
+
+        return Chat(RemoteClient(model, config), config, folder)
+    from arckit.chat.local import LocalClient
+
+    return Chat(LocalClient(model, config), config, folder)

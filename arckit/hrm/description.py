@@ -1,0 +1,134 @@
+"""What a run knows of the HRM without torch: its files, its warnings and its use of time."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from arckit.answers.candidates import Cost
+from arckit.answers.solver import Description, FoundModel, Plan
+from arckit.config import Config
+from arckit.hrm.canvas import Canvas
+from arckit.hrm.data import finetuning_tasks, identify_pairs, training_tasks
+from arckit.support.errors import InputError, NewerFormat
+from arckit.support.files import PathLike, read_notes, sampled_hash
+from arckit.support.settings import Settings
+from arckit.tasks.augmentations import ViewConfig
+from arckit.tasks.task import Task, TaskSet
+
+MODEL = "hrm.safetensors"
+_OFFICIAL = "checkpoint"  # as the file is named in the authors' releases
+_TRIAL_STEPS = 8  # of each stage
+
+
+class HrmDescription(Description):
+    name, solver = "hrm", "arckit.hrm.solver:HrmSolver"
+    settings = (
+        *("hrm.", "model.dtype", "score.rule", "train.at_once", "train.compile"),
+        *(
+            "train.checkpoint_seconds",
+            *(f"views.{key}" for key in vars(ViewConfig()) if key != "extra"),
+        ),
+    )
+    marker, framework, needs_model, needs_training = MODEL, "PyTorch", False, True
+    hint = "holds an HRM; give its preset, hrm or hrm-small"
+
+    def find_model(self, model: PathLike, config: Config, tasks: TaskSet) -> FoundModel:
+        path, training = find_weights(model), training_tasks(config)
+        mix = finetuning_tasks(tasks, training)
+        warnings = [_leakage_warning(path, tasks), _untaught_warning(path, tasks, config)]
+        warnings += [start_warning(path, mix, config), misfit_warning(mix, config)]
+        identity = f"weights with hash {sampled_hash([path])}" if path else "random weights"
+        if training:
+            identity += f", fine-tuned with {identify_pairs(training)}"
+        return FoundModel(str(path or ""), identity, warnings)
+
+    def plan(self, config: Config) -> Plan:
+        hrm, share = config.hrm, config.run.train_share * config.train.enabled
+        if not config.train.enabled or not hrm.finetune.steps:
+            return Plan(hrm.variants, per_task=share if hrm.overfit.steps else 0, is_flat=True)
+        later = share * hrm.overfit_share if hrm.overfit.steps else 0
+        return Plan(hrm.variants, share - later, later / (1 - share + later), is_flat=True)
+
+    def trial(self, config: Config) -> Settings:
+        stages = {"finetune": config.hrm.finetune, "overfit": config.hrm.overfit}
+        steps = {f"hrm.{name}.steps": min(x.steps, _TRIAL_STEPS) for name, x in stages.items()}
+        return steps | {"hrm.finetune.warmup": 0.25, "hrm.fill_time": False}
+
+    def report(self, config: Config, joint_steps: int, cost: Cost) -> dict[str, Any]:
+        overfitting = config.hrm.equivalent_steps(cost.counts["overfitting_steps"])
+        return {"equivalent_steps": {"finetuning": joint_steps, "overfitting": overfitting}}
+
+
+def find_weights(model: PathLike) -> Path | None:
+    """None stands for random weights, which is all that the HRM has by way of a starter."""
+    if model in ("starter", ""):
+        return None
+    path = Path(model).expanduser()
+    for file in (path, path / MODEL, path / _OFFICIAL):
+        if file.is_file():
+            return file.resolve()
+    raise InputError(f"{path}: not an HRM checkpoint, nor a folder with {MODEL} or {_OFFICIAL}")
+
+
+def read_label(path: Path) -> dict[str, Any] | None:
+    """Only our own checkpoints have one."""
+    try:
+        return read_notes(path).get("hrm")
+    except NewerFormat:
+        raise
+    except (SafetensorError, OSError, InputError):
+        return None
+
+
+def trained_pairs(path: Path | None) -> set[int]:
+    if not path or not read_label(path):
+        return set()
+    with safe_open(path, "np") as file:
+        return set(file.get_tensor("weights/pairs").view(np.uint64).tolist())
+
+
+def misfit_warning(tasks: Sequence[Task], config: Config) -> str | None:
+    canvas = Canvas().grown(tasks, config)
+    misfits = [f"{task.id}: {why}" for task in tasks if (why := canvas.misfit(task, config))]
+    if not misfits:
+        return None
+    return f"{len(misfits)} of {len(tasks)} tasks are left out, such as {misfits[0]}"
+
+
+def start_warning(start: Path | None, tasks: Sequence[Task], config: Config) -> str | None:
+    if start is None:
+        return None
+    if not (label := read_label(start)):
+        return "found no id map in the model, so its embeddings start anew and leakage is unknown"
+    old = Canvas(**label["canvas"])
+    if old.rows == 1 or (new := old.grown(tasks, config)).columns == old.columns:
+        return None
+    return f"the canvas width changed ({old} to {new}), so the learned positions no longer match"
+
+
+def _untaught_warning(start: Path | None, tasks: Sequence[Task], config: Config) -> str | None:
+    if config.train.enabled and config.hrm.finetune.steps:
+        return None
+    known = trained_pairs(start)
+    new = [task.id for task in tasks if not any(pair.fingerprint in known for pair in task.train)]
+    if not new:
+        return None
+    return (
+        f"fine-tuning is off, and the model was not trained on {len(new)} of these {len(tasks)} "
+        f"tasks, such as {new[0]}, so expect few right answers"
+    )
+
+
+def _leakage_warning(start: Path | None, tasks: Sequence[Task]) -> str | None:
+    """Demonstrations do not count: the HRM cannot answer without training on them."""
+    known = trained_pairs(start)
+    leaked = [task.id for task in tasks if any(pair.fingerprint in known for pair in task.test)]
+    if not leaked:
+        return None
+    return (
+        f"the model was trained on test pairs of {len(leaked)} of these {len(tasks)} tasks, "
+        f"such as {leaked[0]}, so a score on them is too high"
+    )

@@ -1,0 +1,216 @@
+"""Finding a model's folder and reading what it holds, without torch.
+
+A folder has Hugging Face's files, and our card `arckit.json` with the format and the training
+data. The public ARC checkpoints have no card, so we recognise their formats from their files.
+"""
+
+import os
+import re
+import string
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from arckit.config import FormatConfig
+from arckit.llm.format import BOS, EOS, PAD, Format
+from arckit.support.errors import InputError
+from arckit.support.files import (
+    PathLike,
+    read_as,
+    read_json,
+    sampled_hash,
+    write_versioned,
+)
+from arckit.support.settings import binding
+
+CARD = "arckit.json"
+ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
+_ROPES = ("default", "linear", "llama3", "yarn")  # those that do not depend on the length
+
+
+@dataclass(frozen=True)
+class Card:
+    format: Format
+    base: str | None = None  # the pretrained model that this one was cut from
+    trained_on: tuple[dict[str, Any], ...] = ()  # one entry for each pre-training
+
+    def save(self, folder: Path) -> None:
+        write_versioned(folder / CARD, self, indent=1)
+
+
+def read_card(folder: Path) -> Card:
+    """The folder's card, or one made for it, after checking that we can run the model."""
+    config = check_config(folder)
+    if (folder / CARD).exists():
+        card = read_as(Card, folder / CARD)
+        if (size := config.get("vocab_size")) != (tokens := len(card.format.vocabulary)):
+            raise InputError(
+                f"{folder / 'config.json'}: vocab_size is {size}, but {CARD} lists {tokens} tokens"
+            )
+    elif format := released_format(folder):
+        card = Card(format, trained_on=({"public": released_data(folder, format)},))
+    elif any(folder.glob("tokenizer*")):
+        card = Card(Format())
+    else:
+        raise InputError(f"{folder}: neither {CARD} nor a tokenizer, so its tokens are unknown")
+    if not any(folder.glob("*.safetensors")):
+        raise InputError(f"{folder}: no weights (*.safetensors)")
+    return card
+
+
+def card_with(folder: Path, format: Format) -> Card:
+    """The folder's card with another format. Only an ordinary model takes another vocabulary."""
+    card = read_card(folder)
+    if format.vocabulary != card.format.vocabulary and not is_base(folder):
+        raise InputError(f"setting format.vocabulary: {folder} has its own, which cannot change")
+    return replace(card, format=format)
+
+
+def chosen_format(format: Format, config: FormatConfig) -> Format:
+    """The model's own `format`, as the settings change it."""
+    if config.own:
+        if not isinstance(own := config.own.load(), Format):
+            raise InputError(f"setting format: {config.own} is not an arckit.Format")
+        format = replace(own, vocabulary=format.vocabulary) if own.vocabulary == VOCABULARY else own
+    changes = {key: value for key, value in binding(config).items() if key != "own"}
+    try:
+        return replace(format, **changes)
+    except InputError as error:
+        raise InputError(f"setting format: {error}") from None
+
+
+def is_base(folder: Path) -> bool:
+    """An ordinary language model, which knows no ARC format."""
+    return not (folder / CARD).exists() and released_format(folder) is None
+
+
+def is_quantized(folder: Path) -> bool:
+    return bool(read_json(folder / "config.json").get("quantization_config"))
+
+
+def fingerprint(folder: Path) -> str:
+    weights = sorted(folder.glob("*.safetensors"))
+    return sampled_hash([*folder.glob(CARD), folder / "config.json", *weights])
+
+
+def check_config(folder: Path) -> dict[str, Any]:
+    if not folder.is_dir():
+        raise InputError(f"{folder}: no such model folder")
+    if not (path := folder / "config.json").exists():
+        raise InputError(f"{folder}: no config.json, so not a model folder")
+    config = read_json(path)
+    kind = config.get("model_type") if isinstance(config, dict) else None
+    if kind not in ARCHITECTURES:
+        raise InputError(f"{path}: model_type is {kind}; we run {', '.join(ARCHITECTURES)}")
+    try:
+        setting = _unimplemented(config)
+    except (AttributeError, TypeError) as error:
+        raise InputError(f"{path}: a setting has the wrong type ({error})") from None
+    if setting:
+        raise InputError(f"{path}: {setting}, which our decoder does not implement")
+    return dict(config)
+
+
+def _unimplemented(config: dict[str, Any]) -> str | None:
+    is_mistral = config["model_type"] == "mistral"
+    window = config.get("sliding_window", 4096)  # transformers' default
+    slides = is_mistral or config.get("use_sliding_window")
+    if slides and window and window < config.get("max_position_embeddings", window + 1):
+        return f"sliding_window is {window}"
+    rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
+    if (scaling := rope.get("rope_type", rope.get("type", "default"))) not in _ROPES:
+        return f"rope_type is {scaling}"
+    if (share := (config | rope).get("partial_rotary_factor")) not in (None, 1):
+        return f"partial_rotary_factor is {share}"
+    if (stored := config.get("quantization_config")) and not stored.get("load_in_4bit"):
+        return f"quantization_config is {stored.get('quant_method')} without load_in_4bit"
+    return None
+
+
+_MOST_TOKENS = 128  # they have 77 to 82; an ordinary model has tens of thousands
+NVARC = Format(
+    pre_prompt="", vocabulary=(*string.digits, "\n", "user", "assistant", PAD, BOS, EOS), chat=True
+)
+
+
+def released_format(folder: Path) -> Format | None:
+    """As plain JSON: loaded through transformers, these tokenizers can lose their newline."""
+    if not (folder / "tokenizer.json").exists():
+        return None
+    try:
+        config = read_json(folder / "config.json")
+        if config["vocab_size"] > _MOST_TOKENS:
+            return None
+        ids = _ids(folder)
+        if config["vocab_size"] == len(NVARC.vocabulary):
+            return NVARC if all(ids[digit] == int(digit) for digit in string.digits) else None
+        return Format(output_marker="+/-=O", vocabulary=_vocabulary(ids, folder, config))
+    except (LookupError, TypeError, ValueError):
+        return None
+
+
+def released_data(folder: Path, format: Format) -> list[str]:
+    """The public sets that it has seen. Unless its name rules one out, we assume the most."""
+    if format.chat:
+        return ["arc-agi-2:training"]
+    if "architects-rearc" in str(folder.absolute()).lower():
+        return ["arc-agi-1:training"]
+    return ["arc-agi-1:training", "arc-agi-1:evaluation"]
+
+
+def _ids(folder: Path) -> dict[str, int]:
+    tokenizer = read_json(folder / "tokenizer.json")
+    added = {token["content"]: token["id"] for token in tokenizer.get("added_tokens", [])}
+    return dict(tokenizer["model"]["vocab"]) | added
+
+
+def _vocabulary(ids: dict[Any, Any], folder: Path, config: dict[str, Any]) -> tuple[str, ...]:
+    names = folder / "tokenizer_config.json"
+    tokens = {index: "\n" if token == "Ċ" else token for token, index in ids.items()}
+    roles = read_json(names) if names.exists() else {}
+    for role, ours in (("pad_token", PAD), ("bos_token", BOS), ("eos_token", EOS)):
+        name = roles.get(role)
+        theirs = name["content"] if isinstance(name, dict) else name
+        tokens[ids.get(theirs, config.get(f"{role}_id"))] = ours
+    return tuple(tokens.get(index, f"<unused {index}>") for index in range(config["vocab_size"]))
+
+
+STARTER = Path(__file__).with_name("starter")
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_KAGGLE_NAME = re.compile(r"(?i)[\w-]+/[\w.-]+/(transformers|pytorch)/[\w.-]+/\d+")
+_WANTED = ["*.json", "*.safetensors", "*.npy", "tokenizer.model", "merges.txt"]
+
+
+def find_model(model: PathLike) -> Path:
+    """The starter, a path, or a name on the Hugging Face Hub."""
+    if not isinstance(model, str | os.PathLike):
+        raise InputError(f"model: expected a name or a folder, got {model!r}")
+    name, path = os.fspath(model), Path(model).expanduser()
+    if name == "starter":
+        return STARTER
+    if path.parent.exists() or not isinstance(model, str):  # then it is a mistyped folder at worst
+        return path
+    if _KAGGLE_NAME.fullmatch(name):
+        raise InputError(
+            f"{name}: a Kaggle model. Attach it to the kernel, or give the folder that "
+            f"`kaggle models instances versions download --untar {name}` fills"
+        )
+    return _download(name) if _HUB_NAME.fullmatch(name) else path
+
+
+def _download(name: str) -> Path:
+    # The configuration first, so that a model is refused before its gigabytes are fetched.
+    check_config(_snapshot(name, ["config.json"]))
+    return _snapshot(name, _WANTED)
+
+
+def _snapshot(name: str, patterns: list[str]) -> Path:
+    from huggingface_hub import snapshot_download  # slow to import
+
+    try:
+        return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=["*/*"]))
+    except Exception as error:  # of the hub, the HTTP library or the disk
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"{name}: no such model folder, and the Hugging Face Hub did not give it ({cause})"
+        ) from None

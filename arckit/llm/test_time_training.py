@@ -1,0 +1,83 @@
+"""Test-time training: the model learns from augmented views of a task's demonstrations."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from arckit.answers.solver import Budget, Setup
+from arckit.config import Config
+from arckit.llm.format import Example, Format
+from arckit.llm.training import Examples, summed_loss, train
+from arckit.llm.transformer import Transformer
+from arckit.neural.checkpoints import restore, snapshot
+from arckit.support.seeds import seeded
+from arckit.tasks.augmentations import training_view
+from arckit.tasks.task import Task
+
+_PROBES = 8  # views, one for each symmetry
+
+
+class Adapter:
+    """The weights that train, be they LoRA's or all. They are made once, and reset in place."""
+
+    def __init__(self, model: Transformer, setup: Setup) -> None:
+        self.model, self.config, self.seed = model, setup.config, setup.seed
+        self.on_progress = setup.on_progress
+        model.adapt(self.config.train, self.seed)
+        self._initial = snapshot(model.trainable)
+
+    def train(
+        self, tasks: Sequence[Task], checkpoint: Path | None = None, budget: Budget = Budget()
+    ) -> list[float]:
+        config = _smaller(self.config, tasks, budget.halvings)
+        examples = demonstrations(tasks, self.model.card.format, config, self.seed)
+        deadline = budget.train_deadline
+        return train(self.model, examples, config.train, checkpoint, deadline, self._on_step)
+
+    def reset(self) -> None:
+        restore(self.model.trainable, self._initial)
+
+    @torch.no_grad()
+    def loss_on(self, task: Task) -> float:
+        examples = demonstrations([task], self.model.card.format, self.config, self.seed)
+        probes = list(map(examples.make, range(_PROBES)))
+        total = sum(summed_loss(self.model, [probe]).item() for probe in probes)
+        return total / max(sum(sum(probe.learn) for probe in probes), 1)
+
+    @contextmanager
+    def undone(self) -> Iterator[None]:
+        trained = snapshot(self.model.trainable)
+        self.reset()
+        try:
+            yield
+        finally:
+            restore(self.model.trainable, trained)
+
+    def _on_step(self, progress: float, loss: float) -> None:
+        logging.getLogger(__name__).info(note := f"training {progress:.0%}, loss {loss:.4f}")
+        self.on_progress(note, progress)
+
+
+def demonstrations(tasks: Sequence[Task], format: Format, config: Config, seed: int) -> Examples:
+    def make(index: int) -> Example:
+        turn, task = index // len(tasks), tasks[index % len(tasks)]
+        view = training_view(task, turn, config.views, seeded(seed, task.id, "train", turn))
+        pairs = view.of(task).train
+        return format.example(pairs, config.train.max_tokens, config.train.first_output)
+
+    return Examples(len(tasks) * config.train.sequences, make, seed)
+
+
+def _smaller(config: Config, tasks: Sequence[Task], halvings: int) -> Config:
+    """First one sequence at a time, which trains the same; after that, shorter sequences."""
+    train = config.train
+    if halvings and (train.at_once or train.batch_size) > 1:
+        train, halvings = replace(train, at_once=1), halvings - 1
+    if halvings:
+        longest = min(train.max_tokens, max(task.size for task in tasks))
+        train = replace(train, max_tokens=longest >> halvings)
+    return replace(config, train=train)

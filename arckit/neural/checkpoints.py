@@ -1,0 +1,102 @@
+"""Training state in one safetensors file, replaced atomically. Nothing is pickled."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+
+from arckit.support.errors import InputError
+from arckit.support.files import (
+    notes_header,
+    read_notes,
+    replacing,
+)
+from arckit.support.seeds import stable_hash
+from arckit.tasks.task import Task
+
+Weights = Mapping[str, torch.Tensor]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    weights: dict[str, torch.Tensor]
+    notes: dict[str, Any]
+    states: dict[str, dict[int, dict[str, Any]]] = field(default_factory=dict)  # by optimizer
+
+    def restore(
+        self, weights: Weights, optimizers: Sequence[torch.optim.Optimizer] = ()
+    ) -> "Checkpoint":
+        restore(weights, self.weights)
+        for number, optimizer in enumerate(optimizers):
+            state = self.states.get(f"optimizer{number}", {})
+            optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
+        return self
+
+
+def checkpoint_in(folder: Path | None, kind: str, tasks: Sequence[Task]) -> Path | None:
+    """A run's checkpoint for these tasks. A damaged one is deleted, so it is trained anew."""
+    path = folder and folder / f"{kind}-{stable_hash([t.id for t in tasks])[:16]}.safetensors"
+    if path and path.exists():
+        try:
+            read_notes(path)
+        except SafetensorError as error:
+            logging.getLogger(__name__).warning("%s: damaged (%s); training anew", path, error)
+            path.unlink()
+    return path
+
+
+def save_checkpoint(
+    path: Path, weights: Weights, optimizers: Sequence[torch.optim.Optimizer], **notes: Any
+) -> bool:
+    """Returns whether it was saved."""
+    tensors = {f"weights/{name}": weight.detach() for name, weight in weights.items()}
+    numbers = {}
+    for number, optimizer in enumerate(optimizers):
+        # The base class's form, because bitsandbytes' own is nested.
+        for index, state in torch.optim.Optimizer.state_dict(optimizer)["state"].items():
+            for key, value in state.items():
+                name = f"optimizer{number}/{index}/{key}"
+                if isinstance(value, torch.Tensor):
+                    tensors[name] = value.to("cpu", copy=True)  # some are shared
+                else:
+                    numbers[name] = value
+    metadata = notes_header(numbers=numbers, **notes)
+    try:
+        with replacing(path) as partial:
+            save_file(tensors, partial, metadata)
+    except (OSError, SafetensorError) as error:  # a full disk is no reason to stop training
+        logging.getLogger(__name__).warning("%s: checkpoint not saved (%s)", path, error)
+        return False
+    return True
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    try:
+        with safe_open(path, "pt") as file:
+            saved = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    except SafetensorError as error:
+        raise InputError(f"{path}: damaged ({error}); delete it to train anew") from None
+    checkpoint = Checkpoint({}, notes := read_notes(path))
+    for name, value in (saved | notes.get("numbers", {})).items():
+        owner, _, rest = name.partition("/")
+        if owner == "weights":
+            checkpoint.weights[rest] = value
+        else:
+            index, key = rest.split("/")
+            checkpoint.states.setdefault(owner, {}).setdefault(int(index), {})[key] = value
+    return checkpoint
+
+
+def snapshot(weights: Weights) -> Weights:
+    return {name: weight.detach().to("cpu", copy=True) for name, weight in weights.items()}
+
+
+@torch.no_grad()
+def restore(weights: Weights, saved: Weights) -> None:
+    for name, weight in weights.items():
+        weight.copy_(saved[name])

@@ -1,0 +1,122 @@
+"""`solve`: tasks in, a run folder with `submission.json` out."""
+
+import math
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from arckit.answers.ranking import find_rule
+from arckit.answers.solver import Setup
+from arckit.config import Config
+from arckit.presets import configure
+from arckit.run.budget import Clock, Pace, parse_duration
+from arckit.run.folder import MANIFEST, REPORT, SUBMISSION, OnPublish, RunFolder
+from arckit.run.process import Node, worker_environments
+from arckit.run.report import Run, make_report
+from arckit.run.schedule import Schedule, deal
+from arckit.run.solvers import check_model, describe_solver
+from arckit.run.supervisor import Supervisor
+from arckit.support.errors import InputError, RunError, warn
+from arckit.support.files import PathLike, safe_name, write_json
+from arckit.support.manifest import claim
+from arckit.support.seeds import stable_hash
+from arckit.support.settings import Settings, check_whole
+from arckit.tasks.load import TaskSource, as_tasks
+from arckit.tasks.task import Task, TaskSet, identify
+
+
+def solve(
+    tasks: TaskSource,
+    *,
+    solutions: PathLike | None = None,
+    model: PathLike = "starter",
+    preset: str = "starter",
+    settings: Settings | None = None,
+    out: PathLike | None = None,
+    workers: int | None = None,
+    time_limit: str | float | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    skip_faulty: bool = False,
+    started: float | None = None,
+    on_publish: OnPublish | None = None,
+) -> Run:
+    """Solve `tasks`, or resume doing so. The time limit counts from `started`, by default now.
+
+    `on_publish` gets the results by task id each time that the submission is written.
+    """
+    clock = Clock(time.time() if started is None else started, parse_duration(time_limit))
+    check_whole(workers=workers, limit=limit)
+    check_whole(0, seed=seed)
+    config, node = configure(preset, settings), Node.current()
+    description = describe_solver(config)
+    if config.score.rule not in config.plugins:
+        find_rule(config.score.rule)
+    chosen = as_tasks(tasks, solutions, skip_faulty)[:limit]
+    source, weights, doubts = check_model(model, config, chosen)
+    questions = TaskSet(task.without_answers() for task in chosen)
+    job = {"tasks": identify(questions), "model": weights, "seed": seed, "nodes": node.count}
+    job |= description.identity(config)
+    path = _default_folder(tasks, job) if out is None else Path(out).expanduser()
+
+    with claim(path / MANIFEST, job, [SUBMISSION, REPORT], node.rank):
+        folder = RunFolder(path, chosen, node, on_publish)
+        own = deal(questions, node.count)[node.rank]
+        environments = worker_environments(workers, node, config.run.threads)[: len(own)]
+        shards = _shards(folder, own, len(environments))
+        schedule = Schedule(shards, folder.results, Pace(config, clock, len(environments)))
+        setup = Setup(source, config, seed, folder.checkpoints.resolve())
+        options = {
+            "warnings": warn([*doubts, description.unused_warning(settings)]),
+            "faulty": list(chosen.faults),
+            "model": str(model) if source else None,  # an HRM from random weights
+            "preset": preset,
+            "seed": seed,
+            "workers": len(environments),
+            "time_limit": clock.limit if math.isfinite(clock.limit) else None,
+        }
+        try:
+            Supervisor(setup, schedule, folder, environments).run()
+        except BaseException as error:
+            _finish(folder, config, clock, options)
+            if isinstance(error, InputError):
+                folder.abandon()
+            raise
+        report = _finish(folder, config, clock, options)
+    _check_alive(folder, own)
+    return Run(path, chosen, folder.results, report)
+
+
+def _finish(
+    folder: RunFolder, config: Config, clock: Clock, options: dict[str, Any]
+) -> dict[str, Any]:
+    folder.journal.seconds += time.time() - clock.started
+    folder.close()
+    report = make_report(folder, config, options)
+    folder.attempt(folder.path / REPORT, lambda path: write_json(path, report, indent=1))
+    return report
+
+
+def _default_folder(tasks: TaskSource, job: dict[str, Any]) -> Path:
+    name = Path(tasks).resolve().stem if isinstance(tasks, str | os.PathLike) else "tasks"
+    return Path("runs", f"{safe_name(name)}-{stable_hash(job)[:8]}")
+
+
+def _shards(folder: RunFolder, tasks: list[Task], workers: int) -> list[list[Task]]:
+    by_id, journal = {task.id: task for task in tasks}, folder.journal
+    if not journal.shares:
+        journal.shares = [[task.id for task in shard] for shard in deal(tasks, workers)]
+        folder.publish()
+    return [[by_id[task_id] for task_id in shard] for shard in journal.shares]
+
+
+def _check_alive(folder: RunFolder, tasks: list[Task]) -> None:
+    """A run that solved nothing because everything failed must not pass for a score of zero."""
+    lost = [incident for incident in folder.journal.incidents if incident.action == "gave up"]
+    results = [folder.results[task.id] for task in tasks if task.id in folder.results]
+    if lost and not any(result.answered or not result.problems for result in results):
+        raise RunError(
+            f"no task was solved. {lost[-1].subject}: {lost[-1].cause} ({lost[-1].message}); "
+            f"see {folder.path / 'logs'}"
+        )

@@ -1,0 +1,1 @@
+"""What any part may use: errors, files, settings, plug-ins, seeds and progress."""

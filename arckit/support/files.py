@@ -1,0 +1,146 @@
+"""Reading JSON with clear errors, writing files atomically, and our own versioned files."""
+
+import hashlib
+import json
+import logging
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from pydantic import ValidationError
+from safetensors import safe_open
+
+from arckit.support.errors import InputError, NewerFormat
+from arckit.support.settings import adapter_of, describe
+
+PathLike = str | os.PathLike[str]
+T = TypeVar("T")
+
+_SAMPLE = 2**14  # bytes
+_NOT_JSON = {
+    r"\s*+$": "the file is empty",
+    r"version https://git-lfs": "a Git LFS pointer, not the data; run `git lfs pull`",
+    r"\s*+<": "a web page (HTML), not JSON; download the raw file",
+}
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return parse_json(path.read_bytes(), str(path))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+
+
+def parse_json(text: str | bytes, place: str, is_line: bool = False) -> Any:
+    def without_duplicates(items: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(mapping := dict(items)) < len(items):
+            [(key, _)] = Counter(key for key, _ in items).most_common(1)
+            kind = (
+                "task" if isinstance(mapping[key], dict) and "train" in mapping[key] else "the key"
+            )
+            raise InputError(f"{place}: {kind} {key} appears more than once")
+        return mapping
+
+    try:
+        return json.loads(text, object_pairs_hook=without_duplicates)
+    except json.JSONDecodeError as error:
+        for opening, cause in _NOT_JSON.items():
+            if re.match(opening, error.doc):
+                raise InputError(f"{place}: {cause}") from None
+        where = (
+            f", column {error.colno}" if is_line else f": line {error.lineno}, column {error.colno}"
+        )
+        cause = "it is cut off" if error.pos >= len(error.doc.rstrip()) else error.msg
+        raise InputError(f"{place}{where}: not valid JSON ({cause})") from None
+    except InputError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{place}: not valid JSON ({error})") from None
+
+
+def sampled_hash(paths: Iterable[Path]) -> str:
+    """Tells models apart without reading gigabytes: samples from all over the files."""
+    digest = hashlib.sha256()
+    for path in paths:
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            for offset in range(0, size, max(size // 256, _SAMPLE)):
+                file.seek(offset)
+                digest.update(file.read(_SAMPLE))
+    return digest.hexdigest()[:16]
+
+
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "arckit")
+    return Path(os.environ.get("ARCKIT_CACHE") or default).expanduser()
+
+
+def safe_name(text: str) -> str:
+    """The user's text as part of a file name. Different texts may give the same name."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", text)[:64]
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a path to write to. Readers of `path` see the old file or all of the new one."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, data: object, indent: int | None = None) -> None:
+    with replacing(path) as partial:
+        partial.write_text(json.dumps(data, indent=indent) + "\n")
+
+
+def write_versioned(path: Path, data: Any, indent: int | None = None, version: int = 1) -> None:
+    """Write a dictionary or a dataclass. A format that changes passes its new `version`."""
+    fields = adapter_of(type(data)).dump_python(data, mode="json")
+    write_json(path, {"format_version": version, **fields}, indent)
+
+
+def try_to_write(path: Path, data: Any) -> None:
+    """`write_versioned`, where a full disk is no reason to stop the work."""
+    try:
+        write_versioned(path, data)
+    except OSError as error:
+        logging.getLogger(__name__).warning("%s: not saved (%s)", path, error.strerror)
+
+
+def read_versioned(path: Path, version: int = 1) -> dict[str, Any]:
+    return check_version(path, read_json(path), version)
+
+
+def read_as(kind: type[T], path: Path, version: int = 1) -> T:
+    """Read what `write_versioned` wrote of a dataclass."""
+    try:
+        return cast(T, adapter_of(kind).validate_python(read_versioned(path, version)))
+    except ValidationError as error:
+        raise InputError(f"{path}: {describe(error)}") from None
+
+
+def read_notes(path: Path) -> dict[str, Any]:
+    """The JSON in the header of one of our checkpoints, which takes no torch to read."""
+    with safe_open(path, "np") as file:
+        return check_version(path, json.loads((file.metadata() or {}).get("arckit", "{}")), 1)
+
+
+def notes_header(**notes: Any) -> dict[str, str]:
+    return {"arckit": json.dumps({"format_version": 1, **notes})}
+
+
+def check_version(path: Path, data: Any, known: int) -> dict[str, Any]:
+    if not isinstance(data, dict) or (found := data.get("format_version")) is None:
+        raise InputError(f"{path}: no format_version, so arckit did not write this file")
+    if found != known:
+        raise NewerFormat(f"{path}: format_version is {found}, this arckit reads {known}; upgrade")
+    return data

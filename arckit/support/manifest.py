@@ -1,0 +1,83 @@
+"""An output folder belongs to one job: the same job resumes there, any other is refused."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from arckit.support.errors import InputError, RunError
+from arckit.support.files import read_versioned, write_versioned
+from arckit.support.settings import flatten
+
+# A job has these settings only if the user gives them.
+_OPTIONAL = ("views.extra", "format.")
+
+
+@contextmanager
+def claim(
+    manifest: Path, job: Mapping[str, Any], outputs: list[str], node: int = 0
+) -> Iterator[None]:
+    """Hold the folder of `manifest` for `job`, which is going to write `outputs` there."""
+    folder = manifest.parent
+    lock = FileLock(folder / f".lock-{node}", blocking=False)
+    make_folder(folder)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"{folder}: another run is using this folder") from None
+    except OSError as error:
+        raise InputError(f"{folder}: cannot write there ({error.strerror})") from None
+    try:
+        with FileLock(folder / ".lock"):  # the nodes of a run all arrive at once
+            if manifest.exists():
+                _check_same(manifest, job)
+            elif taken := [name for name in outputs if (folder / name).exists()]:
+                raise InputError(f"{folder}: would overwrite {taken[0]}; choose another folder")
+            else:
+                write_versioned(manifest, dict(job), indent=1)
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def claim_for_training(
+    manifest: Path, job: Mapping[str, Any], outputs: list[str], node: int, rate: str
+) -> Iterator[None]:
+    """If it fails before its first checkpoint, the corrected command may use the folder.
+
+    `rate` names the setting to lower after a NaN.
+    """
+    with claim(manifest, job, outputs, node):
+        try:
+            yield
+        except (InputError, RunError, FloatingPointError) as error:
+            if not any(manifest.parent.glob("*.safetensors")):
+                manifest.unlink(missing_ok=True)
+            if isinstance(error, FloatingPointError):
+                raise RunError(f"{error}; lower {rate}, or set model.dtype") from None
+            raise
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"{folder}: cannot write there ({error.strerror})") from None
+
+
+def _check_same(manifest: Path, job: Mapping[str, Any]) -> None:
+    before, now = flatten(read_versioned(manifest)), flatten(json.loads(json.dumps(job)))
+    for key in now | before:
+        old, new = before.get(key, "unset"), now.get(key, "unset")
+        # A setting that is newer than the folder does not lock the folder's owner out.
+        if old != new and ((key in before and key in now) or key.startswith(_OPTIONAL)):
+            raise InputError(
+                f"{manifest.parent}: holds a run with {key} = {old}, not {new}; "
+                "choose another folder"
+            )

@@ -1,0 +1,216 @@
+"""The user's own code as a setting: `file.py:name`, `module:name`, or the object itself.
+
+Reading the setting runs nothing. It records the code, so that a restarted worker gets the same,
+and hashes it, so that changed code is a different job.
+"""
+
+import ast
+import dis
+import hashlib
+import inspect
+import io
+import sys
+import sysconfig
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
+from importlib.util import find_spec
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Annotated, Any
+
+import cloudpickle
+from pydantic import PlainValidator
+
+from arckit.support.errors import InputError, one_line
+
+_LIBRARIES = (sysconfig.get_path("stdlib"), f"{Path(__file__).parents[1]}/")
+_CLASS_CACHES = ("__dict__", "__weakref__", "__slotnames__", "__annotations__", "_abc_impl")
+
+
+class Plugin(str):
+    """As text it is a name and a hash, and that text is all that a run folder stores."""
+
+    files: set[str]  # in which a mistake is the user's
+    _load: Callable[[], Any]
+
+    def load(self) -> Any:
+        try:
+            return self._load()
+        except Exception as error:
+            raise InputError(mistake(error, [self]) or f"{self}: {one_line(error)}") from error
+
+
+def as_plugin(given: Any) -> Plugin:
+    if isinstance(given, Plugin):
+        return given
+    try:
+        name, digest, files, load = (_named if isinstance(given, str) else _pickled)(given)
+    except SyntaxError as error:
+        raise InputError(f"{error.filename}, line {error.lineno}: {error.msg}") from None
+    plugin = Plugin(f"{name}#{hashlib.sha256(digest).hexdigest()[:12]}")
+    plugin.files, plugin._load = files, load
+    return plugin
+
+
+def _name_or_plugin(given: Any) -> Any:
+    return given if type(given) is str and ":" not in given else as_plugin(given)
+
+
+OwnCode = Annotated[Plugin, PlainValidator(as_plugin)]
+NameOrCode = Annotated[str, PlainValidator(_name_or_plugin)]
+
+
+def mistake(error: BaseException, plugins: Iterable[Plugin]) -> str | None:
+    """The error with its file and line, if it came through the code of one of these."""
+    files = {file for plugin in plugins for file in plugin.files}
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename in files]
+    if not frames:
+        return None
+    return f"{_place(frames[-1].filename, frames[-1].lineno, frames[-1].name)}: {one_line(error)}"
+
+
+def defined_at(function: Any) -> str:
+    """For a message about what a function takes or returns."""
+    if code := getattr(function, "__code__", None):
+        return _place(code.co_filename, code.co_firstlineno, code.co_name)
+    return repr(function)
+
+
+def check_signature(function: Any, form: str) -> None:
+    """`form` is a call as the docs write it, such as `solve(task)`."""
+    try:
+        inspect.signature(function).bind(*form.split(","))
+    except (TypeError, ValueError):
+        raise InputError(f"{defined_at(function)}: expected a function {form}") from None
+
+
+def _place(file: str, line: int | None, function: str) -> str:
+    return f"{'notebook cell' if 'ipykernel_' in file else file}, line {line}, in {function}"
+
+
+_Parts = tuple[str, bytes, set[str], Callable[[], Any]]  # name, what to hash, files, loader
+
+
+def _named(text: str) -> _Parts:
+    target, _, name = text.rpartition(":")
+    if not target or not name.isidentifier():
+        raise InputError("expected file.py:name or module:name")
+    module = "" if target.endswith(".py") else target
+    path = _module_file(module) if module else Path(target).expanduser().resolve()
+    if not path or not path.is_file():
+        raise InputError(f"found no {'module' if module else 'file'} {target}")
+    package = module if path.stem == "__init__" else module.rpartition(".")[0]
+    sources = _sources(path, root := _root(path, package))
+    load = partial(_attribute, path, sources[path], root, package, name)
+    return f"{module or path.name}:{name}", b"".join(sources.values()), set(map(str, sources)), load
+
+
+def _module_file(module: str) -> Path | None:
+    if not all(part.isidentifier() for part in module.split(".")):
+        return None
+    for path in (Path(f"{module.replace('.', '/')}{end}") for end in (".py", "/__init__.py")):
+        if path.is_file():  # the `arckit` command lacks the working directory on its path
+            return path.resolve()
+    spec = find_spec(module.partition(".")[0]) and find_spec(module)
+    return Path(spec.origin) if spec and spec.origin else None
+
+
+def _root(path: Path, package: str | None) -> Path:
+    return path.parents[len(package.split(".")) if package else 0]
+
+
+def _sources(path: Path, root: Path) -> dict[Path, bytes]:
+    """A file and those of the user's that it imports, however deeply."""
+    sources, waiting = {}, [path]
+    while waiting:
+        if (file := waiting.pop()) not in sources:
+            sources[file] = file.read_bytes()
+            waiting += [p for p in _imports(file, root) if p.is_file() and not _is_library(p)]
+    return sources
+
+
+def _imports(file: Path, root: Path) -> Iterator[Path]:
+    for node in ast.walk(ast.parse(file.read_bytes(), file)):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                path = file.parents[level - 1] if (level := getattr(node, "level", 0)) else root
+                for part in f"{getattr(node, 'module', '') or ''}.{alias.name}".split("."):
+                    yield from (path / f"{part}.py", (path := path / part) / "__init__.py")
+
+
+def _is_library(file: object) -> bool:
+    return str(file).startswith(_LIBRARIES) or "-packages" in str(file)
+
+
+def _attribute(path: Path, source: bytes, root: Path, package: str, name: str) -> Any:
+    return getattr(_run(path, source, root, package), name)
+
+
+@cache
+def _run(path: Path, source: bytes, root: Path, package: str) -> ModuleType:
+    sys.path.append(str(root))
+    module = sys.modules[f"own_{path.stem}"] = ModuleType(f"own_{path.stem}")
+    module.__file__, module.__package__ = str(path), package
+    exec(compile(source, path, "exec"), vars(module))
+    return module
+
+
+def _pickled(given: Any) -> _Parts:
+    name = getattr(given, "__name__", type(given).__name__)
+    try:
+        pickled, hasher = cloudpickle.dumps(given), _Hasher(essence := io.BytesIO())
+        hasher.dump(given)
+    except Exception as error:
+        raise InputError(f"{name} cannot be sent to a worker ({one_line(error)})") from None
+    return name, essence.getvalue(), hasher.files, partial(_unpickle, pickled)
+
+
+@cache
+def _unpickle(pickled: bytes) -> Any:
+    return cloudpickle.loads(pickled)
+
+
+class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
+    """Leaves out what differs when the same cells run again, such as their temporary files."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.files, self._seen = set[str](), set[object]()
+
+    def persistent_id(self, thing: Any) -> Any:
+        if isinstance(thing, set | frozenset):
+            return sorted(thing, key=repr)
+        if isinstance(thing, CodeType):
+            self.files |= set() if _is_library(thing.co_filename) else {thing.co_filename}
+            return thing.co_code, thing.co_consts, thing.co_names
+        if not isinstance(thing, ModuleType | FunctionType | type):
+            return None
+        module, name = inspect.getmodule(thing), getattr(thing, "__qualname__", thing.__name__)
+        if thing in self._seen:
+            return name
+        self._seen.add(thing)
+        if module and module.__spec__ and module.__name__ != "__main__" and "<" not in name:
+            return module.__name__, name, self._source_of(module)  # the worker imports it
+        if isinstance(thing, FunctionType):
+            used = {n: thing.__globals__.get(n) for n in _global_names(thing.__code__)}
+            return thing.__code__, thing.__defaults__, thing.__kwdefaults__, thing.__closure__, used
+        members = {key: x for key, x in vars(thing).items() if key not in _CLASS_CACHES}
+        return name, getattr(thing, "__bases__", ()), members
+
+    def _source_of(self, module: ModuleType) -> list[bytes]:
+        if not (file := getattr(module, "__file__", None) or "").endswith(".py") or _is_library(
+            file
+        ):
+            return []
+        sources = _sources(Path(file), _root(Path(file), module.__package__))
+        self.files.update(map(str, sources))
+        return list(sources.values())
+
+
+def _global_names(code: CodeType) -> Iterator[str]:
+    for step in dis.get_instructions(code):
+        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            yield step.argval
+        elif isinstance(step.argval, CodeType):
+            yield from _global_names(step.argval)

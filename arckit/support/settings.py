@@ -1,0 +1,126 @@
+"""Dotted keys, as `--set` and notebooks give them, applied to nested frozen dataclasses."""
+
+import argparse
+import difflib
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, fields, is_dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast, get_args
+
+from pydantic import TypeAdapter, ValidationError
+
+from arckit.support.errors import InputError
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+Settings = Mapping[str, Any]
+ConfigT = TypeVar("ConfigT", bound="DataclassInstance")
+T = TypeVar("T")
+# A setting that changes how the work is done but not what it means: a job may resume with another.
+Adjustable = Annotated[T, "adjustable"]
+adapter_of: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)  # slow to build
+
+
+def override(config: ConfigT, settings: Settings) -> ConfigT:
+    """A checked copy of `config`. Values may be text, and keys nested as well as dotted."""
+    if not isinstance(settings, Mapping):
+        raise InputError(f"settings: expected a dictionary of dotted keys, got {settings!r}")
+    tree = asdict(config)
+    known = flatten(tree)
+    for key, value in flatten(settings).items():
+        if key not in known:
+            raise unknown("setting", key, known)
+        if isinstance(known[key], tuple) and not isinstance(value, list | tuple):
+            value = _items(value) if type(value) is str else [value]
+        *sections, name = key.split(".")
+        section = tree
+        for part in sections:
+            section = section[part]
+        section[name] = value
+    try:
+        return cast(ConfigT, adapter_of(type(config)).validate_python(tree))
+    except ValidationError as error:
+        raise InputError(f"setting {describe(error)}") from None
+
+
+def _items(text: str) -> list[str]:
+    """Of a list as one types it. Spaces part the items too, unless a file's name may hold them."""
+    items = re.split(r"[,\[\]\"']" if ":" in text else r"[,\[\]\"'\s]", text)
+    return [item.strip() for item in items if item.strip()]
+
+
+def preset_of(
+    defaults: ConfigT,
+    kind: str,
+    presets: Mapping[str, Settings],
+    name: str,
+    settings: Settings | None,
+) -> ConfigT:
+    if name not in presets:
+        raise unknown(kind, name, presets)
+    return override(override(defaults, presets[name]), settings or {})
+
+
+def add_set_option(parser: argparse.ArgumentParser) -> None:
+    def setting(text: str) -> tuple[str, str]:
+        key, equals, value = text.partition("=")
+        if not equals:
+            raise argparse.ArgumentTypeError(f"expected KEY=VALUE, got {text}")
+        return key.strip(), value.strip()
+
+    parser.add_argument(
+        "--set",
+        dest="settings",
+        type=setting,
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change settings, such as train.enabled=false",
+    )
+
+
+def flatten(tree: Settings, prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def binding(config: "DataclassInstance") -> dict[str, Any]:
+    """By dotted key, the settings that are neither adjustable nor unset."""
+    tree = {
+        field.name: binding(value) if is_dataclass(value := getattr(config, field.name)) else value  # type: ignore[arg-type]
+        for field in fields(config)
+        if "adjustable" not in get_args(field.type)
+    }
+    return {key: value for key, value in flatten(tree).items() if value not in (None, ())}
+
+
+def describe(error: ValidationError) -> str:
+    first = error.errors()[0]
+    key = ".".join(part for part in first["loc"] if isinstance(part, str))
+    cause = first["msg"].removeprefix("Value error, ")
+    is_secret = key.endswith("key_variable")  # by mistake, this may be the key itself
+    value = (
+        ""
+        if is_secret or not isinstance(first["input"], str | float | int | list | None)
+        else f", got {first['input']!r}"
+    )
+    return f"{key}: {cause[0].lower()}{cause[1:]}{value}"
+
+
+def check_whole(minimum: int = 1, /, **options: object) -> None:
+    for name, value in options.items():
+        if value is not None and (type(value) is not int or value < minimum):
+            raise InputError(f"{name}: expected a whole number from {minimum} up, got {value!r}")
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=0)
+    return InputError(f"unknown {kind} {name}; the nearest is {nearest[0]}")

@@ -1,0 +1,20 @@
+"""Figures for a notebook, a terminal or a Markdown page."""
+
+from arckit.support.errors import printable
+
+
+class Table(list[dict[str, object]]):
+    """Rows of figures, which print as Markdown."""
+
+    def __str__(self) -> str:
+        def cell(value: object) -> str:
+            if isinstance(value, float):
+                return f"{value:,.0f}" if value >= 1000 else f"{value:.3g}"
+            return f"{value:,}" if type(value) is int else printable(str(value)).replace("|", r"\|")
+
+        names = list(dict.fromkeys(name for row in self for name in row))
+        lines = [names, ["---"] * len(names), *([cell(r.get(n, "")) for n in names] for r in self)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+
+    __repr__ = __str__
