@@ -1,4 +1,4 @@
-"""Ranking and merging. A rule gives a candidate a merit from saved evidence alone; higher is better."""
+"""Ranking and merging. A rule gives a merit from saved evidence alone; higher is better."""
 
 import math
 from collections import defaultdict

@@ -1,1 +1,1 @@
-"""The Hierarchical Reasoning Hrm (Wang et al., 2025), trained in three stages."""
+"""The Hierarchical Reasoning Model (Wang et al., 2025), trained in three stages."""

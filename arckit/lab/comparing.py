@@ -9,7 +9,7 @@ from typing import Any
 import scipy
 
 from arckit.answers.candidates import Result
-from arckit.answers.ranking import find_rule, merge_rankings, rank_all
+from arckit.answers.ranking import Rule, find_rule, merge_rankings, rank_all
 from arckit.lab.runs import Score, score, task_score
 from arckit.run.folder import REPORT, SUBMISSION
 from arckit.run.report import Run

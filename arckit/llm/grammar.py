@@ -64,7 +64,7 @@ class ShapeGrammar:
 
 @dataclass(frozen=True)
 class FreeGrammar:
-    """Any tokens, up to the end token or a length, as the ARChitects search. The state is the length."""
+    """Any tokens up to the end token, as the ARChitects search. The state is the length."""
 
     format: Format
     max_length: int

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from arckit.config import FormatConfig
-from arckit.llm.format import BOS, EOS, PAD, Format
+from arckit.llm.format import BOS, EOS, PAD, VOCABULARY, Format
 from arckit.support.errors import InputError
 from arckit.support.files import (
     PathLike,

@@ -1,1 +1,1 @@
-"""What the two solvers with a network share: devices, schedules, checkpoints, teams."""
+"""What the two solvers with a network share: devices, checkpoints and the training loop."""

@@ -13,7 +13,7 @@ from typing import Any
 from arckit.answers.candidates import Cost, Result, candidate_for
 from arckit.answers.solver import Budget, Description, FoundModel, Plan, Setup
 from arckit.chat import NoReply, TooLong
-from arckit.chat.cache import Chat
+from arckit.chat.cache import Chat, connect
 from arckit.config import Config, EncodingName, PromptName
 from arckit.prompting.objects import choose_abstraction
 from arckit.prompting.prompts import ENCODINGS, Objects, build_messages

@@ -22,7 +22,7 @@ from arckit.llm.description import LanguageModelDescription
 from arckit.prompting.solver import PromptingDescription
 from arckit.support.errors import InputError
 from arckit.support.files import PathLike
-from arckit.support.plugins import Plugin, check_signature, defined_at
+from arckit.support.plugins import Plugin, as_plugin, check_signature, defined_at
 from arckit.tasks.augmentations import View, with_extra
 from arckit.tasks.task import Task, TaskSet, as_grids, excerpt
 
@@ -36,9 +36,8 @@ def describe_solver(config: Config) -> Description:
     if isinstance(config.solver, Plugin):
         return OwnDescription()
     if config.solver not in SOLVERS:
-        raise InputError(
-            f"setting solver: expected {', '.join(SOLVERS)}, file.py:name or module:name, got {config.solver!r}"
-        )
+        expected = f"{', '.join(SOLVERS)}, file.py:name or module:name"
+        raise InputError(f"setting solver: expected {expected}, got {config.solver!r}")
     return SOLVERS[config.solver]
 
 
@@ -76,8 +75,7 @@ class OwnSolver:
     """Makes the user's function or class a whole `Solver`, and checks what it returns."""
 
     def __init__(self, setup: Setup) -> None:
-        assert isinstance(code := setup.config.solver, Plugin)
-        self.config, own = setup.config, code.load()
+        self.config, own = setup.config, as_plugin(setup.config.solver).load()
         self._own = _call(own, setup=setup) if isinstance(own, type) else own
         self._solve = getattr(self._own, "solve", self._own)
         self._keeps_time = _wanted(self._solve, ("task", "budget")) > 1
