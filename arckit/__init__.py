@@ -10,14 +10,13 @@ from arckit.answers.ranking import rank
 from arckit.answers.solver import Budget, Setup, Solver
 from arckit.answers.submissions import Submission, score_submission
 from arckit.llm.format import Format
-from arckit.run.report import Run
+from arckit.run.folder import Run
 from arckit.run.solve import solve
 from arckit.support.errors import InputError, RunError
 from arckit.support.moved import MovedModules
 from arckit.tasks.augmentations import Symmetry, View, augment
 from arckit.tasks.generators.arc1d import Arc1D
-from arckit.tasks.generators.arc2d import Arc2D
-from arckit.tasks.generators.oriented import Oriented
+from arckit.tasks.generators.arc2d import Arc2D, Oriented
 from arckit.tasks.load import load_tasks
 from arckit.tasks.task import Pair, Task, TaskSet
 

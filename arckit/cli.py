@@ -11,9 +11,9 @@ from typing import Any, NoReturn
 from arckit.answers.pictures import as_text
 from arckit.answers.submissions import read_submission, score_submission
 from arckit.kaggle.commands import add_commands
-from arckit.run.process import Node
-from arckit.run.report import warnings_beside
+from arckit.run.folder import warnings_beside
 from arckit.run.solve import solve
+from arckit.run.worker import Node
 from arckit.support.errors import InputError, RunError
 from arckit.support.settings import add_set_option, check_whole, unknown
 from arckit.tasks.load import load_tasks
@@ -65,15 +65,8 @@ def _hrm_stage(options: argparse.Namespace) -> None:
         raise InputError("--solutions: finetune trains on demonstrations alone; leave it out")
     from arckit.hrm import curriculum
 
-    trained = getattr(curriculum, options.stage)(
-        options.out,
-        _tasks(options),
-        model=options.model,
-        preset=options.preset,
-        settings=dict(options.settings),
-        seed=options.seed,
-    )
-    _show_model(trained.folder)
+    job = {name: _arguments(options)[name] for name in ("model", "preset", "settings", "seed")}
+    _show_model(getattr(curriculum, options.stage)(options.out, _tasks(options), **job).folder)
 
 
 def _show_model(folder: Path) -> None:
@@ -85,10 +78,8 @@ def _score(options: argparse.Namespace) -> None:
     tasks = _tasks(options)
     submission = read_submission(options.submission, tasks)
     if not any(task.has_answers for task in tasks):
-        raise InputError(
-            f"{options.tasks}: no test outputs; the submission is valid, "
-            "but its score needs --solutions"
-        )
+        cause = "no test outputs; the submission is valid, but its score needs --solutions"
+        raise InputError(f"{options.tasks}: {cause}")
     both, first = (score_submission(submission, tasks, attempts) for attempts in (2, 1))
     solved = f"{round(both * len(tasks), 2):g} of {len(tasks)} tasks"
     print(f"Score: {both:.2%} ({solved}); first attempts alone: {first:.2%}")
@@ -118,11 +109,10 @@ def _show(options: argparse.Namespace) -> None:
 
 def _tasks(options: argparse.Namespace) -> TaskSet:
     check_whole(limit=options.limit)
-    limit: int | None = options.limit
     tasks = load_tasks(options.tasks, options.solutions, skip_faulty=options.skip_faulty)
     if tasks.faults:
         print(f"Left out {len(tasks.faults)} faulty, the first at {tasks.faults[0]}")
-    return tasks[:limit]
+    return tasks[: options.limit]
 
 
 class _Parser(argparse.ArgumentParser):
@@ -138,6 +128,12 @@ def _add_tasks(parser: argparse.ArgumentParser) -> None:
     add("--skip-faulty", action="store_true", help="leave out tasks that cannot be read")
 
 
+def _add_job(parser: argparse.ArgumentParser, flag: str, default: str) -> None:
+    parser.add_argument(flag, default=default, metavar="NAME", help=f"default: {default}")
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
+    add_set_option(parser)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="arckit", description="Solve ARC tasks, here or on Kaggle.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -147,12 +143,10 @@ def _parser() -> argparse.ArgumentParser:
     _add_tasks(solve)
     add = solve.add_argument
     add("--model", default="starter", metavar="NAME_OR_DIR", help="default: starter")
-    add("--preset", default="starter", metavar="NAME", help="default: starter")
-    add_set_option(solve)
+    _add_job(solve, "--preset", "starter")
     add("--out", metavar="DIR", help="default: a folder under runs/, named after the job")
     add("--workers", type=int, metavar="N", help="default: one for each GPU, or by run.threads")
     add("--time-limit", metavar="DURATION", help="such as 11h30m or 90s; default: none")
-    add("--seed", type=int, default=0, metavar="N", help="default: 0")
 
     rerank = commands.add_parser("rerank", help="rank a run's saved candidates by another rule")
     rerank.set_defaults(command=_rerank)
@@ -165,12 +159,10 @@ def _parser() -> argparse.ArgumentParser:
     pretrain.set_defaults(command=_pretrain)
     add = pretrain.add_argument
     add("out", metavar="DIR", help="gets the checkpoint, and the model in DIR/model")
-    add("--recipe", default="starter-rows", metavar="NAME", help="default: starter-rows")
+    _add_job(pretrain, "--recipe", "starter-rows")
     add("--base", metavar="NAME_OR_DIR", help="the model to start from; default: the recipe's")
     add("--tasks", metavar="TASKS", help="train on these instead of the recipe's mix")
     add("--solutions", metavar="FILE", help="their test outputs")
-    add_set_option(pretrain)
-    add("--seed", type=int, default=0, metavar="N", help="default: 0")
 
     hrm = commands.add_parser("hrm", help="run one stage of the HRM; run it again to resume")
     hrm.set_defaults(command=_hrm_stage)
@@ -179,9 +171,7 @@ def _parser() -> argparse.ArgumentParser:
     add("out", metavar="DIR", help="becomes the model folder")
     _add_tasks(hrm)
     add("--model", default="", metavar="PATH", help="to start from; default: random weights")
-    add("--preset", default="hrm", metavar="NAME", help="default: hrm")
-    add_set_option(hrm)
-    add("--seed", type=int, default=0, metavar="N", help="default: 0")
+    _add_job(hrm, "--preset", "hrm")
 
     score = commands.add_parser("score", help="validate a submission and give Kaggle's metric")
     score.set_defaults(command=_score)

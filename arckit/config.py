@@ -14,16 +14,8 @@ Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 PositiveAmount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 ScheduleName = Literal["cosine", "linear", "constant"]
 PromptName = Literal["few_shot", "chain_of_thought"]
-EncodingName = Literal[
-    "digits",
-    "digits_pipe",
-    "words_comma",
-    "words_pipe",
-    "descriptors",
-    "descriptors_edges",
-    "json",
-    "json_edges",
-]
+_DirectName = Literal["digits", "digits_pipe", "words_comma", "words_pipe"]
+EncodingName = Literal[_DirectName, "descriptors", "descriptors_edges", "json", "json_edges"]
 AbstractionName = Literal[
     "auto", "na", "nbccg", "ccgbr", "ccgbr2", "ccg", "mcccg", "lrg", "nbvcg", "nbhcg"
 ]

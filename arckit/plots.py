@@ -10,10 +10,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
 from arckit.answers.pictures import PALETTE, Panel, panels
-from arckit.answers.submissions import (
-    attempts_at,
-    score_submission,
-)
+from arckit.answers.submissions import attempts_at, score_submission
 from arckit.support.errors import printable
 from arckit.tasks.augmentations import View
 from arckit.tasks.load import TaskSource, as_tasks

@@ -15,16 +15,14 @@ from pydantic import PlainSerializer, PlainValidator
 from arckit.tasks.augmentations import View
 from arckit.tasks.task import Grid, as_grid
 
-StoredGrid = Annotated[
-    Grid, PlainValidator(lambda x: as_grid(x)), PlainSerializer(np.ndarray.tolist)
-]
+_Stored = Annotated[Grid, PlainValidator(lambda x: as_grid(x)), PlainSerializer(np.ndarray.tolist)]
 
 
 @dataclass(eq=False)
 class Candidate:
     """A possible answer, with its evidence: log-probabilities by the index of a view."""
 
-    grid: StoredGrid
+    grid: _Stored
     found: dict[int, float] = field(default_factory=dict)  # the search views that found it
     scores: dict[int, float] = field(default_factory=dict)  # the scoring views
 
@@ -55,9 +53,7 @@ class Cost:
     counts: Counter[str] = field(default_factory=Counter)  # whatever else the solver counts
 
     def __add__(self, other: "Cost") -> "Cost":
-        return Cost(
-            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
-        )
+        return Cost(**{name: own + vars(other)[name] for name, own in vars(self).items()})
 
     @contextmanager
     def timing(self, stage: Literal["train", "search", "score"]) -> Iterator[None]:

@@ -75,17 +75,16 @@ def rank(
         >>> scores = model.score(task, [c.grid for c in candidates], views)
         >>> best = rank(candidates, "sum_log_prob", scores=scores)[0]
     """
-    rivals, merit = as_items(Candidate, candidates, "candidates"), find_rule(rule)
+    rivals, merit = list(as_items(Candidate, candidates, "candidates")), find_rule(rule)
     if scores is not None:
-        if len(rows := np.atleast_1d(scores)) != len(rivals) or (rivals and rows.ndim != 2):
+        table = (rows := np.atleast_1d(scores)).tolist()
+        if len(rows) != len(rivals) or (rivals and rows.ndim != 2):
             raise InputError(f"scores: expected a row for each of the {len(rivals)} candidates")
-        rivals = tuple(
-            replace(c, scores=dict(enumerate(rows[i].tolist()))) for i, c in enumerate(rivals)
-        )
+        rivals = [replace(c, scores=dict(enumerate(table[i]))) for i, c in enumerate(rivals)]
     question = None if task is None else as_task(task).without_answers()
 
     def weakness(candidate: Candidate) -> tuple[object, ...]:
-        value: Any = merit(candidate, list(rivals), question, test)
+        value: Any = merit(candidate, rivals[:], question, test)
         if not isinstance(value, Real | np.bool_) or math.isnan(value):
             raise InputError(f"{defined_at(merit)}: expected a number, got {value!r}")
         return -float(value), -_search_prob(candidate), candidate.grid.tolist()

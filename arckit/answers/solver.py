@@ -104,7 +104,7 @@ class Description(ABC):
     @abstractmethod
     def plan(self, config: Config) -> Plan: ...
 
-    def trial(self, config: Config) -> Settings:
+    def trial(self, config: Config) -> dict[str, Any]:
         """Settings for a short run that still meets whatever could fail in a long one."""
         return {}
 
@@ -121,3 +121,10 @@ class Description(ABC):
     def unused_warning(self, settings: Settings | None) -> str | None:
         unused = [key for key in flatten(settings or {}) if not self.reads(key)]
         return f"solver {self.name} does not use {', '.join(unused)}" if unused else None
+
+
+def leak_warning(seen: str, leaked: Sequence[str], tasks: Sequence[Task]) -> str | None:
+    if not leaked:
+        return None
+    some = f"{len(leaked)} of these {len(tasks)} tasks, such as {leaked[0]}"
+    return f"the model was trained on {seen} of {some}, so a score on them is too high"

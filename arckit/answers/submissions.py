@@ -60,12 +60,9 @@ def read_submission(path: PathLike, tasks: Sequence[Task]) -> Submission:
 
 def attempts_at(task: Task, submission: Any) -> list[Attempts]:
     """From a whole submission or from the task's own entry, ours or as `json.load` gives it."""
-    entries = submission.get(task.id) if isinstance(submission, Mapping) else submission
-    if (
-        isinstance(entries, list | tuple)
-        and len(entries) == len(task.test)
-        and all(isinstance(x, list | tuple) for x in entries)
-    ):
+    entries: Any = submission.get(task.id) if isinstance(submission, Mapping) else submission
+    is_whole = isinstance(entries, list | tuple) and len(entries) == len(task.test)
+    if is_whole and all(isinstance(attempts, list | tuple) for attempts in entries):
         return [tuple(map(as_grid, attempts)) for attempts in entries]
     return _parse_task(entries, task, f"submission: task {task.id}")
 
@@ -93,10 +90,7 @@ def _parse_task(entries: Any, task: Task, place: str) -> list[Attempts]:
         raise InputError(f"{place}: expected a list of attempts, got {excerpt(entries)}")
     if len(entries) != len(task.test):
         raise InputError(f"{place}: {len(entries)} entries for {len(task.test)} test inputs")
-    return [
-        _parse_entry(entry, task.max_side, f"{place}, test[{index}]")
-        for index, entry in enumerate(entries)
-    ]
+    return [_parse_entry(x, task.max_side, f"{place}, test[{i}]") for i, x in enumerate(entries)]
 
 
 def _parse_entry(entry: Any, max_side: int, place: str) -> Attempts:
@@ -108,7 +102,5 @@ def _parse_entry(entry: Any, max_side: int, place: str) -> Attempts:
         if max(grid.shape) > max_side:
             raise InputError(f"{place}.{key}: a side of {max(grid.shape)}, over {max_side}")
         if any(type(cell) is not int for row in entry[key] for cell in row):
-            raise InputError(
-                f'{place}.{key}: cells must be written as integers, as 1 and not 1.0 or "1"'
-            )
+            raise InputError(f'{place}.{key}: cells must be written as integers, not as 1.0 or "1"')
     return grids

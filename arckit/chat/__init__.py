@@ -24,12 +24,7 @@ class TooLong(NoReply):
 
 
 class Client(Protocol):
-    @property
-    def description(self) -> dict[str, Any]:
-        """For the report."""
-
-    @property
-    def identity(self) -> object:
-        """What its replies depend on, beside the request."""
+    description: dict[str, Any]  # for the report
+    identity: Any  # what its replies depend on, beside the request
 
     def ask(self, messages: Messages) -> Reply: ...

@@ -11,15 +11,11 @@ from filelock import FileLock
 
 from arckit.chat import Client, Messages, NoReply, Reply
 from arckit.config import PromptingConfig
-from arckit.support.files import (
-    cache_folder,
-    read_as,
-    read_versioned,
-    try_to_write,
-    write_versioned,
-)
+from arckit.support import files
 from arckit.support.manifest import make_folder
 from arckit.support.seeds import stable_hash
+
+_AT_THE_CAP = "the cap of {} tokens is reached; raise prompting.token_cap"
 
 
 class TokenBudget:
@@ -35,9 +31,7 @@ class TokenBudget:
         with self._settled:
             while not self._charge(most):
                 if not self._open:
-                    raise NoReply(
-                        f"the cap of {self.cap} tokens is reached; raise prompting.token_cap"
-                    )
+                    raise NoReply(_AT_THE_CAP.format(self.cap))
                 self._settled.wait()
             self._open += 1
         charges: list[int] = []
@@ -51,9 +45,9 @@ class TokenBudget:
 
     def _charge(self, tokens: int, always: bool = False) -> bool:
         with FileLock(self.ledger.with_suffix(".lock")):
-            spent = read_versioned(self.ledger)["tokens"] if self.ledger.exists() else 0
+            spent = files.read_versioned(self.ledger)["tokens"] if self.ledger.exists() else 0
             if granted := always or not self.cap or spent + tokens <= self.cap:
-                write_versioned(self.ledger, {"tokens": spent + tokens})
+                files.write_versioned(self.ledger, {"tokens": spent + tokens})
         return granted
 
 
@@ -63,9 +57,7 @@ class Chat:
     def __init__(self, client: Client, config: PromptingConfig, folder: Path) -> None:
         self.client, self.config = client, config
         self._budget = TokenBudget(config.token_cap, folder / "tokens-spent.json")
-        self._cache = (
-            Path(config.cache).expanduser() if config.cache else cache_folder() / "replies"
-        )
+        self._cache = Path(config.cache or files.cache_folder() / "replies").expanduser()
         make_folder(self._cache)
 
     def ask(self, messages: Messages) -> Reply:
@@ -73,13 +65,13 @@ class Chat:
         path = self._cache / f"{stable_hash(self.client.identity, options, messages)}.json"
         with FileLock(path.with_suffix(".lock")):  # another worker may be asking just this
             with suppress(ValueError):  # not there, or damaged
-                return replace(read_as(Reply, path), cached=True)
+                return replace(files.read_as(Reply, path), cached=True)
             # No token is shorter than a byte, and the JSON's own marks outweigh a chat template's.
             most = len(json.dumps(messages)) + self.config.max_reply_tokens
             with self._budget.paying(most) as charges:
                 reply = self.client.ask(messages)
                 charges.append(reply.prompt_tokens + reply.reply_tokens or most)
-                try_to_write(path, reply)
+                files.try_to_write(path, reply)
         return reply
 
 

@@ -46,10 +46,9 @@ class RemoteClient:
         raise failure  # outside the handlers, so that no traceback shows what the server echoed
 
     def _complete(self, messages: Any, options: dict[str, Any]) -> Any:
+        create = self._client.chat.completions.create
         try:
-            return self._client.chat.completions.create(
-                model=self.model, messages=messages, **options
-            )
+            return create(model=self.model, messages=messages, **options)
         except openai.BadRequestError as error:
             # Reasoning models have another name for the limit, and a fixed temperature.
             if error.param not in options or _TOO_LONG.search(error.message):
@@ -63,26 +62,22 @@ class RemoteClient:
         return self._complete(messages, others)
 
     def _explain(self, error: openai.APIError) -> Exception:
-        status, config = getattr(error, "status_code", None), self.config
+        status, config, url = getattr(error, "status_code", None), self.config, self.config.endpoint
         said = " ".join(self._without_key(error.message).split())[:300]
         if status in (401, 403):
             state = "was refused" if self._key else "is not set"
-            return Refused(
-                f"{config.endpoint}: the key in {config.key_variable} {state} ({status})"
-            )
+            return Refused(f"{url}: the key in {config.key_variable} {state} ({status})")
         # A gateway's "took too long" is a 5xx, and another try may well pass.
         is_long = _TOO_LONG.search(error.message) or (status == 400 and "too long" in said)
         if status == 413 or (is_long and status != 429):
             return TooLong(f"the prompt is over the model's context limit ({said})")
         if status in (402, 404) or (status == 400 and not self._has_answered):
-            return Refused(
-                f"{config.endpoint}: refuses requests for the model {self.model} ({said})"
-            )
+            return Refused(f"{url}: refuses requests for the model {self.model} ({said})")
         if isinstance(error, openai.APITimeoutError):
             said = f"timed out after {config.timeout_seconds:g} s; raise prompting.timeout_seconds"
         elif status is None and not self._has_answered:
-            return Refused(f"{config.endpoint}: cannot connect; is the server running?")
-        return NoReply(f"{config.endpoint}: {said}")
+            return Refused(f"{url}: cannot connect; is the server running?")
+        return NoReply(f"{url}: {said}")
 
     def _without_key(self, text: str) -> str:
         # A short stand-in for a key, such as "x", would match by chance.

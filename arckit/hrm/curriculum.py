@@ -3,17 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from arckit.config import Config, StageConfig
-from arckit.hrm.data import finetuning_tasks, identify_pairs, training_tasks
-from arckit.hrm.description import (
-    MODEL,
-    HrmDescription,
-    find_weights,
-    misfit_warning,
-    start_warning,
-)
+from arckit.hrm.data import finetuning_tasks, identify_pairs, misfit_warning, training_tasks
+from arckit.hrm.description import MODEL, HrmDescription, find_weights, start_warning
 from arckit.hrm.model import Hrm
 from arckit.hrm.training import Training
 from arckit.neural.devices import ProcessGroup
@@ -82,12 +75,7 @@ def check_stage(name: str, stage: StageConfig, group: ProcessGroup) -> None:
 
 
 def _job(
-    name: Literal["pretrain", "finetune"],
-    out: PathLike,
-    tasks: Sequence[Task],
-    model: PathLike,
-    config: Config,
-    seed: int,
+    name: str, out: PathLike, tasks: Sequence[Task], model: PathLike, config: Config, seed: int
 ) -> Trained:
     out, group, start = Path(out).expanduser(), ProcessGroup.join(), find_weights(model)
     check_stage(name, stage := getattr(config.hrm, name), group)
@@ -97,15 +85,9 @@ def _job(
     warn([misfits, start_warning(start, tasks, config)])
     job = {"stage": name, "tasks": identify_pairs(tasks), "model": start and sampled_hash([start])}
     unread = ("score.", *(f"hrm.{other}." for other in STAGES if other != name))
-    kept = {
-        key: value
-        for key, value in HrmDescription().identity(config).items()
-        if not key.startswith(unread)
-    }
-    rate = f"hrm.{name}.learning_rate"
-    with claim_for_training(
-        out / _MANIFEST, job | {"seed": seed} | kept, [MODEL], group.rank, rate
-    ):
+    settings: Settings = {"seed": seed} | HrmDescription().identity(config)
+    job |= {key: value for key, value in settings.items() if not key.startswith(unread)}
+    with claim_for_training(out / _MANIFEST, job, MODEL, f"hrm.{name}.learning_rate"):
         training = Training(weights, tasks, stage, out / MODEL, group)
         with progress_bar(name, stage.steps, "step", hidden=not group.is_main) as show:
             training.run(on_pass=lambda _: show(len(training.losses) + 1, training.note))

@@ -1,10 +1,11 @@
-"""The data of a stage: which pairs it may see, their augmented variants, and the stream of them.
+"""The HRM's data: the canvas, the pairs that a stage may see, their variants and their stream.
 
-The id map says which row of the embedding table belongs to which view of which task.
+Each grid lies on the canvas, with end markers below it and to its right. The id map says which
+row of the embedding table belongs to which view of which task.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
@@ -13,11 +14,88 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arckit.config import Config
-from arckit.hrm.canvas import Canvas, Tokens
 from arckit.support.seeds import seeded, stable_hash
 from arckit.tasks.augmentations import Symmetry, View, draw_view
 from arckit.tasks.load import load_tasks
-from arckit.tasks.task import COLORS, Pair, Task
+from arckit.tasks.task import COLORS, Grid, Pair, Task
+
+Tokens = NDArray[np.int64]
+PADDING, END, FIRST_COLOR = 0, 1, 2
+VOCABULARY = FIRST_COLOR + COLORS
+_DRAWS = 5  # for each variant wanted; a task with few colors has only so many
+_SYMMETRIES = tuple(Symmetry)  # stored by their place here
+
+
+@dataclass(frozen=True)
+class Canvas:
+    rows: int = 1
+    columns: int = 1
+
+    def __len__(self) -> int:
+        return self.rows * self.columns
+
+    def __str__(self) -> str:
+        return f"{self.rows} x {self.columns}"
+
+    def encode(self, grid: Grid, top: int = 0, left: int = 0) -> Tokens:
+        bottom, right = top + grid.shape[0], left + grid.shape[1]
+        canvas = np.full((self.rows, self.columns), PADDING)
+        canvas[top:bottom, left:right] = grid + FIRST_COLOR
+        canvas[bottom : bottom + 1, left:right] = canvas[top:bottom, right : right + 1] = END
+        return canvas.ravel()
+
+    def decode(self, tokens: Tokens) -> Grid | None:
+        """The largest rectangle of colors in the top left corner; of equals, the flattest."""
+        canvas = tokens.reshape(self.rows, self.columns)
+        widths = np.minimum.accumulate((canvas >= FIRST_COLOR).cumprod(axis=1).sum(axis=1))
+        last = np.argmax(widths * np.arange(1, self.rows + 1))
+        grid = canvas[: last + 1, : widths[last]] - FIRST_COLOR
+        return grid.astype(np.int8) if grid.size else None
+
+    def symmetries_for(self, task: Task) -> set[Symmetry]:
+        """Those under which all its grids fit."""
+        shapes, sides = _shapes(task), (self.rows, self.columns)
+        return {s for s in Symmetry if np.less_equal(_extent(shapes, s), sides).all()}
+
+    def misfit(self, task: Task, config: Config) -> str | None:
+        """Why no view of the task can lie on this canvas, if none can."""
+        if self.symmetries_for(task).intersection(_symmetries(task, config)):
+            return None
+        return (
+            f"its grids need {Canvas(*_extent(_shapes(task), Symmetry.IDENTITY))} cells and the "
+            f"canvas has {self}; in a new run, raise hrm.rows and hrm.columns or set them to 0"
+        )
+
+    def grown(self, tasks: Sequence[Task], config: Config) -> "Canvas":
+        """A side that the settings leave open becomes long enough for every view of the tasks."""
+        extents = [(self.rows, self.columns)]
+        for task in tasks:
+            shapes = _shapes(task) + _scaled_answers(task)
+            extents += [_extent(shapes, symmetry) for symmetry in _symmetries(task, config)]
+        rows, columns = _extent(extents, Symmetry.IDENTITY)
+        return Canvas(config.hrm.rows or rows, config.hrm.columns or columns)
+
+
+def _symmetries(task: Task, config: Config) -> tuple[Symmetry, ...]:
+    return Symmetry.IDENTITY, *config.views.symmetries_for(task)
+
+
+def _shapes(task: Task) -> list[tuple[int, ...]]:
+    return [grid.shape for pair in task.train + task.test for grid in pair.grids]
+
+
+def _scaled_answers(task: Task) -> list[tuple[int, ...]]:
+    """Where all demonstrations scale alike, an answer may be larger than any grid in sight."""
+    scales = {tuple(np.divide(pair.grids[-1].shape, pair.input.shape)) for pair in task.train}
+    if len(scales) != 1 or not task.test:
+        return []
+    scaled = np.rint(np.multiply([pair.input.shape for pair in task.test], scales.pop()))
+    return list(map(tuple, np.minimum(scaled, task.max_side).astype(int).tolist()))
+
+
+def _extent(shapes: Sequence[tuple[int, ...]], symmetry: Symmetry) -> tuple[int, int]:
+    rows, columns = map(max, zip(*shapes, strict=True))
+    return (columns, rows) if symmetry.transposes else (rows, columns)
 
 
 def training_tasks(config: Config) -> Sequence[Task]:
@@ -50,10 +128,6 @@ def identify_pairs(tasks: Sequence[Task]) -> str:
     """For a manifest: all that there is to learn from these tasks."""
     pairs = [[pair.fingerprint for pair in task.train + task.test] for task in tasks]
     return f"{len(tasks)} tasks with hash {stable_hash(pairs)[:16]}"
-
-
-_DRAWS = 5  # for each variant wanted; a task with few colors has only so many
-_SYMMETRIES = tuple(Symmetry)  # stored by their place here
 
 
 class Variant(NamedTuple):
@@ -183,3 +257,11 @@ class Stream:
         order = rng.permutation(len(self.lessons))
         starts = self._counts[order].cumsum() - self._counts[order]
         return _Epoch(order, starts, rng.random((len(order), 2)), rng.random((self._length, 2)))
+
+
+def misfit_warning(tasks: Sequence[Task], config: Config) -> str | None:
+    canvas = Canvas().grown(tasks, config)
+    misfits = [f"{task.id}: {why}" for task in tasks if (why := canvas.misfit(task, config))]
+    if not misfits:
+        return None
+    return f"{len(misfits)} of {len(tasks)} tasks are left out, such as {misfits[0]}"

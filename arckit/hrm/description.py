@@ -8,30 +8,24 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from arckit.answers.candidates import Cost
-from arckit.answers.solver import Description, FoundModel, Plan
+from arckit.answers.solver import Description, FoundModel, Plan, leak_warning
 from arckit.config import Config
-from arckit.hrm.canvas import Canvas
-from arckit.hrm.data import finetuning_tasks, identify_pairs, training_tasks
+from arckit.hrm.data import Canvas, finetuning_tasks, identify_pairs, misfit_warning, training_tasks
 from arckit.support.errors import InputError, NewerFormat
 from arckit.support.files import PathLike, read_notes, sampled_hash
-from arckit.support.settings import Settings
 from arckit.tasks.augmentations import ViewConfig
 from arckit.tasks.task import Task, TaskSet
 
 MODEL = "hrm.safetensors"
 _OFFICIAL = "checkpoint"  # as the file is named in the authors' releases
 _TRIAL_STEPS = 8  # of each stage
+_TRAINING = ("train.at_once", "train.compile", "train.checkpoint_seconds")
+_VIEWS = [f"views.{key}" for key in vars(ViewConfig()) if key != "extra"]
 
 
 class HrmDescription(Description):
     name, solver = "hrm", "arckit.hrm.solver:HrmSolver"
-    settings = (
-        *("hrm.", "model.dtype", "score.rule", "train.at_once", "train.compile"),
-        *(
-            "train.checkpoint_seconds",
-            *(f"views.{key}" for key in vars(ViewConfig()) if key != "extra"),
-        ),
-    )
+    settings = ("hrm.", "model.dtype", "score.rule", *_TRAINING, *_VIEWS)
     marker, framework, needs_model, needs_training = MODEL, "PyTorch", False, True
     hint = "holds an HRM; give its preset, hrm or hrm-small"
 
@@ -52,7 +46,7 @@ class HrmDescription(Description):
         later = share * hrm.overfit_share if hrm.overfit.steps else 0
         return Plan(hrm.variants, share - later, later / (1 - share + later), is_flat=True)
 
-    def trial(self, config: Config) -> Settings:
+    def trial(self, config: Config) -> dict[str, Any]:
         stages = {"finetune": config.hrm.finetune, "overfit": config.hrm.overfit}
         steps = {f"hrm.{name}.steps": min(x.steps, _TRIAL_STEPS) for name, x in stages.items()}
         return steps | {"hrm.finetune.warmup": 0.25, "hrm.fill_time": False}
@@ -90,14 +84,6 @@ def trained_pairs(path: Path | None) -> set[int]:
         return set(file.get_tensor("weights/pairs").view(np.uint64).tolist())
 
 
-def misfit_warning(tasks: Sequence[Task], config: Config) -> str | None:
-    canvas = Canvas().grown(tasks, config)
-    misfits = [f"{task.id}: {why}" for task in tasks if (why := canvas.misfit(task, config))]
-    if not misfits:
-        return None
-    return f"{len(misfits)} of {len(tasks)} tasks are left out, such as {misfits[0]}"
-
-
 def start_warning(start: Path | None, tasks: Sequence[Task], config: Config) -> str | None:
     if start is None:
         return None
@@ -110,11 +96,9 @@ def start_warning(start: Path | None, tasks: Sequence[Task], config: Config) -> 
 
 
 def _untaught_warning(start: Path | None, tasks: Sequence[Task], config: Config) -> str | None:
-    if config.train.enabled and config.hrm.finetune.steps:
-        return None
     known = trained_pairs(start)
     new = [task.id for task in tasks if not any(pair.fingerprint in known for pair in task.train)]
-    if not new:
+    if not new or (config.train.enabled and config.hrm.finetune.steps):
         return None
     return (
         f"fine-tuning is off, and the model was not trained on {len(new)} of these {len(tasks)} "
@@ -126,9 +110,4 @@ def _leakage_warning(start: Path | None, tasks: Sequence[Task]) -> str | None:
     """Demonstrations do not count: the HRM cannot answer without training on them."""
     known = trained_pairs(start)
     leaked = [task.id for task in tasks if any(pair.fingerprint in known for pair in task.test)]
-    if not leaked:
-        return None
-    return (
-        f"the model was trained on test pairs of {len(leaked)} of these {len(tasks)} tasks, "
-        f"such as {leaked[0]}, so a score on them is too high"
-    )
+    return leak_warning("test pairs", leaked, tasks)

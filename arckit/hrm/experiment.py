@@ -11,8 +11,8 @@ import torch
 from arckit.answers.submissions import check_scorable, make_submission, score_task
 from arckit.config import Config
 from arckit.hrm.curriculum import STAGES, check_stage, read_settings
-from arckit.hrm.data import finetuning_tasks, identify_pairs
-from arckit.hrm.description import HrmDescription, misfit_warning
+from arckit.hrm.data import finetuning_tasks, identify_pairs, misfit_warning
+from arckit.hrm.description import HrmDescription
 from arckit.hrm.model import Hrm
 from arckit.hrm.solver import vote
 from arckit.hrm.training import Training
@@ -27,7 +27,7 @@ from arckit.tasks.task import Task, TaskSet
 
 _MANIFEST, _POINTS = "experiment.json", "points.json"
 # With a rate that decays, the middle of a run would not be what a shorter run gives.
-_AS_IN_THE_PAPER = {"hrm.finetune.schedule": "constant", "hrm.overfit.schedule": "constant"}
+_CONSTANT_RATES = {"hrm.finetune.schedule": "constant", "hrm.overfit.schedule": "constant"}
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def run_experiment(
 ) -> list[Point]:
     """Branches leave at a half, a quarter, and so on of `hrm.finetune.steps`. It resumes."""
     check_whole(branches=branches)
-    config = read_settings(preset, _AS_IN_THE_PAPER | flatten(settings or {}), seed)
+    config = read_settings(preset, _CONSTANT_RATES | flatten(settings or {}), seed)
     out, group, tasks = Path(out).expanduser(), ProcessGroup.join(), as_tasks(evaluation, solutions)
     for task in tasks:
         check_scorable(task)
@@ -66,10 +66,8 @@ def run_experiment(
     everything = finetuning_tasks(tasks, as_tasks(training))
     warn([misfit_warning(everything, config)])
     job = {"tasks": identify_pairs([*everything, *tasks]), "branches": branches, "seed": seed}
-    rate = "the stages' learning_rate"
-    with claim_for_training(
-        out / _MANIFEST, job | HrmDescription().identity(config), [_POINTS], group.rank, rate
-    ):
+    job |= HrmDescription().identity(config)
+    with claim_for_training(out / _MANIFEST, job, _POINTS, "the stages' learning_rate"):
         return _Experiment(out, tasks, everything, config, seed, group).run(branches)
 
 

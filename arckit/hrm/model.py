@@ -16,19 +16,29 @@ import torch
 from safetensors.torch import load_file
 
 from arckit.config import Config
-from arckit.hrm.canvas import Canvas
-from arckit.hrm.data import IdMap, Lesson, Variant
+from arckit.hrm.data import Canvas, IdMap, Lesson, Variant
 from arckit.hrm.description import read_label
 from arckit.hrm.network import Network, Step
 from arckit.neural.checkpoints import Checkpoint, Weights, read_checkpoint, save_checkpoint
 from arckit.neural.devices import best_device, compute_dtype
-from arckit.neural.optimizers import AdamAtan2, Muon
+from arckit.neural.loop import AdamAtan2, Muon
 from arckit.support.errors import InputError
 from arckit.support.seeds import seeded
 from arckit.support.settings import flatten
 from arckit.tasks.task import Task
 
 _GEOMETRY = ("shape.", "high_cycles", "low_cycles")  # the settings that weights are bound to
+_PREFIX = "model.inner."  # after `_orig_mod.`, if the model was compiled
+_NAMES = {
+    r"^H_level\.layers": "high",
+    r"^L_level\.layers": "low",
+    r"self_attn\.o_proj": "out",
+    r"(self_attn|mlp)\.(\w+)_proj": r"\2",
+    r"^embed_tokens\.embedding_": "tokens.",
+    r"^lm_head": "head",
+    r"^q_head": "halting",
+    r"^puzzle_emb\.weights": "table",
+}
 
 
 class Hrm:
@@ -83,12 +93,9 @@ class Hrm:
             "pairs": torch.from_numpy(np.array(sorted(self.pairs), np.uint64).view(np.int64)),
             **extras,
         }
-        label = {
-            "network": self._geometry(),
-            "canvas": asdict(self.canvas),
-            "optimizer": self.config.hrm.optimizer,
-        }
-        return save_checkpoint(path, tensors, self.optimizers, hrm=label, **notes)
+        label = {"network": self._geometry(), "canvas": asdict(self.canvas)}
+        hrm = label | {"optimizer": self.config.hrm.optimizer}
+        return save_checkpoint(path, tensors, self.optimizers, hrm=hrm, **notes)
 
     def load(self, path: Path) -> Checkpoint:
         saved = read_checkpoint(path)
@@ -120,19 +127,6 @@ class Hrm:
         self.network.load_state_dict(weights)
 
 
-_PREFIX = "model.inner."  # after `_orig_mod.`, if the model was compiled
-_NAMES = {
-    r"^H_level\.layers": "high",
-    r"^L_level\.layers": "low",
-    r"self_attn\.o_proj": "out",
-    r"(self_attn|mlp)\.(\w+)_proj": r"\2",
-    r"^embed_tokens\.embedding_": "tokens.",
-    r"^lm_head": "head",
-    r"^q_head": "halting",
-    r"^puzzle_emb\.weights": "table",
-}
-
-
 def read_official(path: Path) -> dict[str, torch.Tensor]:
     """From a PyTorch file, of which only tensors are unpickled, or from safetensors."""
     try:
@@ -143,10 +137,8 @@ def read_official(path: Path) -> dict[str, torch.Tensor]:
         weights = {_ours(name): saved[name].detach() for name in saved if _PREFIX in name}
         weights["start"] = torch.stack([weights.pop("H_init"), weights.pop("L_init")])
     except Exception as error:  # of the archive, the unpickler or the contents
-        raise InputError(
-            f"{path}: not an HRM checkpoint, or damaged, or it holds more than tensors "
-            f"({type(error).__name__})"
-        ) from None
+        cause = "not an HRM checkpoint, or damaged, or it holds more than tensors"
+        raise InputError(f"{path}: {cause} ({type(error).__name__})") from None
     return weights
 
 

@@ -1,17 +1,18 @@
 """The network and its loss. A fast stack L and a slow stack H take turns on two states."""
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.functional import binary_cross_entropy_with_logits
 
 from arckit.config import HrmConfig, HrmShape
-from arckit.hrm.canvas import PADDING, VOCABULARY
+from arckit.hrm.data import PADDING, VOCABULARY
 
 _TRUNCATED_DEVIATION = 0.8796  # of a standard normal that is cut off at two
 _NEVER_HALT = -5  # the halting logits at the start
+_binary_loss = partial(functional.binary_cross_entropy_with_logits, reduction="none")
 
 
 class Step(NamedTuple):
@@ -119,12 +120,8 @@ def losses(step: Step, labels: Tensor, ahead: Step | None, is_last: Tensor) -> T
     counted = labels != PADDING
     surprise = -stablemax(step.logits).gather(-1, labels[..., None])[..., 0].log()
     is_right = ((step.logits.argmax(-1) == labels) | ~counted).all(-1)
-    halting = binary_cross_entropy_with_logits(step.halt, is_right.float(), reduction="none")
+    halting = _binary_loss(step.halt, is_right.float())
     if ahead:
-        target_q_continue = torch.where(
-            is_last, ahead.halt, ahead.halt.maximum(ahead.q_continue)
-        ).sigmoid()
-        halting = halting + binary_cross_entropy_with_logits(
-            step.q_continue, target_q_continue, reduction="none"
-        )
+        target_q_continue = torch.where(is_last, ahead.halt, ahead.halt.maximum(ahead.q_continue))
+        halting = halting + _binary_loss(step.q_continue, target_q_continue.sigmoid())
     return ((surprise * counted).sum(-1) / counted.sum(-1)).float() + halting / 2

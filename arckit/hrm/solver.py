@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -65,25 +66,20 @@ class HrmSolver:
             losses = self._train(model, [task], self.config.hrm.overfit, checkpoint, budget)
         cost.counts["overfitting_steps"] = len(losses)
         with cost.timing("search"):
-            result = vote(model, task, budget.effort, previous, budget.deadline, self._on_vote)
+            result = vote(model, task, budget, previous, partial(self.on_progress, "voting", None))
         result.cost += cost
         if checkpoint:  # a model for each task would fill the disk
             checkpoint.unlink(missing_ok=True)
         return result
 
     def _train(
-        self,
-        model: Hrm,
-        tasks: Sequence[Task],
-        stage: StageConfig,
-        checkpoint: Path | None,
-        budget: Budget,
+        self, model: Hrm, tasks: list[Task], stage: StageConfig, path: Path | None, budget: Budget
     ) -> list[float]:
         """After a failure it still loads the last checkpoint: an untrained HRM is of no use."""
         train = self.config.train
         at_once = max((train.at_once or stage.batch_size) >> budget.halvings, 1)
         model.config = replace(self.config, train=replace(train, at_once=at_once))
-        training = Training(model, tasks, stage, checkpoint)
+        training = Training(model, tasks, stage, path)
         began, done = time.time(), len(training.losses)
         # One step too many for each task would leave the last tasks without a vote.
         fits = began + stage.batch_size * self._example_seconds < budget.train_deadline
@@ -94,15 +90,11 @@ class HrmSolver:
         return training.losses
 
     def _on_pass(self, training: Training) -> None:
-        self.on_progress(
-            note := f"training {training.progress:.0%}, {training.note}", training.progress
-        )
+        note = f"training {training.progress:.0%}, {training.note}"
+        self.on_progress(note, training.progress)
         if time.time() >= self._logged_at + _LOG_SECONDS:
             self._logged_at = time.time()
             logging.getLogger(__name__).info(note)
-
-    def _on_vote(self) -> None:
-        self.on_progress("voting", None)
 
 
 @torch.no_grad()
@@ -110,18 +102,16 @@ class HrmSolver:
 def vote(
     model: Hrm,
     task: Task,
-    effort: float = 1,
+    budget: Budget = Budget(),
     previous: Result | None = None,
-    deadline: float = math.inf,
     on_progress: Callable[[], None] = lambda: None,
 ) -> Result:
     """A vote is saved with the model's own belief in it: the log-probability of halting."""
-    config, result = model.config, Result(task.id, [[] for _ in task.test], effort=effort)
+    config, effort, deadline = model.config, budget.effort, budget.deadline
+    result = Result(task.id, [[] for _ in task.test], effort=effort)
     variants = model.variants(task)[: max(round(effort * config.hrm.variants), 1)]
     if previous:
-        result.candidates, result.search_views = deepcopy(
-            (previous.candidates, previous.search_views)
-        )
+        result = replace(deepcopy(previous), cost=Cost(), effort=effort)
     at_once = config.train.at_once or config.hrm.finetune.batch_size
     size = 1 if math.isfinite(deadline) else at_once  # one variant tells how many there is time for
     while (first := len(result.search_views)) < len(variants):
@@ -131,9 +121,8 @@ def vote(
         began, batch = time.time(), variants[first : first + size]
         result.search_views += [variant.view for variant in batch]
         for pair, rivals in zip(task.test, result.candidates, strict=True):
-            for index, (grid, belief) in enumerate(
-                _ask(model, pair.input, batch, on_progress), first
-            ):
+            answers = _ask(model, pair.input, batch, on_progress)
+            for index, (grid, belief) in enumerate(answers, first):
                 if grid is not None and max(grid.shape) <= task.max_side:
                     candidate_for(variants[index].view.undo(grid), rivals).found[index] = belief
             result.cost.model_calls += config.hrm.recursions

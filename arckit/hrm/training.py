@@ -28,6 +28,14 @@ from arckit.support.errors import if_out_of_memory
 from arckit.support.seeds import seeded
 from arckit.tasks.task import Task
 
+Flags = NDArray[np.bool_]  # one for each slot
+_RECENT = 50  # steps, whose mean loss is shown
+_LOSS_SCALE = 2.0**7  # for each example, or a large batch would underflow float16
+ADVICE = (
+    "too little memory; lower train.at_once, which changes no result, or else the stage's "
+    "batch_size or the canvas"
+)
+
 
 class Slots:
     """Every process of a group knows all the examples, and holds the states of its own shard."""
@@ -48,9 +56,7 @@ class Slots:
         self.examples[free] = step * self.count + free
         self._fetch(free)
 
-    def halt(
-        self, should_halt: NDArray[np.bool_], overflowed: NDArray[np.bool_], step: int
-    ) -> None:
+    def halt(self, should_halt: Flags, overflowed: Flags, step: int) -> None:
         config, rng = self.model.config.hrm, seeded(self.stream.seed, "exploration", step)
         least = rng.integers(min(2, config.recursions), config.recursions + 1, self.count)
         least *= rng.random(self.count) < config.exploration
@@ -74,14 +80,6 @@ class Slots:
         for slot in slots:
             example = self.stream[int(self.examples[slot])]
             self.ids[slot], self.inputs[slot], self.labels[slot] = example
-
-
-_RECENT = 50  # steps, whose mean loss is shown
-_LOSS_SCALE = 2.0**7  # for each example, or a large batch would underflow float16
-ADVICE = (
-    "too little memory; lower train.at_once, which changes no result, or else the stage's "
-    "batch_size or the canvas"
-)
 
 
 class Training(Loop):
@@ -159,10 +157,8 @@ class Training(Loop):
 
     def _pass(self, part: slice, states: Tensor, embeddings: Tensor) -> Tensor:
         model, slots, config = self.model, self._slots, self.model.config.hrm
-        ages, inputs, labels = (
-            torch.tensor(array[part], device=model.device)
-            for array in (slots.ages, slots.inputs, slots.labels)
-        )
+        arrays = slots.ages, slots.inputs, slots.labels
+        ages, inputs, labels = (torch.tensor(array[part], device=model.device) for array in arrays)
         before = torch.where(ages.view(-1, 1, 1, 1) == 0, model.network.fresh(inputs), states)
         step = model.step(before, inputs, embeddings)
         with torch.no_grad():
@@ -194,10 +190,8 @@ class Training(Loop):
         return self.group.is_main and self.model.save(path, slots, **notes)
 
 
-def descend_by_sign(
-    table: Tensor, ids: Tensor, gradient: Tensor, rate: float, decay: float
-) -> None:
+def descend_by_sign(table: Tensor, ids: Tensor, grad: Tensor, rate: float, decay: float) -> None:
     """Only the rows in the batch change. Slots that share an id pool their gradient first."""
     rows, places = ids.unique(return_inverse=True)
-    summed = gradient.new_zeros(len(rows), table.shape[1]).index_add_(0, places, gradient)
+    summed = grad.new_zeros(len(rows), table.shape[1]).index_add_(0, places, grad)
     table[rows] = table[rows] * (1 - rate * decay) - rate * summed.sign()

@@ -1,43 +1,121 @@
-"""Building the single notebooks that Kaggle accepts: library embedded, parameters written in."""
+"""A kernel's two files in the project folder, and the notebooks that are built from them.
+
+Kaggle accepts a single notebook, so the library is embedded and the parameters are written in.
+"""
 
 import base64
 import io
 import re
 import zipfile
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from arckit.kaggle.project import METADATA, PARAMETERS, Project
+from arckit.config import Config
+from arckit.presets import configure
 from arckit.support.errors import InputError
-from arckit.support.files import replacing, write_json
+from arckit.support.files import read_json, replacing, write_json
 from arckit.support.settings import unknown
 
+METADATA, PARAMETERS = "kernel-metadata.json", "kernel-parameters.json"
+PLACEHOLDER = "YOUR_USERNAME"
+SLUG = r"[A-Za-z0-9][\w.-]*"
+EDITIONS = {  # the competition, and its machine
+    "2024": ("arc-prize-2024", "NvidiaTeslaT4"),
+    "2025": ("arc-prize-2025", "NvidiaL4"),
+    "2026": ("arc-prize-2026-arc-agi-2", "NvidiaL4"),
+}
 WHEELS = Path("build", "wheels")
 _PACKAGE = Path(__file__).parents[1]
+_CARRIED = ("**/*.py", "support/*.json", "llm/public/*.npy")
 _KERNELSPEC = {"name": "python3", "display_name": "Python 3", "language": "python"}
 _UNPACK = """\
 # The arckit library. A push uploads this notebook and nothing else.
 import base64, io, sys, tempfile, zipfile
-
 _library = tempfile.mkdtemp(prefix="arckit-")
 zipfile.ZipFile(io.BytesIO(base64.b64decode("{}"))).extractall(_library)
 sys.path.insert(0, _library)"""
+
+
+@dataclass
+class Project:
+    folder: Path
+    metadata: dict[str, Any]
+    parameters: dict[str, Any]
+
+    @classmethod
+    def read(cls, folder: Path) -> "Project":
+        if not (folder / METADATA).exists():
+            raise InputError(f"{folder / METADATA}: no such file; run this in a clone of arckit")
+        return cls(folder, _read_object(folder / METADATA), _read_object(folder / PARAMETERS))
+
+    def save(self) -> None:
+        for name, data in ((METADATA, self.metadata), (PARAMETERS, self.parameters)):
+            if data != read_json(self.folder / name):
+                write_json(self.folder / name, data, indent=2)
+
+    @property
+    def config(self) -> Config:
+        given = self.parameters
+        return configure(str(given.get("preset", "starter")), given.get("settings"))
+
+    @property
+    def owner(self) -> str:
+        return str(self.metadata.get("id")).partition("/")[0]
+
+    @property
+    def notebook(self) -> Path:
+        name = self.metadata.get("code_file")
+        # It is overwritten by each build, so it must never be a source.
+        if not isinstance(name, str) or not re.fullmatch(rf"build/{SLUG}\.ipynb", name):
+            raise InputError(f"{self.folder / METADATA}: code_file must be build/NAME.ipynb")
+        return self.folder / name
+
+    @property
+    def wheels(self) -> str | None:
+        return next((name for name in self.sources("kernel") if "wheel" in name), None)
+
+    def sources(self, kind: str) -> list[str]:
+        names = self.metadata.get(f"{kind}_sources", [])
+        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+            raise InputError(f"{self.folder / METADATA}: {kind}_sources must be a list of names")
+        return names
+
+    def set_owner(self, owner: str) -> None:
+        if not re.fullmatch(SLUG, owner):
+            raise InputError(f"owner: expected a Kaggle user name, got {owner!r}")
+        old = (f"{self.owner}/", f"{PLACEHOLDER}/")
+
+        def owned(name: str) -> str:
+            return f"{owner}/{name.partition('/')[2]}" if name.startswith(old) else name
+
+        self.metadata["kernel_sources"] = list(map(owned, self.sources("kernel")))
+        self.metadata["id"] = owned(str(self.metadata.get("id")))
+
+    def set_edition(self, edition: str) -> None:
+        competition, self.metadata["machine_shape"] = EDITIONS[edition]
+        self.metadata["competition_sources"] = [competition]
+
+
+def _read_object(path: Path) -> dict[str, Any]:
+    if not isinstance(data := read_json(path), dict):
+        raise InputError(f"{path}: expected a JSON object")
+    return data
 
 
 def build(project: Project) -> list[Path]:
     """Write the kernel, and the one that builds its wheelhouse."""
     notebooks = {project.notebook: submit_notebook(project)}
     if project.wheels:
-        notebooks[project.folder / WHEELS / "wheels.ipynb"] = _bundle(
-            project, "wheels", {"out": "."}
-        )
+        wheels = project.folder / WHEELS
+        notebooks[wheels / "wheels.ipynb"] = _bundle(project, "wheels", {"out": "."})
     for path, text in notebooks.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as partial:
             partial.write_text(text)
     if project.wheels:
-        write_json(project.folder / WHEELS / METADATA, _wheels_metadata(project), indent=2)
+        write_json(wheels / METADATA, _wheels_metadata(project), indent=2)
     return list(notebooks)
 
 
@@ -82,9 +160,8 @@ def _bundle(project: Project, name: str, parameters: Mapping[str, Any]) -> str:
             cells.append(nbformat.v4.new_code_cell(_UNPACK.format(_library())))
     for index, cell in enumerate(cells):  # random ids would make each build differ
         cell.update(id=f"cell-{index}", metadata={"tags": cell.metadata.get("tags", [])})
-    return str(
-        nbformat.writes(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": _KERNELSPEC}))
-    )
+    notebook = nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": _KERNELSPEC})
+    return str(nbformat.writes(notebook))
 
 
 def _source_cells(script: Path) -> list[Any]:
@@ -115,7 +192,7 @@ def _source_cells(script: Path) -> list[Any]:
 def _library() -> str:
     """The sources, without weights. The same sources give the same bytes."""
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        for path in sorted([*_PACKAGE.rglob("*.py"), *_PACKAGE.glob("llm/public/*.npy")]):
+        for path in sorted(path for pattern in _CARRIED for path in _PACKAGE.glob(pattern)):
             entry = zipfile.ZipInfo(path.relative_to(_PACKAGE.parent).as_posix())
             archive.writestr(entry, path.read_bytes(), zipfile.ZIP_DEFLATED)
     return base64.b64encode(buffer.getvalue()).decode()

@@ -1,13 +1,11 @@
 """What saved runs can tell without a model: tables, misses, comparisons and new rankings."""
 
 from arckit.lab.closeups import objects, search_tree, surprise
-from arckit.lab.comparing import compare, merge, rerank
 from arckit.lab.curricula import finetuning_curves, overfitting_branches, pareto_front
-from arckit.lab.figures import candidate_counts, gallery, score_against_time
-from arckit.lab.misses import misses
-from arckit.lab.runs import open_run
+from arckit.lab.misses import gallery, misses
+from arckit.lab.runs import compare, merge, open_run, rerank, score_against_time
 from arckit.lab.solvability import solvability
-from arckit.lab.tables import ladder, ranking_rules, strategies
+from arckit.lab.tables import candidate_counts, ladder, ranking_rules, strategies
 
 __all__ = [
     "candidate_counts",

@@ -1,13 +1,16 @@
-"""The measurements of `notebooks/benchmark` that need a model: search, scoring and passes."""
+"""The measurements of `notebooks/benchmark`: search, scoring, passes, loading and objects."""
 
 import ctypes
 import gc
 import platform
+import tracemalloc
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
 from threading import Event, Thread
 from typing import Any
 
@@ -28,17 +31,23 @@ from arckit.llm.solver import LanguageModelSolver
 from arckit.llm.transformer import Transformer
 from arckit.neural.devices import best_device, compute_dtype
 from arckit.presets import configure
-from arckit.support.files import PathLike
+from arckit.prompting.objects import ABSTRACTIONS, find_objects
+from arckit.support.files import PathLike, write_json
 from arckit.support.settings import Settings
 from arckit.support.table import Table
 from arckit.tasks.load import load_tasks
-from arckit.tasks.task import Task
+from arckit.tasks.task import COLORS, COMPETITION_SIDE, Task
 
-SHORTCUTS: dict[str, Settings] = {
-    "none": {},
-    "score.on_search_views=true": {"score.on_search_views": True},
-    "search.agreement=4": {"search.agreement": 4},
-    "score.drop_hopeless=true": {"score.drop_hopeless": True},
+SHORTCUTS = ("score.on_search_views=true", "search.agreement=4", "score.drop_hopeless=true")
+_MINITRON_8B = {
+    "vocab_size": 64,
+    "num_hidden_layers": 40,
+    "hidden_size": 4096,
+    "intermediate_size": 11520,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+    "sliding_window": None,
 }
 
 
@@ -72,9 +81,7 @@ def compare_engines(model: Model, tasks: Sequence[Task], settings: Settings) -> 
         for name, method in methods.items():
             costs[name] += method(task)
 
-    table = Table(
-        {"method": name, **_figures(cost), "peak MiB": peaks[name]} for name, cost in costs.items()
-    )
+    table = Table({"method": m, **_figures(costs[m]), "peak MiB": peaks[m]} for m in methods)
     gaps = list(map(_score_gap, results["batched"], results["reference"]))
     same = [gap for gap in gaps if gap is not None]
     table[0]["same as reference"] = f"{len(same)} of {len(gaps)}, to {max(same, default=0):.0e}"
@@ -82,7 +89,8 @@ def compare_engines(model: Model, tasks: Sequence[Task], settings: Settings) -> 
 
 
 def compare_shortcuts(model: Model, tasks: Sequence[Task], settings: Settings) -> Table:
-    solvers = {name: _solver(model, {**settings, **more}) for name, more in SHORTCUTS.items()}
+    options: Settings = {"none": {}} | {text: dict([text.split("=")]) for text in SHORTCUTS}
+    solvers = {name: _solver(model, {**settings, **more}) for name, more in options.items()}
     results = {(task.id, name): solve(task) for task in tasks for name, solve in solvers.items()}
     table = Table()
     for name in solvers:
@@ -136,23 +144,9 @@ def _score_gap(ours: Result, theirs: Result) -> float | None:
     return max((abs(a[key] - b[key]) for key in a), default=0) if a.keys() == b.keys() else None
 
 
-_MINITRON_8B = {
-    "vocab_size": 64,
-    "num_hidden_layers": 40,
-    "hidden_size": 4096,
-    "intermediate_size": 11520,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-    "head_dim": 128,
-    "sliding_window": None,
-}
-
-
-def measure_passes(
-    name: str, batches: Sequence[int], drafts: Sequence[int], context: int = 1024
-) -> Table:
+def measure_passes(name: str, batches: list[int], drafts: list[int], context: int = 1024) -> Table:
     """Milliseconds, the best of three. `8b` is a random model of Minitron's shape in 16 bits."""
-    decoder = Decoder(_network(name), compute_dtype(ModelConfig()))
+    decoder = Decoder(_network(name, dtype := compute_dtype(ModelConfig())), dtype)
     cache, table = decoder.new_cache(max(batches), context + max(drafts)), Table()
     for rows in batches:
         table.append({"rows": rows})
@@ -160,19 +154,17 @@ def measure_passes(
             path = np.arange(context + draft)
             span = Span(0, [0] * draft, path[context:].tolist(), path, draft)
             spans = [span._replace(row=row) for row in range(rows)]
-            one_pass = partial(decoder.run, cache, spans, rows * draft)
-            table[-1][f"{draft} a row"] = 1000 * min(seconds(one_pass) for _ in range(3))
+            best = min(seconds(decoder.run, cache, spans, rows * draft) for _ in range(3))
+            table[-1][f"{draft} a row"] = 1000 * best
     return table
 
 
-def _network(name: str) -> Any:
+def _network(name: str, dtype: torch.dtype) -> Any:
     if name != "8b":
         return Transformer.load(name).network
     config = transformers.AutoConfig.for_model("mistral", **_MINITRON_8B)
     with best_device():
-        return transformers.AutoModelForCausalLM.from_config(
-            config, dtype=compute_dtype(ModelConfig())
-        )
+        return transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
 
 
 def describe_hardware() -> str:
@@ -206,3 +198,31 @@ def peak_mib(work: Callable[[], object]) -> float:
         done.set()
         watcher.join()
     return (max(peak, process.memory_info().rss) - before) / 2**20
+
+
+def time_loading(tasks: Sequence[Task], times: Sequence[int] = (1, 10)) -> Table:
+    """A folder with a file for each task, and folders with several copies of each."""
+    table = Table()
+    for copies in times:
+        with TemporaryDirectory() as folder:
+            for number, task in enumerate([*tasks] * copies):
+                write_json(Path(folder, f"{number}.json"), task.to_json())
+            best = min(seconds(load_tasks, folder) for _ in range(3))
+            tracemalloc.start()
+            count, (_, peak) = len(load_tasks(folder)), tracemalloc.get_traced_memory()
+            tracemalloc.stop()
+        table.append({"Tasks": count, "Seconds": best, "Peak MiB": peak / 2**20})
+    return table
+
+
+def time_objects(tasks: Sequence[Task], most: int = 50) -> Table:
+    """Median milliseconds, on the full-size grids of `tasks` and on noise, the hardest case."""
+    shape = (COMPETITION_SIDE, COMPETITION_SIDE)
+    real = [grid for task in tasks for grid in task.visible_grids if grid.shape == shape]
+    noise = list(np.random.default_rng(0).integers(COLORS, size=(most, *shape), dtype=np.int8))
+    return Table(
+        {"Grids": f"{name}, {len(grids)}"}
+        | {a: 1000 * median(seconds(find_objects, g, a) for g in grids) for a in ABSTRACTIONS}
+        for name, grids in (("tasks' grids", real[:most]), ("noise", noise))
+        if grids
+    )

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from arckit.llm.model import TreeNode
 
 _LABEL = 14  # tokens; a longer branch shows its two ends
+_FONT = {"size": 7, "family": "monospace"}
 
 
 def objects(grid: GridLike, abstractions: Sequence[str] = tuple(ABSTRACTIONS)) -> Figure:
@@ -31,9 +32,8 @@ def objects(grid: GridLike, abstractions: Sequence[str] = tuple(ABSTRACTIONS)) -
     figure, panes = _panes(grid := as_grid(grid), len(abstractions), 3)
     for axes, name in zip(panes, abstractions, strict=True):
         graph = find_objects(grid, name)
-        plots.paint(
-            axes, Panel(f"{name}: {len(graph.objects)} objects, {len(graph.edges)} edges", grid)
-        )
+        title = f"{name}: {len(graph.objects)} objects, {len(graph.edges)} edges"
+        plots.paint(axes, Panel(title, grid))
         axes.set_aspect("equal")
         sides = [side for thing in graph.objects for side in _outline(set(thing.cells))]
         axes.add_collection(LineCollection(sides, colors="white", linewidths=1.5))
@@ -60,9 +60,7 @@ def search_tree(root: "TreeNode") -> Figure:
         color = "lightgreen" if branch.is_answer else "white" if heights else "0.88"
         label = f"{''.join(tokens) or 'start'}\n{branch.probability:.1%}"
         box = {"facecolor": color, "edgecolor": "gray", "boxstyle": "round"}
-        axes.text(
-            depth, height, label, size=7, family="monospace", ha="center", va="center", bbox=box
-        )
+        axes.text(depth, height, label, _FONT, ha="center", va="center", bbox=box)
         return height
 
     draw(root, 0)

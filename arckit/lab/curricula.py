@@ -19,9 +19,10 @@ _CASES = list(product((False, True), (True, False)))  # pre-trained, on all task
 def finetuning_curves(points: "Sequence[Point]") -> Figure:
     """Figure 1: the four fine-tunings, without overfitting."""
     figure, [axes] = plots.chart()
+    trunks = [point for point in points if not point.overfitting]
     for index, (pretrained, on_all) in enumerate(_CASES):
         style = {"color": f"C{index}", "linestyle": ":" if pretrained else "-"}
-        _line(axes, _trunk(points, pretrained, on_all), label=_name(pretrained, on_all), **style)
+        _line(axes, _case(trunks, pretrained, on_all), label=_name(pretrained, on_all), **style)
     _label(axes)
     axes.legend()
     return figure
@@ -31,7 +32,8 @@ def overfitting_branches(points: "Sequence[Point]") -> Figure:
     """Figure 2: each fine-tuning in black, and the overfitting runs that branch off it."""
     figure, panels = plots.chart(2, height=6, rows=2)
     for axes, case in zip(panels, _CASES, strict=True):
-        _line(axes, trunk := _trunk(points, *case), color="black")
+        trunk = [point for point in _case(points, *case) if not point.overfitting]
+        _line(axes, trunk, color="black")
         for fork in trunk:
             branch = [p for p in _case(points, *case) if p.finetuning == fork.finetuning]
             if len(branch) > 1:
@@ -63,10 +65,6 @@ def pareto_front(points: "Sequence[Point]") -> Figure:
 def _case(points: "Sequence[Point]", pretrained: bool, on_all: bool) -> "list[Point]":
     chosen = (p for p in points if (p.pretrained, p.on_all) == (pretrained, on_all))
     return sorted(chosen, key=lambda point: point.compute)
-
-
-def _trunk(points: "Sequence[Point]", pretrained: bool, on_all: bool) -> "list[Point]":
-    return [point for point in _case(points, pretrained, on_all) if not point.overfitting]
 
 
 def _name(pretrained: bool, on_all: bool) -> str:

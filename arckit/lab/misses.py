@@ -6,9 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from matplotlib.figure import Figure
 
+from arckit import plots
+from arckit.answers.pictures import Panel, panels
 from arckit.lab.runs import score
-from arckit.run.report import Run
+from arckit.run.folder import Run
 from arckit.support.table import Table
 from arckit.tasks.task import Task, TaskSet
 
@@ -46,3 +49,19 @@ def _families(tasks: Sequence[Task]) -> dict[str, list[Task]]:
     for task in tasks:
         families[re.sub(r"[-_ ]?\d+$", "", task.id)].append(task)
     return dict(sorted(families.items())) if 1 < len(families) <= len(tasks) / 2 else {}
+
+
+def gallery(run: Run, most: int = 8) -> Figure:
+    """Missed test inputs, each with its answer and both attempts."""
+    lines, submission = [], run.submission
+    for task in run.tasks:
+        shown = panels(task, submission[task.id])[len(task.train) :]
+        for test, (question, attempts) in enumerate(zip(shown[::2], shown[1::2], strict=True)):
+            if (cause := verdict(run, task, test)) != RIGHT:
+                given, answer = (panel.grid for panel in question)
+                lines.append([Panel(task.id, given), Panel(f"answer, {cause}", answer), *attempts])
+    if not lines:
+        (figure := plots.Picture(figsize=(3, 0.4))).suptitle("Nothing was missed.")
+        return figure
+    spread = np.unique(np.linspace(0, len(lines) - 1, most).astype(int))
+    return plots.draw([lines[index] for index in spread], f"{len(spread)} of {len(lines)} misses")

@@ -1,16 +1,20 @@
-"""The ARChitects' Tables 1, 5 and 6 for a run. Scores are in percent, with 95% intervals.
+"""The ARChitects' tables and figures for a run. Scores are in percent, with 95% intervals.
 
-The paper's figures are for its models Llama-mix and Nemo-mix, on 100 ARC-AGI-1 evaluation tasks.
+Their own scores are for the models Llama-mix and Nemo-mix, on 100 ARC-AGI-1 evaluation tasks.
 """
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from matplotlib.figure import Figure
+
+from arckit import plots
 from arckit.answers.candidates import Candidate, Result
 from arckit.answers.ranking import RULES, rank
 from arckit.lab.runs import score
-from arckit.run.report import Run
+from arckit.run.folder import Run
 from arckit.run.solvers import SOLVERS
 from arckit.support.table import Table
 
@@ -114,3 +118,19 @@ def _row(name: str, ablation: Ablation, paper: Sequence[float], run: Run) -> dic
         "One attempt": replace(ablation, attempts=1).score(run),
         "Paper's Llama-mix, Nemo-mix": ", ".join(map(str, paper)),
     }
+
+
+def candidate_counts(run: Run) -> Figure:
+    """Figure 7: how many replies a search returns under one view."""
+    cutoff, counts = run.report["config"]["search"]["min_probability"], Counter[int]()
+    for result in run.results.values():
+        for rivals in result.candidates:
+            hits = Counter(v for c in rivals for v, p in c.found.items() if p > math.log(cutoff))
+            counts.update(hits[view] for view in range(len(result.search_views)))
+    figure, [axes] = plots.chart()
+    axes.bar(list(counts), list(counts.values()))
+    axes.axvline(1 / cutoff, color="gray", linestyle=":", label="the most that there can be")
+    title = f"At {cutoff:.0%}. In the paper, at 5%, most searches return far fewer than 20"
+    axes.set(xlabel="candidates under one view", ylabel="searches", title=title)
+    axes.legend()
+    return figure

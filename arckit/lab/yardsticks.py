@@ -22,9 +22,7 @@ def generate(model: Model, task: Task, result: Result, max_tokens: int) -> Cost:
     """One greedy reply under each search view, batched, up to the likely length. No scores."""
     cost, format = Cost(), model.format
     for test in range(len(task.test)):
-        prompts = (
-            build_prompt(task, view, test, format, max_tokens) for view in result.search_views
-        )
+        prompts = (build_prompt(task, v, test, format, max_tokens) for v in result.search_views)
         if rows := [prompt.tokens for prompt in prompts if prompt]:
             with cost.timing("search"):
                 _generate(model, rows, format.reply_length(task.likely_shape(test)), cost)
@@ -49,12 +47,7 @@ def floor(model: Model, task: Task, result: Result, max_tokens: int) -> Cost:
     return min(costs, key=lambda cost: cost.search)
 
 
-def _feed(
-    model: Model,
-    rows: Sequence[tuple[Tokens, list[Tokens]]],
-    slots: int,
-    size: int,
-) -> Cost:
+def _feed(model: Model, rows: Sequence[tuple[Tokens, list[Tokens]]], slots: int, size: int) -> Cost:
     decoder = model.decoder
     batches: list[list[Span]] = [[] for _ in range(0, len(rows), size)]
     for index, (prompt, replies) in enumerate(rows):
@@ -70,7 +63,7 @@ def _feed(
     return Cost(search=took, model_calls=decoder.calls, tokens=decoder.tokens)
 
 
-def _generate(model: Model, prompts: Sequence[Tokens], max_new: int, cost: Cost) -> list[Tokens]:
+def _generate(model: Model, prompts: Sequence[Tokens], max_new: int, cost: Cost) -> Any:
     format, width = model.format, max(map(len, prompts))
     lasts: list[tuple[int, int]] = []  # each row's position and token
 
@@ -88,14 +81,13 @@ def _generate(model: Model, prompts: Sequence[Tokens], max_new: int, cost: Cost)
 
     ids = torch.tensor([(-1,) * (width - len(p)) + p for p in prompts], device=model.decoder.device)
     with model.transformer.network.register_forward_pre_hook(with_our_positions, with_kwargs=True):
-        model.transformer.network.generate(
-            ids.clamp(min=0), attention_mask=ids >= 0, max_new_tokens=max_new, do_sample=False
-        )
+        options = {"attention_mask": ids >= 0, "max_new_tokens": max_new, "do_sample": False}
+        return model.transformer.network.generate(ids.clamp(min=0), **options)[:, width:]
 
 
-def seconds(work: Callable[[], object]) -> float:
+def seconds(work: Callable[..., object], *arguments: object) -> float:
     start = time.perf_counter()
-    work()
+    work(*arguments)
     if torch.cuda.is_available():
         torch.cuda.synchronize()
     return time.perf_counter() - start

@@ -9,19 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
-from arckit.answers.solver import Description, FoundModel, Plan
+from arckit.answers.solver import Description, FoundModel, Plan, leak_warning
 from arckit.config import Config
 from arckit.llm.model_files import CARD, Card, find_model, fingerprint, is_base, read_card
 from arckit.support.errors import InputError
 from arckit.support.files import PathLike
-from arckit.support.settings import Settings
 from arckit.tasks.generators import Generator
 from arckit.tasks.generators.arc1d import Arc1D
 from arckit.tasks.generators.arc2d import Arc2D
 from arckit.tasks.task import Task, TaskSet
 
 Fingerprints = NDArray[np.uint64]  # of pairs
-_PAIRS = "trained-pairs.npy"  # the card's format_version covers it
+PAIRS = "trained-pairs.npy"  # the card's format_version covers it
 _PUBLIC = Path(__file__).with_name("public")  # the pairs of the sets that public checkpoints saw
 _GENERATORS: dict[str, type[Generator]] = {"arc1d": Arc1D, "arc2d": Arc2D}
 
@@ -37,9 +36,8 @@ class LanguageModelDescription(Description):
                 "the model has not been pre-trained on ARC, so expect few right answers; "
                 "its vocabulary is cut to 64 tokens"
             )
-        return FoundModel(
-            str(folder.resolve()), f"weights with hash {fingerprint(folder)}", warnings
-        )
+        identity = f"weights with hash {fingerprint(folder)}"
+        return FoundModel(str(folder.resolve()), identity, warnings)
 
     def plan(self, config: Config) -> Plan:
         share, mode = config.run.train_share, config.train.mode if config.train.enabled else None
@@ -47,24 +45,16 @@ class LanguageModelDescription(Description):
             return Plan(config.search.views, joint=share)
         return Plan(config.search.views, None, share if mode else 0, mode == "sequential")
 
-    def trial(self, config: Config) -> Settings:
+    def trial(self, config: Config) -> dict[str, Any]:
         # Enough steps at the full rate for the optimizer to allocate, and for float16 to overflow.
         return {"train.sequences": 12, "train.warmup": 0.25}
 
 
-def record_pairs(folder: Path, pairs: Fingerprints) -> None:
-    np.save(folder / _PAIRS, pairs)
-
-
-def recorded_pairs(folder: Path) -> Fingerprints:
-    return _read(folder / _PAIRS)
-
-
 def leakage_warning(folder: Path, card: Card, tasks: Sequence[Task]) -> str | None:
     public = [name for entry in card.trained_on for name in entry.get("public", [])]
-    files = [folder / _PAIRS, *(_PUBLIC / f"{name.replace(':', '-')}.npy" for name in public)]
+    files = [folder / PAIRS, *(_PUBLIC / f"{name.replace(':', '-')}.npy" for name in public)]
     try:
-        known = np.concatenate(list(map(_read, files)))
+        known = np.concatenate(list(map(read_pairs, files)))
     except InputError as error:  # no reason to lose a run
         return f"leakage is unknown: {error}"
     pairs = {task.id: [pair.fingerprint for pair in task.answered_pairs] for task in tasks}
@@ -77,12 +67,7 @@ def leakage_warning(folder: Path, card: Card, tasks: Sequence[Task]) -> str | No
         if seen.intersection(pairs[task.id])
         or any(_was_generated(task, part) for part in parts if "generator" in part)
     ]
-    if not leaked:
-        return None
-    return (
-        f"the model was trained on pairs of {len(leaked)} of these {len(tasks)} tasks, "
-        f"such as {leaked[0]}, so a score on them is too high"
-    )
+    return leak_warning("pairs", leaked, tasks)
 
 
 def _was_generated(task: Task, part: dict[str, Any]) -> bool:
@@ -95,7 +80,7 @@ def _was_generated(task: Task, part: dict[str, Any]) -> bool:
     return generator.task(int(index), part["seed"], "training").train == task.train
 
 
-def _read(path: Path) -> Fingerprints:
+def read_pairs(path: Path) -> Fingerprints:
     try:
         return np.load(path).astype(np.uint64) if path.exists() else np.empty(0, np.uint64)
     except (OSError, ValueError, EOFError) as error:

@@ -1,7 +1,7 @@
 """From one task to scored candidates: grids become queries, and replies become evidence."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import chain
 
@@ -10,42 +10,39 @@ import numpy as np
 from arckit.answers.candidates import Candidate, candidate_for
 from arckit.answers.ranking import find_rule, rank
 from arckit.config import Config
-from arckit.llm.format import Format
-from arckit.llm.grammar import FreeGrammar, GridGrammar, ShapeGrammar
-from arckit.llm.search import Engine, Grammar, Policy, Prompt, Scoring, Search, Tokens
-from arckit.llm.search.dfs import Sample, Threshold, greedy
+from arckit.llm.format import Format, FreeGrammar, GridGrammar, ShapeGrammar
+from arckit.llm.search import Grammar, Policy, Prompt, Scoring, Search, Tokens
+from arckit.llm.search.batched import BatchedEngine
+from arckit.llm.search.dfs import ReferenceEngine, Sample, Threshold, greedy
 from arckit.support.errors import InputError, if_out_of_memory
 from arckit.support.seeds import seeded
 from arckit.tasks.augmentations import View
 from arckit.tasks.task import Task
 
+Engine = BatchedEngine | ReferenceEngine
 _ADVICE = "too little memory to search; lower search.max_tokens or search.memory_gib"
 _GUESSES = 4  # candidates to draft from
 _Method = Callable[[int, int], tuple[Grammar, Policy]]  # for a view of a test input
 
 
+@dataclass(eq=False)
 class Inference:
     """Call `search`, then `score`. Each returns false if the deadline cut it short."""
 
-    def __init__(
-        self,
-        task: Task,
-        format: Format,
-        engine: Engine,
-        config: Config,
-        search_views: Sequence[View],
-        score_views: Sequence[View],
-        seed: int = 0,
-    ) -> None:
-        self.task, self.format, self.engine, self.config = task, format, engine, config
-        self.search_views, self.score_views, self.seed = search_views, score_views, seed
+    task: Task
+    format: Format
+    engine: Engine
+    config: Config
+    search_views: Sequence[View]
+    score_views: Sequence[View]
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        task, format, limit = self.task, self.format, self.config.search.max_tokens
         self.candidates: list[list[Candidate]] = [[] for _ in task.test]
-        side = max([task.max_side, *(v.of(task).max_side for v in search_views if v.extra)])
-        longest = min(format.reply_length((side, side)), config.search.max_tokens)
-        self.grammar = GridGrammar(format, side, longest)
-        self._prompt = cache(
-            partial(build_prompt, task, format=format, max_tokens=config.search.max_tokens)
-        )
+        side = max([task.max_side, *(v.of(task).max_side for v in self.search_views if v.extra)])
+        self.grammar = GridGrammar(format, side, min(format.reply_length((side, side)), limit))
+        self._prompt = cache(partial(build_prompt, task, format=format, limit=limit))
         self._replies: dict[tuple[View, Candidate], Tokens] = {}
 
     @if_out_of_memory(_ADVICE)
@@ -69,11 +66,8 @@ class Inference:
         views = range(len(self.score_views))
         for candidate in chain.from_iterable(self.candidates):
             candidate.scores = {}  # any from before may be another adapter's
-        finished = (
-            self._score_hopeful(views)
-            if self.config.score.drop_hopeless
-            else self._score(views, self.candidates)
-        )
+        drops = self.config.score.drop_hopeless
+        finished = self._score_hopeful(views) if drops else self._score(views, self.candidates)
         # Sums over different views cannot be compared, so keep those that everyone has.
         for rivals in filter(None, self.candidates):
             shared = sorted(set(views).intersection(*(rival.scores for rival in rivals)))
@@ -122,9 +116,8 @@ class Inference:
         return [self._reply(view, candidate) for candidate in likely]
 
     def _record(self, view: int, test: int, reply: Tokens, log_prob: float) -> None:
-        if (
-            grid := self.search_views[view].answer(self.format.parse(reply), self.task)
-        ) is not None:
+        grid = self.search_views[view].answer(self.format.parse(reply), self.task)
+        if grid is not None:
             candidate_for(grid, self.candidates[test]).found[view] = log_prob
 
     def _views_agree(self, test: int) -> bool:
@@ -156,19 +149,14 @@ class Inference:
         if not self._score(views, leaders):
             return False
         for done in range(0, len(views), 2):
+            others = []
             for test, (rivals, best) in enumerate(zip(self.candidates, leaders, strict=True)):
                 bar = min((merit(leader, rivals, task, test) for leader in best), default=0)
                 # At best, every view to come gives a probability of one.
-                hopes = [replace(c, scores=dict.fromkeys(views, 0.0) | c.scores) for c in rivals]
-                rivals[:] = [
-                    c
-                    for c, hope in zip(rivals, hopes, strict=True)
-                    if c in best or merit(hope, rivals, task, test) >= bar
-                ]
-            others = [
-                [c for c in rivals if c not in best]
-                for rivals, best in zip(self.candidates, leaders, strict=True)
-            ]
+                hope = {c: replace(c, scores=dict.fromkeys(views, 0.0) | c.scores) for c in rivals}
+                merits = {c: merit(hope[c], rivals, task, test) for c in rivals}
+                rivals[:] = [c for c in rivals if c in best or merits[c] >= bar]
+                others.append([c for c in rivals if c not in best])
             if not self._score(views[done : done + 2], others):
                 return False
         return True
@@ -179,10 +167,8 @@ class Inference:
         return self._replies[view, candidate]
 
 
-def build_prompt(
-    task: Task, view: View, test: int, format: Format, max_tokens: int
-) -> Prompt | None:
+def build_prompt(task: Task, view: View, test: int, format: Format, limit: int) -> Prompt | None:
     seen = view.of(task)
-    room = max_tokens - format.reply_length(seen.likely_shape(test))
+    room = limit - format.reply_length(seen.likely_shape(test))
     tokens = format.prompt(seen.train, seen.test[test].input, room)
     return Prompt(tokens, format.positions, family=view) if tokens else None

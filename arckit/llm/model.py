@@ -14,9 +14,9 @@ from arckit.answers.ranking import rank
 from arckit.answers.solver import Setup
 from arckit.config import Config
 from arckit.llm.format import Format
-from arckit.llm.inference import Inference
+from arckit.llm.inference import Engine, Inference
 from arckit.llm.model_files import card_with, chosen_format, find_model, read_card
-from arckit.llm.search import Engine
+from arckit.llm.search import Tokens
 from arckit.llm.search.batched import BatchedEngine
 from arckit.llm.search.decoder import Decoder
 from arckit.llm.search.dfs import Predictor, ReferenceEngine, Threshold, dfs, token_log_probs
@@ -152,16 +152,15 @@ class Model:
         self, task: Task, view: View = View(), min_probability: float | None = None, test: int = 0
     ) -> TreeNode:
         """The branches that `search` follows under one view, for `lab.search_tree`."""
-        inference, nodes = self._inference(task, view, test, min_probability), {(): TreeNode()}
+        inference = self._inference(task, view, test, min_probability)
+        nodes: dict[Tokens, TreeNode] = {(): TreeNode()}
         cutoff, grammar = inference.config.search.min_probability, inference.grammar
         predictor = Predictor(self.decoder, inference.required_prompt(view), (), grammar.max_length)
 
-        def predict(reply: Any) -> list[float]:
+        def predict(reply: Tokens) -> list[float]:
             log_probs, node = predictor(reply), nodes[reply]
             odds = node.probability * np.exp(log_probs)
-            likely = [
-                token for token in np.argsort(-odds).tolist() if odds[token] > _SHOWN * cutoff
-            ]
+            likely = np.argsort(-odds)[: np.sum(odds > _SHOWN * cutoff)].tolist()
             node.children = [TreeNode() for _ in likely] if len(likely) > 1 else []
             for token, child in zip(likely, node.children or [node], strict=False):
                 child.tokens.append(self.format.vocabulary[token])
@@ -197,9 +196,7 @@ class Model:
         on_pass = partial(self.setup.on_progress, "searching", None)
         self.decoder = Decoder(self.transformer.network, self.transformer.dtype, on_pass)
 
-    def _inference(
-        self, task: Task, views: Views, test: int, cutoff: float | None = None
-    ) -> Inference:
+    def _inference(self, task: Task, views: Views, test: int, cutoff: Any = None) -> Inference:
         """For one test input, and without the shortcuts that a preset may take."""
         question = replace(as_task(task), test=(Pair(task.question(test)),))
         if not (views := as_items(View, views, "views")):

@@ -14,18 +14,20 @@ from typing import Any
 from arckit.config import FormatConfig
 from arckit.llm.format import BOS, EOS, PAD, VOCABULARY, Format
 from arckit.support.errors import InputError
-from arckit.support.files import (
-    PathLike,
-    read_as,
-    read_json,
-    sampled_hash,
-    write_versioned,
-)
+from arckit.support.files import PathLike, read_as, read_json, sampled_hash, write_versioned
 from arckit.support.settings import binding
 
 CARD = "arckit.json"
 ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
 _ROPES = ("default", "linear", "llama3", "yarn")  # those that do not depend on the length
+_MOST_TOKENS = 128  # they have 77 to 82; an ordinary model has tens of thousands
+NVARC = Format(
+    pre_prompt="", vocabulary=(*string.digits, "\n", "user", "assistant", PAD, BOS, EOS), chat=True
+)
+STARTER = Path(__file__).with_name("starter")
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_KAGGLE_NAME = re.compile(r"(?i)[\w-]+/[\w.-]+/(transformers|pytorch)/[\w.-]+/\d+")
+_WANTED = ["*.json", "*.safetensors", "*.npy", "tokenizer.model", "merges.txt"]
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,8 @@ def read_card(folder: Path) -> Card:
     if (folder / CARD).exists():
         card = read_as(Card, folder / CARD)
         if (size := config.get("vocab_size")) != (tokens := len(card.format.vocabulary)):
-            raise InputError(
-                f"{folder / 'config.json'}: vocab_size is {size}, but {CARD} lists {tokens} tokens"
-            )
+            cause = f"vocab_size is {size}, but {CARD} lists {tokens} tokens"
+            raise InputError(f"{folder / 'config.json'}: {cause}")
     elif format := released_format(folder):
         card = Card(format, trained_on=({"public": released_data(folder, format)},))
     elif any(folder.glob("tokenizer*")):
@@ -127,21 +128,15 @@ def _unimplemented(config: dict[str, Any]) -> str | None:
     return None
 
 
-_MOST_TOKENS = 128  # they have 77 to 82; an ordinary model has tens of thousands
-NVARC = Format(
-    pre_prompt="", vocabulary=(*string.digits, "\n", "user", "assistant", PAD, BOS, EOS), chat=True
-)
-
-
 def released_format(folder: Path) -> Format | None:
     """As plain JSON: loaded through transformers, these tokenizers can lose their newline."""
-    if not (folder / "tokenizer.json").exists():
-        return None
     try:
         config = read_json(folder / "config.json")
         if config["vocab_size"] > _MOST_TOKENS:
             return None
-        ids = _ids(folder)
+        tokenizer = read_json(folder / "tokenizer.json")
+        added = {token["content"]: token["id"] for token in tokenizer.get("added_tokens", [])}
+        ids = dict(tokenizer["model"]["vocab"]) | added
         if config["vocab_size"] == len(NVARC.vocabulary):
             return NVARC if all(ids[digit] == int(digit) for digit in string.digits) else None
         return Format(output_marker="+/-=O", vocabulary=_vocabulary(ids, folder, config))
@@ -158,12 +153,6 @@ def released_data(folder: Path, format: Format) -> list[str]:
     return ["arc-agi-1:training", "arc-agi-1:evaluation"]
 
 
-def _ids(folder: Path) -> dict[str, int]:
-    tokenizer = read_json(folder / "tokenizer.json")
-    added = {token["content"]: token["id"] for token in tokenizer.get("added_tokens", [])}
-    return dict(tokenizer["model"]["vocab"]) | added
-
-
 def _vocabulary(ids: dict[Any, Any], folder: Path, config: dict[str, Any]) -> tuple[str, ...]:
     names = folder / "tokenizer_config.json"
     tokens = {index: "\n" if token == "Ċ" else token for token, index in ids.items()}
@@ -173,12 +162,6 @@ def _vocabulary(ids: dict[Any, Any], folder: Path, config: dict[str, Any]) -> tu
         theirs = name["content"] if isinstance(name, dict) else name
         tokens[ids.get(theirs, config.get(f"{role}_id"))] = ours
     return tuple(tokens.get(index, f"<unused {index}>") for index in range(config["vocab_size"]))
-
-
-STARTER = Path(__file__).with_name("starter")
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-_KAGGLE_NAME = re.compile(r"(?i)[\w-]+/[\w.-]+/(transformers|pytorch)/[\w.-]+/\d+")
-_WANTED = ["*.json", "*.safetensors", "*.npy", "tokenizer.model", "merges.txt"]
 
 
 def find_model(model: PathLike) -> Path:
@@ -195,10 +178,8 @@ def find_model(model: PathLike) -> Path:
             f"{name}: a Kaggle model. Attach it to the kernel, or give the folder that "
             f"`kaggle models instances versions download --untar {name}` fills"
         )
-    return _download(name) if _HUB_NAME.fullmatch(name) else path
-
-
-def _download(name: str) -> Path:
+    if not _HUB_NAME.fullmatch(name):
+        return path
     # The configuration first, so that a model is refused before its gigabytes are fetched.
     check_config(_snapshot(name, ["config.json"]))
     return _snapshot(name, _WANTED)
@@ -211,6 +192,5 @@ def _snapshot(name: str, patterns: list[str]) -> Path:
         return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=["*/*"]))
     except Exception as error:  # of the hub, the HTTP library or the disk
         cause = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"{name}: no such model folder, and the Hugging Face Hub did not give it ({cause})"
-        ) from None
+        missing = "no such model folder, and the Hugging Face Hub did not give it"
+        raise InputError(f"{name}: {missing} ({cause})") from None

@@ -1,7 +1,7 @@
 """The ARChitects' solver: train at test time, search under many views, score under more."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import replace
@@ -78,9 +78,11 @@ class LanguageModelSolver:
         if previous:
             result.baselines = previous.baselines
         elif config.search.baselines:
-            result.baselines = self._baselines(task, config, budget, _TRAINED)
-            with self._adapter.undone() if self._adapter else nullcontext():
-                result.baselines |= self._baselines(task, config, budget, _UNTRAINED)
+            for searches, is_trained in ((_TRAINED, True), (_UNTRAINED, False)):
+                with nullcontext() if is_trained or not self._adapter else self._adapter.undone():
+                    for name, changes in searches.items():
+                        other = override(config, changes)
+                        result.baselines[name] = self._infer(task, other, budget, None)
         return result
 
     def _train_on(self, task: Task, adapter: Adapter, budget: Budget) -> None:
@@ -100,16 +102,7 @@ class LanguageModelSolver:
         if checkpoint:  # an adapter for each task would fill the disk
             checkpoint.unlink(missing_ok=True)
 
-    def _baselines(
-        self, task: Task, config: Config, budget: Budget, changes: Mapping[str, Settings]
-    ) -> dict[str, Result]:
-        return {
-            name: self._infer(task, override(config, changes[name]), budget) for name in changes
-        }
-
-    def _infer(
-        self, task: Task, config: Config, budget: Budget, previous: Result | None = None
-    ) -> Result:
+    def _infer(self, task: Task, config: Config, budget: Budget, previous: Result | None) -> Result:
         def views(count: int, purpose: str) -> list[View]:
             return draw_views(task, count, config.views, seeded(self.seed, task.id, purpose))
 
@@ -127,9 +120,8 @@ class LanguageModelSolver:
         with cost.timing("score"):
             complete &= inference.score()
         cost.model_calls, cost.tokens = model.decoder.calls, model.decoder.tokens
-        result = Result(
-            task.id, inference.candidates, searching, scoring, cost, budget.effort, complete
-        )
+        found = inference.candidates
+        result = Result(task.id, found, searching, scoring, cost, budget.effort, complete)
         return rank_all(result, config.score.rule, task)
 
     def _within(self, budget: Budget, task: Task) -> Config:

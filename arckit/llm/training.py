@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
-from math import ceil
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -16,14 +15,19 @@ from torch.nn.utils.rnn import pad_sequence
 from arckit.config import LoopConfig
 from arckit.llm.format import Example
 from arckit.llm.transformer import Transformer
-from arckit.neural.checkpoints import read_checkpoint, save_checkpoint
+from arckit.neural.checkpoints import Weights, read_checkpoint, save_checkpoint
 from arckit.neural.devices import ProcessGroup
-from arckit.neural.loop import Loop, loss_scaler, rate_factor
-from arckit.neural.optimizers import Muon
+from arckit.neural.loop import Loop, Muon, loss_scaler, rate_factor
 from arckit.support.errors import if_out_of_memory
 from arckit.support.seeds import seeded
 
 _POOL = 512  # batches that are built and sorted together
+_LOSS_SCALE = 2.0**10  # from torch's 2**16, a short training would spend its steps coming down
+_RECENT = 4  # steps, whose mean loss is compared with `good_loss`
+_ADVICE = (
+    "too little memory to train; set train.at_once=1 and train.gradient_checkpointing=true, "
+    "which change no result, or else lower train.max_tokens or train.lora_rank"
+)
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Examples:
     seed: int
 
     def batch_count(self, size: int) -> int:
-        return ceil(self.count / size)
+        return math.ceil(self.count / size)
 
     def batches(self, size: int, start: int = 0) -> Iterator[list[Example]]:
         order = seeded(self.seed, "examples").permutation(self.count)
@@ -48,52 +52,57 @@ class Examples:
             del pool  # before the next is built
 
 
-_LOSS_SCALE = 2.0**10  # from torch's 2**16, a short training would spend its steps coming down
-_RECENT = 4  # steps, whose mean loss is compared with `good_loss`
-_ADVICE = (
-    "too little memory to train; set train.at_once=1 and train.gradient_checkpointing=true, "
-    "which change no result, or else lower train.max_tokens or train.lora_rank"
-)
-
-
+@dataclass(eq=False)
 class _Training(Loop):
-    def __init__(
-        self,
-        model: Transformer,
-        examples: Examples,
-        config: LoopConfig,
-        checkpoint: Path | None,
-        group: ProcessGroup,
-    ) -> None:
-        self.model, self.weights = model, list(model.trainable.values())
+    model: Transformer
+    examples: Examples
+    config: LoopConfig
+    checkpoint: Path | None
+    group: ProcessGroup
+
+    def __post_init__(self) -> None:
+        model, config = self.model, self.config
+        self.weights = list(model.trainable.values())
         self.optimizers = make_optimizers(model.trainable, config)
         self.scaler = loss_scaler(model.dtype, _LOSS_SCALE)
-        super().__init__(step_count(examples, config), config, checkpoint, group)
-        self._peaks = [
-            (g, g["lr"]) for optimizer in self.optimizers for g in optimizer.param_groups
-        ]
-        self._batches = examples.batches(config.batch_size, len(self.losses) * config.accumulation)
+        super().__init__(step_count(self.examples, config), config, self.checkpoint, self.group)
+        self._peaks = [(g, g["lr"]) for each in self.optimizers for g in each.param_groups]
+        done = len(self.losses) * config.accumulation
+        self._batches = self.examples.batches(config.batch_size, done)
 
     def step(self) -> None:
-        config, losses = self.config, self.losses
         for parameters, peak in self._peaks:
-            parameters["lr"] = peak * rate_factor(self.reached, self.steps, config)
-        sequences = list(chain.from_iterable(islice(self._batches, config.accumulation)))
-        at_once = config.at_once or config.batch_size
-        losses.append(
-            _step(self.model, sequences, at_once, self.optimizers, self.scaler, self.group)
-        )
-        if len(losses) >= _RECENT and fmean(losses[-_RECENT:]) < config.good_loss:
+            parameters["lr"] = peak * rate_factor(self.reached, self.steps, self.config)
+        sequences = chain.from_iterable(islice(self._batches, self.config.accumulation))
+        self.losses.append(self._descend(list(sequences)))
+        if len(self.losses) >= _RECENT and fmean(self.losses[-_RECENT:]) < self.config.good_loss:
             self.reached = self.steps
+
+    def _descend(self, sequences: list[Example]) -> float:
+        # The mean over the whole step's tokens, so that how it is divided makes no difference.
+        counted = max(sum(sum(example.learn) for example in sequences), 1)
+        own, total = self.group.shard(sequences), torch.zeros((), device=self.model.device)
+        scale = self.scaler.scale(torch.ones_like(total))
+        for first in range(0, len(own), at_once := self.config.at_once or self.config.batch_size):
+            loss = summed_loss(self.model, own[first : first + at_once]) / counted
+            (loss * scale).backward()
+            total += loss.detach()
+        self.group.all_reduce_gradients(self.weights)
+        for optimizer in self.optimizers:
+            self.scaler.unscale_(optimizer)
+        torch.nn.utils.clip_grad_norm_(self.weights, 1.0)
+        for optimizer in self.optimizers:
+            self.scaler.step(optimizer)
+            optimizer.zero_grad()
+        self.scaler.update()
+        return self.group.all_reduce(total).item()
 
     def _load(self, path: Path) -> dict[str, Any]:
         return read_checkpoint(path).restore(self.model.trainable, self.optimizers).notes
 
     def _save(self, path: Path, **notes: Any) -> bool:
-        optimizers = self.optimizers if self.reached < self.steps else []
-        return self.group.is_main and save_checkpoint(
-            path, self.model.trainable, optimizers, **notes
-        )
+        kept = self.optimizers if self.reached < self.steps else []
+        return self.group.is_main and save_checkpoint(path, self.model.trainable, kept, **notes)
 
 
 @if_out_of_memory(_ADVICE)
@@ -132,11 +141,9 @@ def predictions(model: Transformer, batch: Sequence[Example]) -> tuple[torch.Ten
     learn = padded([example.learn for example in batch], False)[:, 1:]
     layout = {}  # padding is on the right and needs no mask
     if not model.card.format.is_sequential:
-        layout = {
-            "position_ids": padded([example.positions for example in batch], 0),
-            # Without a mask, transformers takes each jump for the start of another sequence.
-            "attention_mask": torch.ones_like(tokens),
-        }
+        layout["position_ids"] = padded([example.positions for example in batch], 0)
+        # Without a mask, transformers takes each jump for the start of another sequence.
+        layout["attention_mask"] = torch.ones_like(tokens)
     with model.autocast():
         logits = model.network(input_ids=tokens, use_cache=False, **layout).logits
     return logits[:, :-1][learn].float(), tokens[:, 1:][learn]
@@ -146,42 +153,10 @@ def summed_loss(model: Transformer, batch: Sequence[Example]) -> torch.Tensor:
     return cross_entropy(*predictions(model, batch), reduction="sum")
 
 
-def _step(
-    model: Transformer,
-    sequences: Sequence[Example],
-    at_once: int,
-    optimizers: Sequence[torch.optim.Optimizer],
-    scaler: torch.GradScaler,
-    group: ProcessGroup,
-) -> float:
-    # The mean over the whole step's tokens, so that how the step is divided makes no difference.
-    counted = max(sum(sum(example.learn) for example in sequences), 1)
-    own, total = group.shard(sequences), torch.zeros((), device=model.device)
-    scale = scaler.scale(torch.ones_like(total))
-    for first in range(0, len(own), at_once):
-        loss = summed_loss(model, own[first : first + at_once]) / counted
-        (loss * scale).backward()
-        total += loss.detach()
-    group.all_reduce_gradients(model.trainable.values())
-    for optimizer in optimizers:
-        scaler.unscale_(optimizer)
-    torch.nn.utils.clip_grad_norm_(model.trainable.values(), 1.0)
-    for optimizer in optimizers:
-        scaler.step(optimizer)
-        optimizer.zero_grad()
-    scaler.update()
-    return group.all_reduce(total).item()
-
-
-def make_optimizers(
-    weights: dict[str, torch.nn.Parameter], config: LoopConfig
-) -> list[torch.optim.Optimizer]:
-    embeddings: list[torch.Tensor] = []
-    matrices: list[torch.Tensor] = []
-    vectors: list[torch.Tensor] = []
-    for name, weight in weights.items():
-        is_embedding = "embed_tokens" in name or "lm_head" in name
-        (embeddings if is_embedding else matrices if weight.ndim == 2 else vectors).append(weight)
+def make_optimizers(weights: Weights, config: LoopConfig) -> list[torch.optim.Optimizer]:
+    inner = {n: w for n, w in weights.items() if "embed_tokens" not in n and "lm_head" not in n}
+    embeddings = [weight for name, weight in weights.items() if name not in inner]
+    vectors, matrices = ([w for w in inner.values() if w.ndim == ndim] for ndim in (1, 2))
     rate, decay = config.learning_rate, config.weight_decay
     groups: list[dict[str, Any]] = [
         {"params": embeddings, "lr": config.embedding_learning_rate},

@@ -5,16 +5,17 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import Any, Self
 
 import torch
 
 from arckit.config import LoopConfig, ModelConfig
-from arckit.llm.backends import Backend, choose_backend
+from arckit.llm.backends import choose_backend
 from arckit.llm.format import Format
 from arckit.llm.model_files import Card, find_model, is_base, is_quantized, read_card
 from arckit.neural.devices import best_device, compute_dtype
-from arckit.support.errors import InputError, if_out_of_memory, is_out_of_memory
+from arckit.support.errors import InputError, if_out_of_memory, is_out_of_memory, one_line
 from arckit.support.files import PathLike
 from arckit.support.seeds import seeded
 
@@ -27,19 +28,13 @@ class Transformer:
 
     network: Any  # a causal language model of transformers, wrapped by peft once adapted
     card: Card
-    backend: Backend
+    backend: ModuleType
     dtype: torch.dtype  # to compute in; weights that train are float32 regardless
 
     @classmethod
     def create(
-        cls,
-        format: Format,
-        width: int,
-        layers: int,
-        heads: int,
-        seed: int,
-        config: ModelConfig = ModelConfig(),
-    ) -> "Transformer":
+        cls, format: Format, config: ModelConfig, seed: int, width: int, layers: int, heads: int
+    ) -> Self:
         """A Llama with random weights."""
         import transformers
 
@@ -67,18 +62,22 @@ class Transformer:
         config: ModelConfig = ModelConfig(),
         train: LoopConfig = LoopConfig(),
         card: Card | None = None,
-    ) -> "Transformer":
+    ) -> Self:
         """By name or folder. An ordinary model has its vocabulary cut to the format's."""
         folder = find_model(model)
         card, dtype = card or read_card(folder), compute_dtype(config)
         stored_in_4_bits = is_quantized(folder)
         if (config.nf4 or stored_in_4_bits) and not find_spec("bitsandbytes"):
             raise InputError(f"{folder}: 4-bit weights need the package bitsandbytes")
-        with _loading(folder):
+        try:
             backend = choose_backend(config, card.format, train)
             nf4 = config.nf4 and not stored_in_4_bits
             network = backend.load(folder, card.format, nf4, dtype, train.max_tokens)
             fit_to_format(network, folder, card.format)
+        except Exception as error:  # transformers has no common type for a bad folder
+            if isinstance(error, InputError) or is_out_of_memory(error):
+                raise
+            raise InputError(f"{folder}: cannot load the model ({one_line(error)})") from error
         for module in network.modules():
             if hasattr(module, "compute_dtype"):  # a 4-bit checkpoint may ask a T4 for bfloat16
                 module.compute_dtype = dtype
@@ -100,12 +99,8 @@ class Transformer:
         return {name: p for name, p in self.network.named_parameters() if p.requires_grad}
 
     def describe(self) -> dict[str, Any]:
-        return {
-            "backend": self.backend.NAME,
-            "quantization": self.quantization,
-            "device": self.device.type,
-            "dtype": str(self.dtype).removeprefix("torch."),
-        }
+        where = {"device": self.device.type, "dtype": str(self.dtype).removeprefix("torch.")}
+        return {"backend": self.backend.NAME, "quantization": self.quantization, **where}
 
     def autocast(self) -> AbstractContextManager[object]:
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
@@ -143,17 +138,6 @@ def fit_to_format(network: Any, folder: Path, format: Format) -> None:
 
     rows = base_ids(folder, format) if is_base(folder) else list(range(len(format.vocabulary)))
     keep_rows(network, rows, format)
-
-
-@contextmanager
-def _loading(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # transformers has no common type for a bad folder
-        if isinstance(error, InputError) or is_out_of_memory(error):
-            raise
-        cause = " ".join(str(error).split())
-        raise InputError(f"{folder}: cannot load the model ({cause})") from error
 
 
 @contextmanager

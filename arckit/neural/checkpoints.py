@@ -11,15 +11,12 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from arckit.support.errors import InputError
-from arckit.support.files import (
-    notes_header,
-    read_notes,
-    replacing,
-)
+from arckit.support.files import notes_header, read_notes, replacing
 from arckit.support.seeds import stable_hash
 from arckit.tasks.task import Task
 
 Weights = Mapping[str, torch.Tensor]
+Optimizers = Sequence[torch.optim.Optimizer]
 
 
 @dataclass(frozen=True)
@@ -28,9 +25,7 @@ class Checkpoint:
     notes: dict[str, Any]
     states: dict[str, dict[int, dict[str, Any]]] = field(default_factory=dict)  # by optimizer
 
-    def restore(
-        self, weights: Weights, optimizers: Sequence[torch.optim.Optimizer] = ()
-    ) -> "Checkpoint":
+    def restore(self, weights: Weights, optimizers: Optimizers = ()) -> "Checkpoint":
         restore(weights, self.weights)
         for number, optimizer in enumerate(optimizers):
             state = self.states.get(f"optimizer{number}", {})
@@ -50,9 +45,7 @@ def checkpoint_in(folder: Path | None, kind: str, tasks: Sequence[Task]) -> Path
     return path
 
 
-def save_checkpoint(
-    path: Path, weights: Weights, optimizers: Sequence[torch.optim.Optimizer], **notes: Any
-) -> bool:
+def save_checkpoint(path: Path, weights: Weights, optimizers: Optimizers, **notes: Any) -> bool:
     """Returns whether it was saved."""
     tensors = {f"weights/{name}": weight.detach() for name, weight in weights.items()}
     numbers = {}

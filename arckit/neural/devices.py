@@ -13,6 +13,9 @@ from torch import distributed
 from arckit.config import ModelConfig
 from arckit.support.errors import InputError
 
+T = TypeVar("T")
+_TIMEOUT = timedelta(days=1)  # the processes may work apart for hours between two meetings
+
 
 def best_device() -> torch.device:
     if torch.cuda.is_available():
@@ -31,10 +34,6 @@ def compute_dtype(config: ModelConfig) -> torch.dtype:
     if not torch.cuda.is_available():
         return torch.float32
     return torch.float16 if before_ampere else torch.bfloat16
-
-
-T = TypeVar("T")
-_TIMEOUT = timedelta(days=1)  # the processes may work apart for hours between two meetings
 
 
 @dataclass(frozen=True)
@@ -88,9 +87,8 @@ class ProcessGroup:
     def all_reduce_gradients(self, weights: Iterable[torch.Tensor]) -> None:
         """Once a step, which unlike DDP's hooks needs nothing of the backend's backward pass."""
         for weight in weights if self.size > 1 else ():
-            weight.grad = self.all_reduce(
-                torch.zeros_like(weight) if weight.grad is None else weight.grad
-            )
+            own = torch.zeros_like(weight) if weight.grad is None else weight.grad
+            weight.grad = self.all_reduce(own)
 
     def check_in_step(self, steps: int, checkpoint: Path | None) -> None:
         everyone = [steps] * self.size

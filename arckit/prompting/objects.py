@@ -14,6 +14,13 @@ from arckit.support.settings import unknown
 from arckit.tasks.augmentations import Symmetry
 from arckit.tasks.task import Grid, GridLike, Pair, Task, as_grid
 
+Cell = tuple[int, int]  # row and column
+Labels = NDArray[np.int64]  # of each cell's object, or 0 if it has none
+_SIDES = np.array([[0, 1, 0], [1, 1, 1], [0, 1, 0]])
+_COLUMN = _SIDES * [0, 1, 0]
+_USUAL = "nbccg"  # regions of one color on black
+_MARGIN = 2  # another abstraction must be this many times cheaper
+
 
 def greedy_rectangles(grid: Grid, background: int) -> NDArray[np.int64]:
     """Labels by ascending color. Ties go to the leftmost, the topmost, and then the tallest."""
@@ -55,12 +62,6 @@ def _run_lengths(grid: Grid) -> NDArray[np.int64]:
     for column in reversed(range(grid.shape[1] - 1)):
         lengths[:, column] += lengths[:, column + 1] * (grid[:, column] == grid[:, column + 1])
     return lengths
-
-
-Cell = tuple[int, int]  # row and column
-Labels = NDArray[np.int64]  # of each cell's object, or 0 if it has none
-_SIDES = np.array([[0, 1, 0], [1, 1, 1], [0, 1, 0]])
-_COLUMN = _SIDES * [0, 1, 0]
 
 
 class Object(NamedTuple):
@@ -123,11 +124,9 @@ def find_objects(grid: GridLike, abstraction: str) -> Graph:
     labels = ABSTRACTIONS[abstraction].label(cells, background)
     labels = np.searchsorted(np.union1d(labels, [0]), labels)  # without gaps
     objects: list[tuple[list[Cell], list[int]]] = [([], []) for _ in range(labels.max() + 1)]
-    members = zip(
-        np.ndindex(cells.shape), labels.ravel().tolist(), cells.ravel().tolist(), strict=True
-    )
-    for (row, column), label, color in members:
-        objects[label][0].append((row, column))
+    members = zip(labels.ravel().tolist(), cells.ravel().tolist(), strict=True)
+    for index, (label, color) in enumerate(members):
+        objects[label][0].append(divmod(index, cells.shape[1]))
         objects[label][1].append(color)
     opaque = cells != background
     edges = dict.fromkeys(_in_sight(labels.T, opaque.T), "vertical")
@@ -161,10 +160,6 @@ def _in_sight(labels: Labels, opaque: NDArray[np.bool_]) -> list[tuple[int, int]
     low, high = np.minimum(left, right) - 1, np.maximum(left, right) - 1
     real = (low >= 0) & (low < high)
     return list(zip(low[real].tolist(), high[real].tolist(), strict=True))
-
-
-_USUAL = "nbccg"  # regions of one color on black
-_MARGIN = 2  # another abstraction must be this many times cheaper
 
 
 def choose_abstraction(task: Task) -> str:

@@ -83,11 +83,9 @@ def find_pictures(text: str, shape: tuple[int, ...]) -> list[ObjectList]:
     for piece in _PIECE.finditer(text):
         lead = text[end : piece.start()]
         if piece["rows"]:
-            size, is_blank = (
-                (int(piece["rows"]), int(piece["columns"])),
-                _NO_OBJECTS.match(text, piece.end()),
-            )
-            pictures.append(ObjectList(lead.removesuffix("image "), size, is_blank=bool(is_blank)))
+            size = int(piece["rows"]), int(piece["columns"])
+            is_blank = bool(_NO_OBJECTS.match(text, piece.end()))
+            pictures.append(ObjectList(lead.removesuffix("image "), size, is_blank=is_blank))
         elif thing := _object(piece[0]):
             is_first = re.search("[a-z]", lead) or re.match(r"object ?1\b", piece[0])
             if not pictures or (pictures[-1].objects and is_first):

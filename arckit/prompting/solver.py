@@ -58,11 +58,9 @@ def ask(chat: Chat, task: Task, test: int, prompt: PromptName, name: EncodingNam
     if abstraction == "auto" and isinstance(encoding, Objects):
         abstraction = choose_abstraction(task)
     for kept in range(len(task.train), 0, -1):
-        question = task.test[test].input
+        shown = task.train[:kept], task.test[test].input
         try:
-            reply = chat.ask(
-                build_messages(task.train[:kept], question, prompt, encoding, abstraction)
-            )
+            reply = chat.ask(build_messages(*shown, prompt, encoding, abstraction))
         except NoReply as failure:
             if isinstance(failure, TooLong) and kept > 1:
                 continue

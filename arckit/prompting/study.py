@@ -7,18 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
+from arckit.answers.submissions import check_scorable
 from arckit.chat.cache import connect
 from arckit.config import EncodingName, PromptName
 from arckit.presets import configure
 from arckit.prompting.solver import ask
-from arckit.support.errors import InputError
 from arckit.support.files import PathLike
 from arckit.support.manifest import make_folder
 from arckit.support.progress import progress_bar
 from arckit.support.settings import Settings
 from arckit.support.table import Table
 from arckit.tasks.generators.arc1d import Arc1D
-from arckit.tasks.generators.oriented import Oriented
+from arckit.tasks.generators.arc2d import Oriented
 from arckit.tasks.task import Task
 
 # The paper's figures: tasks solved of 50, by GPT-3.5 and by GPT-4.
@@ -77,13 +77,12 @@ class Study:
     def solved(
         self, tasks: Sequence[Task], encoding: EncodingName, prompt: PromptName = "chain_of_thought"
     ) -> list[bool]:
-        if unanswered := [task.id for task in tasks if not task.has_answers]:
-            raise InputError(f"task {unanswered[0]}: no test outputs to score against")
+        for task in tasks:
+            check_scorable(task)
         pool, solved = ThreadPoolExecutor(self._chat.config.concurrency), list[bool]()
         try:
-            answers = pool.map(
-                lambda t: ask(self._chat, t.without_answers(), 0, prompt, encoding), tasks
-            )
+            questions = (task.without_answers() for task in tasks)
+            answers = pool.map(lambda task: ask(self._chat, task, 0, prompt, encoding), questions)
             with progress_bar(f"{encoding}, {prompt}", len(tasks), "task") as show:
                 for task, answer in zip(tasks, answers, strict=True):
                     self.counts.update(answer.counts)
@@ -118,9 +117,7 @@ class Study:
 
     def __str__(self) -> str:
         counts = Table({"Counted": name, "Times": count} for name, count in self.counts.items())
-        problems = Table(
-            {"No reply": name, "Times": count} for name, count in self.problems.items()
-        )
+        problems = Table({"No reply": name, "Times": n} for name, n in self.problems.items())
         return "\n\n".join(map(str, filter(None, [counts, problems])))
 
 

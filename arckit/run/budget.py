@@ -14,6 +14,8 @@ from arckit.tasks.task import Task
 
 _NUMBER = r"(\d+(?:\.\d+)?)"
 _DURATION = re.compile(rf"(?:{_NUMBER}h)?(?:{_NUMBER}m)?(?:{_NUMBER}s)?")
+_MEMORY = 0.8  # of earlier measurements; tasks grow as the run goes, so recent ones count most
+_CAUTION = 0.6  # of a task's time that its first attempt plans to use; refinements get the rest
 
 
 @dataclass(frozen=True)
@@ -50,10 +52,6 @@ def parse_duration(duration: str | float | None) -> float:
     if total := 3600 * hours + 60 * minutes + seconds:
         return total
     raise InputError(f"time limit: expected a duration such as 11h30m or 90s, got {duration!r}")
-
-
-_MEMORY = 0.8  # of earlier measurements; tasks grow as the run goes, so recent ones count most
-_CAUTION = 0.6  # of a task's time that its first attempt plans to use; refinements get the rest
 
 
 class Pace:

@@ -1,20 +1,26 @@
-"""The run folder: results, the journal of each node, and the submission made from them."""
+"""The run folder: results, each node's journal, and the submission and report made from them."""
 
+import platform
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import partial
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from filelock import FileLock
 
-from arckit.answers.candidates import Result
-from arckit.answers.submissions import make_submission
-from arckit.run.process import Node
-from arckit.support.errors import InputError, NewerFormat
-from arckit.support.files import read_as, safe_name, write_versioned
+from arckit.answers.candidates import Cost, Result
+from arckit.answers.submissions import Submission, make_submission, score_submission
+from arckit.config import Config
+from arckit.run.solvers import describe_solver
+from arckit.run.worker import Node
+from arckit.support.errors import InputError, NewerFormat, printable
+from arckit.support.files import read_as, read_versioned, safe_name, write_versioned
 from arckit.support.seeds import stable_hash
+from arckit.support.settings import Settings
 from arckit.tasks.task import TaskSet
 
 MANIFEST, SUBMISSION, REPORT = "run.json", "submission.json", "report.json"
@@ -76,9 +82,7 @@ class RunFolder:
         self.attempt(self.submission, self._write_submission)
         for task_id in sorted(self._unsaved):
             self._save_result(task_id)
-        self.attempt(
-            self._journal_path(self.node.rank), partial(write_versioned, data=self.journal)
-        )
+        self.save(self._journal_path(self.node.rank), self.journal)
 
     def close(self) -> None:
         self._reserve.unlink(missing_ok=True)
@@ -100,6 +104,9 @@ class RunFolder:
     def note(self, incident: Incident) -> None:
         self.journal.incidents.append(incident)
 
+    def save(self, path: Path, data: object, indent: int | None = None) -> bool:
+        return self.attempt(path, partial(write_versioned, data=data, indent=indent))
+
     def attempt(self, path: Path, write: Callable[[Path], object]) -> bool:
         try:
             write(path)
@@ -120,9 +127,7 @@ class RunFolder:
             self._on_publish(self.results)
 
     def _save_result(self, task_id: str) -> None:
-        if self.attempt(
-            result_path(self.path, task_id), partial(write_versioned, data=self.results[task_id])
-        ):
+        if self.save(result_path(self.path, task_id), self.results[task_id]):
             self._unsaved.discard(task_id)
 
     def _collect(self) -> None:
@@ -153,3 +158,109 @@ class RunFolder:
 def result_path(folder: Path, task_id: str) -> Path:
     # An id is the user's text. The hash keeps apart ids that differ only in case or symbols.
     return folder / "candidates" / f"{safe_name(task_id)}.{stable_hash(task_id)[:8]}.json"
+
+
+_PACKAGES = "arckit-kaggle numpy torch transformers peft bitsandbytes unsloth openai"
+_DESCRIPTION = ("backend", "quantization", "dtype", "device")
+_FINAL = ("gave up", "discarded the adapter")
+
+
+@dataclass(frozen=True)
+class Run:
+    """What `solve` and `lab.open_run` return."""
+
+    folder: Path
+    tasks: TaskSet
+    results: dict[str, Result] = field(repr=False)
+    report: dict[str, Any] = field(repr=False)
+
+    @property
+    def score(self) -> float | None:
+        return cast(float | None, self.report["score"])
+
+    @property
+    def submission(self) -> Submission:
+        return make_submission(self.tasks, self.results)
+
+    def __str__(self) -> str:
+        # A merged or reranked run has no workers' entries in its report.
+        report: dict[str, Any] = defaultdict(tuple, self.report)
+        answered = sum(result.answered for result in self.results.values())
+        time = f" in {report['seconds']['total']:.0f} s" if report["seconds"] else ""
+        score = "unknown without the test outputs" if self.score is None else f"{self.score:.1%}"
+        lines = [
+            f"Answered:   {answered} of {len(self.tasks)} tasks{time}",
+            f"Score:      {score}",
+            f"Submission: {self.folder / SUBMISSION}",
+        ]
+        if how := [report[key] for key in _DESCRIPTION if report.get(key)]:
+            lines.append(f"Ran with:   {', '.join(how)}")
+        if steps := report.get("equivalent_steps"):
+            parts = (f"{stage} {count:,.0f}" for stage, count in steps.items())
+            lines.append(f"Compute:    {', '.join(parts)} (in fine-tuning steps)")
+        elif counts := report["counts"]:
+            lines.append(f"Counted:    {', '.join(f'{name} {n:,}' for name, n in counts.items())}")
+        if count := len(report["faulty"]):
+            lines.append(f"Faulty:     {count} left out, listed in {self.folder / REPORT}")
+        if count := len(report["skipped"]):
+            advice = "the same command goes on with them"
+            if report["time_limit"] and not self.results:
+                advice = "none got its turn; give more time, or a lighter model or preset"
+            lines.append(f"Skipped:    {count}; {advice}")
+        if count := len(report["incidents"]):
+            lines.append(f"Incidents:  {count}, listed in {self.folder / REPORT}")
+        final = [i for i in report["incidents"] if i["action"] in _FINAL]
+        lines += [f"Lost:       {i['subject']}: {i['cause']} ({i['message']})" for i in final[:3]]
+        lines += [f"Warning:    {warning}" for warning in report["warnings"]]
+        return "\n".join(map(printable, lines))
+
+
+def make_report(folder: RunFolder, config: Config, options: Settings) -> dict[str, Any]:
+    tasks, results, journals = folder.tasks, folder.results, folder.journals()
+    cost = sum((result.cost for result in results.values()), Cost())
+    training = [summary for journal in journals for _, summary in sorted(journal.training.items())]
+    filler = [task.id for task in tasks if task.id not in results or not results[task.id].answered]
+    submission, scorable = make_submission(tasks, results), all(t.has_answers for t in tasks)
+    return {
+        "format_version": 1,
+        "tasks": len(tasks),
+        "tasks_answered": len(tasks) - len(filler),
+        "score": score_submission(submission, tasks) if scorable else None,
+        "score_first_attempt": score_submission(submission, tasks, 1) if scorable else None,
+        "seconds": {
+            "train": cost.train + sum(summary["seconds"] for summary in training),
+            "search": cost.search,
+            "score": cost.score,
+            "total": max(journal.seconds for journal in journals),
+        },
+        "model_calls": cost.model_calls,
+        "tokens": cost.tokens,
+        "counts": dict(cost.counts),
+        "backend": None,
+        "quantization": None,
+        **folder.journal.solver,
+        "training": training,
+        "incidents": [asdict(incident) for journal in journals for incident in journal.incidents],
+        "skipped": [task.id for task in tasks if task.id not in results],
+        "filler": filler,
+        **describe_solver(config).report(config, sum(x["steps"] for x in training), cost),
+        **options,
+        "config": asdict(config),
+        "versions": _versions(),
+    }
+
+
+def warnings_beside(submission: Path) -> list[str]:
+    """Those of the run that wrote it, if its report is in the same folder."""
+    with suppress(InputError):
+        report = read_versioned(submission.with_name(REPORT))
+        return [printable(str(warning)) for warning in report.get("warnings", [])]
+    return []
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in _PACKAGES.split():
+        with suppress(PackageNotFoundError):
+            versions[package] = version(package)
+    return versions

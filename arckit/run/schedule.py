@@ -5,7 +5,7 @@ A failed job is tried again, tried smaller, tried without the adapter, or given 
 """
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from arckit.answers.candidates import Result
@@ -15,16 +15,10 @@ from arckit.run.folder import Incident
 from arckit.run.worker import Cause, Failed, Job
 from arckit.tasks.task import Task
 
-# A death is seldom the job's fault and costs little; an exception will most likely recur.
-_STRIKES: dict[Cause, int] = {
-    "died": 1,
-    "hung": 2,
-    "out of memory": 2,
-    "nan": 3,
-    "error": 3,
-    "bad input": 3,
-}
+# A death is seldom the job's fault and costs little; any other cause, at 3, will most likely recur.
+_STRIKES: dict[Cause, int] = {"died": 1, "hung": 2, "out of memory": 2}
 _PATIENCE = 6
+_SURE = 0.1  # with less doubt than this, more views would change nothing
 
 
 class Faults:
@@ -36,7 +30,7 @@ class Faults:
     def record(self, subject: str, cause: Cause) -> bool:
         """Returns whether to try again."""
         self._causes[subject].append(cause)
-        return sum(_STRIKES[cause] for cause in self._causes[subject]) < _PATIENCE
+        return sum(_STRIKES.get(cause, 3) for cause in self._causes[subject]) < _PATIENCE
 
     def forgive(self, subject: str) -> None:
         self._causes.pop(subject, None)
@@ -49,9 +43,6 @@ class Faults:
         return replace(budget, halvings=halvings, adapt=budget.adapt and "nan" not in causes)
 
 
-_SURE = 0.1  # with less doubt than this, more views would change nothing
-
-
 def deal(tasks: Sequence[Task], hands: int) -> list[list[Task]]:
     """Shards of about equal cost, each from its cheapest task to its dearest."""
     ordered = sorted(tasks, key=lambda task: task.size)
@@ -59,9 +50,7 @@ def deal(tasks: Sequence[Task], hands: int) -> list[list[Task]]:
 
 
 class Schedule:
-    def __init__(
-        self, shards: Sequence[Sequence[Task]], results: Mapping[str, Result], pace: Pace
-    ) -> None:
+    def __init__(self, shards: list[list[Task]], results: dict[str, Result], pace: Pace) -> None:
         self.results, self.pace, self.faults = results, pace, Faults()
         self.shards, self.running = shards, list[Job]()
         self._size = pace.plan.size

@@ -11,12 +11,11 @@ from arckit.answers.solver import Setup
 from arckit.config import Config
 from arckit.presets import configure
 from arckit.run.budget import Clock, Pace, parse_duration
-from arckit.run.folder import MANIFEST, REPORT, SUBMISSION, OnPublish, RunFolder
-from arckit.run.process import Node, worker_environments
-from arckit.run.report import Run, make_report
+from arckit.run.folder import MANIFEST, REPORT, SUBMISSION, OnPublish, Run, RunFolder, make_report
 from arckit.run.schedule import Schedule, deal
 from arckit.run.solvers import check_model, describe_solver
 from arckit.run.supervisor import Supervisor
+from arckit.run.worker import Node, worker_environments
 from arckit.support.errors import InputError, RunError, warn
 from arckit.support.files import PathLike, safe_name, write_json
 from arckit.support.manifest import claim
@@ -88,9 +87,7 @@ def solve(
     return Run(path, chosen, folder.results, report)
 
 
-def _finish(
-    folder: RunFolder, config: Config, clock: Clock, options: dict[str, Any]
-) -> dict[str, Any]:
+def _finish(folder: RunFolder, config: Config, clock: Clock, options: Settings) -> dict[str, Any]:
     folder.journal.seconds += time.time() - clock.started
     folder.close()
     report = make_report(folder, config, options)
@@ -116,7 +113,5 @@ def _check_alive(folder: RunFolder, tasks: list[Task]) -> None:
     lost = [incident for incident in folder.journal.incidents if incident.action == "gave up"]
     results = [folder.results[task.id] for task in tasks if task.id in folder.results]
     if lost and not any(result.answered or not result.problems for result in results):
-        raise RunError(
-            f"no task was solved. {lost[-1].subject}: {lost[-1].cause} ({lost[-1].message}); "
-            f"see {folder.path / 'logs'}"
-        )
+        last = "{subject}: {cause} ({message})".format(**vars(lost[-1]))
+        raise RunError(f"no task was solved. {last}; see {folder.path / 'logs'}")

@@ -26,10 +26,8 @@ from arckit.support.plugins import Plugin, as_plugin, check_signature, defined_a
 from arckit.tasks.augmentations import View, with_extra
 from arckit.tasks.task import Task, TaskSet, as_grids, excerpt
 
-SOLVERS = {
-    description.name: description
-    for description in (LanguageModelDescription(), PromptingDescription(), HrmDescription())
-}
+_BUILT_IN = LanguageModelDescription(), PromptingDescription(), HrmDescription()
+SOLVERS = {description.name: description for description in _BUILT_IN}
 
 
 def describe_solver(config: Config) -> Description:

@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from queue import Empty, SimpleQueue
 from statistics import fmean
 
@@ -14,29 +14,28 @@ from tqdm import tqdm
 from arckit.answers.candidates import Result
 from arckit.answers.solver import Setup
 from arckit.run.folder import Incident, RunFolder
-from arckit.run.process import Process
 from arckit.run.schedule import Schedule
-from arckit.run.worker import Beat, Done, Failed, Job, Message, Ready
+from arckit.run.worker import Beat, Done, Failed, Inbox, Job, Message, Process, Ready
 from arckit.support.errors import InputError, RunError, warn
 from arckit.support.progress import progress_bar
 
 _TICK = 0.1
 _PUBLISH_SECONDS = 2
 _REST_SECONDS = 120
+_LAYOUT = "{desc} {n}/{total} |{bar:12}| {elapsed}{postfix}"
+_REFRESH_SECONDS = 0.2
 
 
+@dataclass(eq=False)
 class Supervisor:
-    def __init__(
-        self,
-        setup: Setup,
-        schedule: Schedule,
-        folder: RunFolder,
-        environments: list[dict[str, str]],
-    ) -> None:
-        self.setup, self.schedule, self.folder = setup, schedule, folder
-        self.environments = environments
+    setup: Setup
+    schedule: Schedule
+    folder: RunFolder
+    environments: list[dict[str, str]]  # one for each worker
+
+    def __post_init__(self) -> None:
         self.workers: dict[int, Process] = {}
-        self._inbox: SimpleQueue[tuple[Process, Message]] = SimpleQueue()
+        self._inbox: Inbox = SimpleQueue()
         self._stale, self._publish_at, self._has_warned = False, 0.0, False
         self._resting: dict[int, float] = {}  # workers that failed to start, and until when
         self._device: str | None = None  # once a worker has been ready
@@ -72,6 +71,7 @@ class Supervisor:
         if index is None:  # the last words of one that has been replaced
             return
         worker.heard_at = time.monotonic()
+        is_first = self._device is None and not self.folder.journal.solver  # it has never loaded
         match message:
             case Beat():
                 worker.beat = message
@@ -85,11 +85,7 @@ class Supervisor:
                 self._record(worker.job, message)
                 self.schedule.done(worker.job, message.result)
                 worker.job = None
-            case Failed("bad input", text) if (
-                self._device is None and not self.folder.journal.solver
-            ):  # it never loaded
-                raise InputError(text)
-            case Failed("refused", text):
+            case Failed(cause, text) if cause == "refused" or (cause == "bad input" and is_first):
                 raise InputError(text)
             case Failed():
                 self._replace(index, message)
@@ -98,18 +94,13 @@ class Supervisor:
         self._stale = True
         if done.result:
             self.folder.add(_merged(job.previous, done.result))
+            subject = f"task {done.result.task_id}"
             for problem in dict.fromkeys(done.result.problems):
-                self.folder.note(
-                    Incident(f"task {done.result.task_id}", "no answer", problem, "gave up")
-                )
+                self.folder.note(Incident(subject, "no answer", problem, "gave up"))
         elif losses := list(filter(math.isfinite, done.losses)):
             tenth = max(len(losses) // 10, 1)
-            summary = {
-                "steps": len(losses),
-                "seconds": done.seconds,
-                "first_loss": fmean(losses[:tenth]),
-                "last_loss": fmean(losses[-tenth:]),
-            }
+            ends = {"first_loss": fmean(losses[:tenth]), "last_loss": fmean(losses[-tenth:])}
+            summary = {"steps": len(losses), "seconds": done.seconds, **ends}
             self.folder.journal.training.setdefault(job.shard, summary)
 
     def _replace(self, index: int, failure: Failed) -> None:
@@ -161,10 +152,6 @@ def _merged(previous: Result | None, result: Result) -> Result:
     # A refinement that was cut short has lost its scores, so the earlier ranking is the better.
     best = previous if previous.answered and not result.complete else result
     return replace(best, cost=previous.cost + result.cost)
-
-
-_LAYOUT = "{desc} {n}/{total} |{bar:12}| {elapsed}{postfix}"
-_REFRESH_SECONDS = 0.2
 
 
 @contextmanager

@@ -39,9 +39,8 @@ def parse_json(text: str | bytes, place: str, is_line: bool = False) -> Any:
     def without_duplicates(items: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(mapping := dict(items)) < len(items):
             [(key, _)] = Counter(key for key, _ in items).most_common(1)
-            kind = (
-                "task" if isinstance(mapping[key], dict) and "train" in mapping[key] else "the key"
-            )
+            is_task = isinstance(mapping[key], dict) and "train" in mapping[key]
+            kind = "task" if is_task else "the key"
             raise InputError(f"{place}: {kind} {key} appears more than once")
         return mapping
 
@@ -51,9 +50,7 @@ def parse_json(text: str | bytes, place: str, is_line: bool = False) -> Any:
         for opening, cause in _NOT_JSON.items():
             if re.match(opening, error.doc):
                 raise InputError(f"{place}: {cause}") from None
-        where = (
-            f", column {error.colno}" if is_line else f": line {error.lineno}, column {error.colno}"
-        )
+        where = ("" if is_line else f": line {error.lineno}") + f", column {error.colno}"
         cause = "it is cut off" if error.pos >= len(error.doc.rstrip()) else error.msg
         raise InputError(f"{place}{where}: not valid JSON ({cause})") from None
     except InputError:

@@ -1,6 +1,7 @@
 """An output folder belongs to one job: the same job resumes there, any other is refused."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,16 +12,14 @@ from filelock import FileLock, Timeout
 
 from arckit.support.errors import InputError, RunError
 from arckit.support.files import read_versioned, write_versioned
-from arckit.support.settings import flatten
+from arckit.support.settings import Settings, flatten
 
 # A job has these settings only if the user gives them.
 _OPTIONAL = ("views.extra", "format.")
 
 
 @contextmanager
-def claim(
-    manifest: Path, job: Mapping[str, Any], outputs: list[str], node: int = 0
-) -> Iterator[None]:
+def claim(manifest: Path, job: Settings, outputs: list[str], node: int = 0) -> Iterator[None]:
     """Hold the folder of `manifest` for `job`, which is going to write `outputs` there."""
     folder = manifest.parent
     lock = FileLock(folder / f".lock-{node}", blocking=False)
@@ -45,19 +44,14 @@ def claim(
 
 
 @contextmanager
-def claim_for_training(
-    manifest: Path, job: Mapping[str, Any], outputs: list[str], node: int, rate: str
-) -> Iterator[None]:
-    """If it fails before its first checkpoint, the corrected command may use the folder.
-
-    `rate` names the setting to lower after a NaN.
-    """
-    with claim(manifest, job, outputs, node):
+def claim_for_training(path: Path, job: Mapping[str, Any], out: str, rate: str) -> Iterator[None]:
+    """A job that fails before its first checkpoint frees the folder. After NaN, lower `rate`."""
+    with claim(path, job, [out], int(os.environ.get("RANK", 0))):
         try:
             yield
         except (InputError, RunError, FloatingPointError) as error:
-            if not any(manifest.parent.glob("*.safetensors")):
-                manifest.unlink(missing_ok=True)
+            if not any(path.parent.glob("*.safetensors")):
+                path.unlink(missing_ok=True)
             if isinstance(error, FloatingPointError):
                 raise RunError(f"{error}; lower {rate}, or set model.dtype") from None
             raise
@@ -77,7 +71,5 @@ def _check_same(manifest: Path, job: Mapping[str, Any]) -> None:
         old, new = before.get(key, "unset"), now.get(key, "unset")
         # A setting that is newer than the folder does not lock the folder's owner out.
         if old != new and ((key in before and key in now) or key.startswith(_OPTIONAL)):
-            raise InputError(
-                f"{manifest.parent}: holds a run with {key} = {old}, not {new}; "
-                "choose another folder"
-            )
+            cause = f"holds a run with {key} = {old}, not {new}"
+            raise InputError(f"{manifest.parent}: {cause}; choose another folder")

@@ -9,6 +9,7 @@ import dis
 import hashlib
 import inspect
 import io
+import pickle
 import sys
 import sysconfig
 import traceback
@@ -26,6 +27,7 @@ from arckit.support.errors import InputError, one_line
 
 _LIBRARIES = (sysconfig.get_path("stdlib"), f"{Path(__file__).parents[1]}/")
 _CLASS_CACHES = ("__dict__", "__weakref__", "__slotnames__", "__annotations__", "_abc_impl")
+_Parts = tuple[str, bytes, set[str], Callable[[], Any]]  # name, what to hash, files, loader
 
 
 class Plugin(str):
@@ -34,6 +36,7 @@ class Plugin(str):
     files: set[str]  # in which a mistake is the user's
     _load: Callable[[], Any]
 
+    @cache  # noqa: B019 - its text has the hash, so equal plug-ins are the same code
     def load(self) -> Any:
         try:
             return self._load()
@@ -87,9 +90,6 @@ def check_signature(function: Any, form: str) -> None:
 
 def _place(file: str, line: int | None, function: str) -> str:
     return f"{'notebook cell' if 'ipykernel_' in file else file}, line {line}, in {function}"
-
-
-_Parts = tuple[str, bytes, set[str], Callable[[], Any]]  # name, what to hash, files, loader
 
 
 def _named(text: str) -> _Parts:
@@ -163,12 +163,7 @@ def _pickled(given: Any) -> _Parts:
         hasher.dump(given)
     except Exception as error:
         raise InputError(f"{name} cannot be sent to a worker ({one_line(error)})") from None
-    return name, essence.getvalue(), hasher.files, partial(_unpickle, pickled)
-
-
-@cache
-def _unpickle(pickled: bytes) -> Any:
-    return cloudpickle.loads(pickled)
+    return name, essence.getvalue(), hasher.files, partial(pickle.loads, pickled)
 
 
 class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
@@ -199,9 +194,8 @@ class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
         return name, getattr(thing, "__bases__", ()), members
 
     def _source_of(self, module: ModuleType) -> list[bytes]:
-        if not (file := getattr(module, "__file__", None) or "").endswith(".py") or _is_library(
-            file
-        ):
+        file = getattr(module, "__file__", None) or ""
+        if not file.endswith(".py") or _is_library(file):
             return []
         sources = _sources(Path(file), _root(Path(file), module.__package__))
         self.files.update(map(str, sources))

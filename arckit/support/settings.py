@@ -51,16 +51,10 @@ def _items(text: str) -> list[str]:
     return [item.strip() for item in items if item.strip()]
 
 
-def preset_of(
-    defaults: ConfigT,
-    kind: str,
-    presets: Mapping[str, Settings],
-    name: str,
-    settings: Settings | None,
-) -> ConfigT:
+def preset_of(base: ConfigT, kind: str, presets: Settings, name: str, settings: Any) -> ConfigT:
     if name not in presets:
         raise unknown(kind, name, presets)
-    return override(override(defaults, presets[name]), settings or {})
+    return override(override(base, presets[name]), settings or {})
 
 
 def add_set_option(parser: argparse.ArgumentParser) -> None:
@@ -70,16 +64,9 @@ def add_set_option(parser: argparse.ArgumentParser) -> None:
             raise argparse.ArgumentTypeError(f"expected KEY=VALUE, got {text}")
         return key.strip(), value.strip()
 
-    parser.add_argument(
-        "--set",
-        dest="settings",
-        type=setting,
-        action="extend",
-        nargs="+",
-        default=[],
-        metavar="KEY=VALUE",
-        help="change settings, such as train.enabled=false",
-    )
+    parser.set_defaults(settings=[])
+    text: Any = {"metavar": "KEY=VALUE", "help": "change settings, such as train.enabled=false"}
+    parser.add_argument("--set", dest="settings", type=setting, action="extend", nargs="+", **text)
 
 
 def flatten(tree: Settings, prefix: str = "") -> dict[str, Any]:
@@ -107,11 +94,8 @@ def describe(error: ValidationError) -> str:
     key = ".".join(part for part in first["loc"] if isinstance(part, str))
     cause = first["msg"].removeprefix("Value error, ")
     is_secret = key.endswith("key_variable")  # by mistake, this may be the key itself
-    value = (
-        ""
-        if is_secret or not isinstance(first["input"], str | float | int | list | None)
-        else f", got {first['input']!r}"
-    )
+    is_plain = isinstance(first["input"], str | float | int | list | None)
+    value = f", got {first['input']!r}" if is_plain and not is_secret else ""
     return f"{key}: {cause[0].lower()}{cause[1:]}{value}"
 
 

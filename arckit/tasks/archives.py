@@ -78,11 +78,15 @@ def files_in(path: Path) -> Iterator[tuple[list[File], bool]]:
             if path.is_dir():
                 found = [on_disk(path / name, name) for name in sorted(_walk(path))], True
             elif _is_archive(path):
-                found = _members(path, stack.enter_context(_open_archive(path))), True
+                found = _members(path, stack.enter_context(zipfile.ZipFile(path))), True
             else:
                 found = [on_disk(path, Path(path.name))], False
         except OSError as error:
             raise InputError(f"{error.filename or path}: {_cause(error)}") from None
+        except _BAD_ARCHIVE as error:
+            if isinstance(error, InputError):
+                raise
+            raise InputError(f"{path}: the zip archive is incomplete or damaged") from None
         yield found
 
 
@@ -109,13 +113,6 @@ def _is_archive(path: Path) -> bool:
         if start.startswith(sign):
             raise InputError(f"{path}: this file is {advice}")
     return start.startswith(b"PK")
-
-
-def _open_archive(path: Path) -> zipfile.ZipFile:
-    try:
-        return zipfile.ZipFile(path)
-    except _BAD_ARCHIVE:
-        raise InputError(f"{path}: the zip archive is incomplete or damaged") from None
 
 
 def _members(path: Path, archive: zipfile.ZipFile) -> list[File]:

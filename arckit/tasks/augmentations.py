@@ -89,9 +89,8 @@ class View:
 
     def undo(self, grid: GridLike) -> Grid:
         """The grid that looks like this under the view."""
-        return self._own(
-            "undo", np.argsort(self.colors).astype(np.int8)[self.symmetry.undo(as_grid(grid))]
-        )
+        turned = self.symmetry.undo(as_grid(grid))
+        return self._own("undo", np.argsort(self.colors).astype(np.int8)[turned])
 
     def of(self, task: Task) -> Task:
         """The whole task under this view."""

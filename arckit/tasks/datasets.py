@@ -20,7 +20,6 @@ _TIMEOUT = 30  # seconds of silence
 class Dataset:
     name: str
     repository: str
-    commit: str
     folder: str  # of the tasks, below the archive's top folder
     tasks: int  # in all splits
     file: str | None = None  # an archive within the repository
@@ -28,7 +27,8 @@ class Dataset:
     @property
     def url(self) -> str:
         host = os.environ.get("ARCKIT_GITHUB", "https://github.com").rstrip("/")
-        path = f"raw/{self.commit}/{self.file}" if self.file else f"archive/{self.commit}.zip"
+        commit = _COMMITS[self.repository]
+        path = f"raw/{commit}/{self.file}" if self.file else f"archive/{commit}.zip"
         return f"{host}/{self.repository}/{path}"
 
     def holds(self, name: PurePosixPath) -> bool:
@@ -71,52 +71,24 @@ class Dataset:
         except (OSError, zipfile.BadZipFile):
             raise InputError(f"{place}: not a whole zip archive") from None
         if count != self.tasks:
-            raise InputError(
-                f"{place}: {count} tasks under {self.folder}/, but {self.name} has {self.tasks}"
-            )
+            found = f"{count} tasks under {self.folder}/"
+            raise InputError(f"{place}: {found}, but {self.name} has {self.tasks}")
 
 
-DATASETS = {
-    dataset.name: dataset
-    for dataset in [
-        Dataset(
-            "arc-agi-1", "fchollet/ARC-AGI", "399030444e0ab0cc8b4e199870fb20b863846f34", "data", 800
-        ),
-        Dataset(
-            "arc-agi-2",
-            "arcprize/ARC-AGI-2",
-            "f3283f727488ad98fe575ea6a5ac981e4a188e49",
-            "data",
-            1120,
-        ),
-        Dataset(
-            "1d-arc",
-            "khalil-research/1D-ARC",
-            "542efdb83cd23c519dd2a4d0563070f1a7c9b938",
-            "dataset",
-            901,
-        ),
-        Dataset(
-            "mini-arc",
-            "KSB21ST/MINI-ARC",
-            "792d082c40d496f2f106f63fa7125bb115c8230b",
-            "data/MiniARC",
-            149,
-        ),
-        Dataset(
-            "concept-arc",
-            "victorvikram/ConceptARC",
-            "b22ef526b4656679816b7811e78f55cc24d736d7",
-            "corpus",
-            160,
-        ),
-        Dataset(
-            "re-arc",
-            "michaelhodel/re-arc",
-            "e5b7f1d06362a76f9d3b8c25154ff1fafca897ce",
-            "tasks",
-            400,
-            "re_arc.zip",
-        ),
-    ]
+_COMMITS = {
+    "fchollet/ARC-AGI": "399030444e0ab0cc8b4e199870fb20b863846f34",
+    "arcprize/ARC-AGI-2": "f3283f727488ad98fe575ea6a5ac981e4a188e49",
+    "khalil-research/1D-ARC": "542efdb83cd23c519dd2a4d0563070f1a7c9b938",
+    "KSB21ST/MINI-ARC": "792d082c40d496f2f106f63fa7125bb115c8230b",
+    "victorvikram/ConceptARC": "b22ef526b4656679816b7811e78f55cc24d736d7",
+    "michaelhodel/re-arc": "e5b7f1d06362a76f9d3b8c25154ff1fafca897ce",
 }
+_KNOWN = [
+    Dataset("arc-agi-1", "fchollet/ARC-AGI", "data", 800),
+    Dataset("arc-agi-2", "arcprize/ARC-AGI-2", "data", 1120),
+    Dataset("1d-arc", "khalil-research/1D-ARC", "dataset", 901),
+    Dataset("mini-arc", "KSB21ST/MINI-ARC", "data/MiniARC", 149),
+    Dataset("concept-arc", "victorvikram/ConceptARC", "corpus", 160),
+    Dataset("re-arc", "michaelhodel/re-arc", "tasks", 400, "re_arc.zip"),
+]
+DATASETS = {dataset.name: dataset for dataset in _KNOWN}

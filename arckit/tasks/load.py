@@ -12,25 +12,21 @@ from typing import Any, NamedTuple
 from arckit.support.errors import InputError
 from arckit.support.files import PathLike, parse_json
 from arckit.support.settings import unknown
+from arckit.tasks import parse
 from arckit.tasks.archives import File, files_in, on_disk
 from arckit.tasks.datasets import DATASETS
-from arckit.tasks.parse import (
-    Record,
-    find_records,
-    holds_grids,
-    item_records,
-    mistaken_for_tasks,
-    parse_task,
-)
 from arckit.tasks.task import Pair, Task, TaskSet, as_items, excerpt, parse_grid
 
 _SPLITS = ("training", "train", "evaluation", "eval", "test", "validation", "val", "dev")
 _ARGA = Path(__file__).with_name("arga-50.txt")  # the training tasks that Xu et al. prompt with
 _COMPETITION = re.compile(r"(?i)(?P<set>.*?)(?P<kind>challenges|solutions)")
 
+Files = list[tuple[File, File | None]]  # each with the file of its solutions
+TaskSource = PathLike | Task | Iterable[Task]
+
 
 class TaskFiles(NamedTuple):
-    files: list[tuple[File, File | None]]  # each with the file of its solutions
+    files: Files
     is_collection: bool
     split: str | None  # still to be chosen, within a single file
     only: frozenset[str] = frozenset()  # the ids of a subset
@@ -77,7 +73,7 @@ def _path(name: str) -> Path:
     return Path(os.path.expanduser(name))  # noqa: PTH111 - pathlib's raises on `~nobody`
 
 
-def _with_solutions(files: list[File]) -> list[tuple[File, File | None]]:
+def _with_solutions(files: list[File]) -> Files:
     """A file of solutions belongs to the challenges of the same name, and is never tasks."""
 
     def role(file: File) -> tuple[object, str]:
@@ -89,9 +85,7 @@ def _with_solutions(files: list[File]) -> list[tuple[File, File | None]]:
     return [(f, answers.get(role(f)[0])) for f in files if answers.get(role(f)[0]) is not f]
 
 
-def _choose(
-    files: list[tuple[File, File | None]], place: str, split: str | None
-) -> list[tuple[File, File | None]]:
+def _choose(files: Files, place: str, split: str | None) -> Files:
     belongs = _splits_of([file for file, _ in files])
     splits = sorted(set(filter(None, belongs)))
     if split is None and len(splits) > 1:
@@ -120,9 +114,6 @@ def _splits_of(files: list[File]) -> list[str | None]:
     return [by_folder(file) or (by_name(file) if names_count else None) for file in files]
 
 
-TaskSource = PathLike | Task | Iterable[Task]
-
-
 class Found(NamedTuple):
     task: Task
     long_id: str  # for when another task has the same id
@@ -146,16 +137,14 @@ class Reader:
                         if source.only and names[-1] not in source.only:
                             continue
                         with self.guard():
-                            task = parse_task(names[-1], data, place)
+                            task = parse.parse_task(names[-1], data, place)
                             yield Found(answer(task) if answer else task, "/".join(names), place)
                             count += 1
         if not count:
-            fault = (
-                f"; the first of {len(self.faults)} faults: {self.faults[0]}" if self.faults else ""
-            )
-            raise InputError(f"{os.fspath(path)}: no tasks found{fault}")
+            fault = self.faults and f"; the first of {len(self.faults)} faults: {self.faults[0]}"
+            raise InputError(f"{os.fspath(path)}: no tasks found{fault or ''}")
 
-    def _records(self, file: File, source: TaskFiles) -> Iterator[Record]:
+    def _records(self, file: File, source: TaskFiles) -> Iterator[parse.Record]:
         names = (*file.name.parent.parts, file.name.stem)
         if file.has_lines():
             if source.split is not None:
@@ -164,12 +153,12 @@ class Reader:
             for index, (number, line) in enumerate(file.lines()):
                 with self.guard():
                     data = parse_json(line, place := f"{file.place}: line {number}", is_line=True)
-                    if known_for_tasks := known_for_tasks or holds_grids(data):
-                        yield from item_records(data, index, names, place)
+                    if known_for_tasks := known_for_tasks or parse.holds_grids(data):
+                        yield from parse.item_records(data, index, names, place)
             return
         data = file.read()
-        other = mistaken_for_tasks(data)
-        if source.is_collection and (other == "a submission" or not holds_grids(data)):
+        other = parse.mistaken_for_tasks(data)
+        if source.is_collection and (other == "a submission" or not parse.holds_grids(data)):
             return
         if other:
             raise InputError(f"{file.place}: this is {other}, not tasks")
@@ -177,7 +166,7 @@ class Reader:
             if not isinstance(data, dict) or source.split not in data:
                 raise InputError(f"{file.place}: no split {source.split}")
             data = data[source.split]
-        yield from find_records(data, names, file.place)
+        yield from parse.find_records(data, names, file.place)
 
     @contextmanager
     def guard(self) -> Iterator[None]:

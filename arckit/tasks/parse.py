@@ -12,6 +12,9 @@ from arckit.tasks.task import Pair, Task, excerpt, parse_grid
 
 # What files call a task's parts. `pairs` are not yet divided into demonstrations and tests.
 PARTS = {"train": ("train", "fewshots"), "test": ("test", "question"), "pairs": ("examples",)}
+_PART_KEYS = tuple(chain.from_iterable(PARTS.values()))
+_ID_KEYS = ("id", "task_id", "uid", "name")
+_WRAPPER_KEYS = ("data", "task", "tasks")
 
 
 def parse_task(task_id: str, data: Any, place: str) -> Task:
@@ -53,11 +56,6 @@ def _parse_pair(pair: Any, needed: tuple[str, ...], place: str) -> Pair:
             raise InputError(f"{place}: {side} is missing")
     sides = (side for side in ("input", "output") if pair.get(side) is not None)
     return Pair(*(parse_grid(pair[side], f"{place}.{side}") for side in sides))
-
-
-_PART_KEYS = tuple(chain.from_iterable(PARTS.values()))
-_ID_KEYS = ("id", "task_id", "uid", "name")
-_WRAPPER_KEYS = ("data", "task", "tasks")
 
 
 class Record(NamedTuple):

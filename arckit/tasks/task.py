@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, TypeVar, overload
@@ -103,10 +103,7 @@ class Task:
         return replace(self, test=tuple(Pair(pair.input) for pair in self.test))
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "train": [pair.to_json() for pair in self.train],
-            "test": [pair.to_json() for pair in self.test],
-        }
+        return {part: [p.to_json() for p in getattr(self, part)] for part in ("train", "test")}
 
 
 class TaskSet(Sequence[Task]):
@@ -132,9 +129,6 @@ class TaskSet(Sequence[Task]):
     def __contains__(self, item: object) -> bool:
         return item in self._by_id if isinstance(item, str) else item in self._tasks
 
-    def __iter__(self) -> Iterator[Task]:
-        return iter(self._tasks)
-
     def __len__(self) -> int:
         return len(self._tasks)
 
@@ -157,11 +151,8 @@ def identify(tasks: Sequence[Task]) -> str:
 
 def as_items(kind: type[T], given: Any, place: str) -> tuple[T, ...]:
     """One or several of a kind, as a caller gives them."""
-    items = (
-        tuple(given)
-        if isinstance(given, Iterable) and not isinstance(given, str | dict)
-        else (given,)
-    )
+    is_several = isinstance(given, Iterable) and not isinstance(given, str | dict)
+    items = tuple(given) if is_several else (given,)
     for item in items:
         if not isinstance(item, kind):
             raise InputError(f"{place}: expected arckit.{kind.__name__}, got {excerpt(item)}")
@@ -203,16 +194,13 @@ def parse_grid(rows: Any, place: str) -> Grid:
         raise InputError(f"{place}: a side of {side} cells is over the limit of {MAX_SIDE}")
     for r, row in enumerate(rows):
         if len(row) != len(rows[0]):
-            raise InputError(
-                f"{place}: row {r} has {len(row)} cells, the rows above have {len(rows[0])} "
-                "(ragged grid)"
-            )
+            cause = f"row {r} has {len(row)} cells, the rows above have {len(rows[0])}"
+            raise InputError(f"{place}: {cause} (ragged grid)")
     if not _are_colors(cells := list(chain.from_iterable(rows))):
         index = next(index for index, cell in enumerate(cells) if not _are_colors([cell]))
         r, c = divmod(index, len(rows[0]))
-        raise InputError(
-            f"{place}: row {r}, column {c} is {excerpt(cells[index])}, not a color from 0 to 9"
-        )
+        cell = f"row {r}, column {c} is {excerpt(cells[index])}"
+        raise InputError(f"{place}: {cell}, not a color from 0 to 9")
     return np.fromiter(cells, np.int8).reshape(len(rows), -1)
 
 

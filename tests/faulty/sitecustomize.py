@@ -48,21 +48,18 @@ def visit(place):
 class FakeSolver:
     """Answers with the input, unsure of tasks whose id ends in 1, and logs what it is asked."""
 
-    def __init__(self, pulse):
-        self.pulse, self.share = pulse, None
-
     def describe(self):
         return {"backend": "fake"}
 
     def prepare(self, tasks, budget):
-        self.share = [task.id for task in tasks]
+        self.shard = [task.id for task in tasks]
         return [1.0]
 
     def solve(self, task, budget, previous):
         from arckit.answers.candidates import Candidate, Cost, Result
 
         assert not any(pair.output is not None for pair in task.test)
-        entry = {"task": task.id, "share": self.share, "pid": os.getpid(), **vars(budget)}
+        entry = {"task": task.id, "shard": self.shard, "pid": os.getpid(), **vars(budget)}
         with Path(PLAN["folder"], "jobs.jsonl").open("a") as log:
             log.write(json.dumps(entry) + "\n")
         time.sleep(seconds := PLAN.get("seconds", {}).get(task.id, 0.01))
@@ -73,12 +70,12 @@ class FakeSolver:
 
 class Faulty:
     def __init__(self, solver):
-        self.solver, self.describe, self.shares = solver, solver.describe, []
+        self.solver, self.describe, self.shards = solver, solver.describe, []
 
     def prepare(self, tasks, budget):
-        if budget.adapt and not any(tasks is share for share in self.shares):
+        if budget.adapt and tasks not in self.shards:
             visit("training")
-            self.shares.append(tasks)
+            self.shards.append(tasks)
         return self.solver.prepare(tasks, budget)
 
     def solve(self, task, budget, previous):
@@ -106,12 +103,12 @@ def reach_into_the_model():
     training._step, Decoder._pass = faulty_step, faulty_pass
 
 
-def make_solver(setup, pulse):
+def make_solver(setup):
     visit("loading")
     if PLAN.get("fake"):
-        return Faulty(FakeSolver(pulse))
+        return Faulty(FakeSolver())
     reach_into_the_model()
-    return Faulty(real_make_solver(setup, pulse))
+    return Faulty(real_make_solver(setup))
 
 
 def fsync(descriptor, real=os.fsync):
@@ -123,7 +120,7 @@ def fsync(descriptor, real=os.fsync):
 
 if PLAN:
     os.fsync = fsync
-    if "arckit.run.worker" in sys.orig_argv:
+    if "arckit.run.worker" in sys.orig_argv[-1]:
         from arckit.run import solvers
 
         real_make_solver, solvers.make_solver = solvers.make_solver, make_solver

@@ -6,8 +6,7 @@ import sys
 import numpy as np
 import torch
 
-from arckit.llm.format import Example
-from arckit.llm.grammar import ShapeGrammar
+from arckit.llm.format import Example, ShapeGrammar
 from arckit.llm.search import Prompt, Search
 from arckit.llm.search.batched import BatchedEngine
 from arckit.llm.search.decoder import Decoder

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from arckit import Arc2D, Pair, Task
-from arckit.hrm.canvas import Canvas
-from arckit.hrm.data import IdMap, Lesson, Stream
+from arckit.hrm.data import Canvas, IdMap, Lesson, Stream
 from arckit.presets import configure
 from arckit.tasks.augmentations import View
 

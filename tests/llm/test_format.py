@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 from networks import ALIGNED
 
 from arckit import Pair
-from arckit.llm.format import Format
-from arckit.llm.grammar import GridGrammar, ShapeGrammar
+from arckit.llm.format import Format, GridGrammar, ShapeGrammar
 from arckit.llm.model_files import NVARC
 
 FORMAT = Format()

@@ -17,10 +17,9 @@ from arckit import Arc2D, InputError, RunError, TaskSet, load_tasks, solve
 from arckit.config import ModelConfig
 from arckit.llm import training
 from arckit.llm.format import LETTERS, Format
-from arckit.llm.pretraining import pretrain
+from arckit.llm.pretraining import pretrain, questions, validate
 from arckit.llm.pretraining.data import TrainingData, read_all
 from arckit.llm.pretraining.recipes import BASES, read_recipe
-from arckit.llm.pretraining.validation import questions, validate
 from arckit.llm.transformer import Transformer
 from arckit.neural.checkpoints import load_checkpoint
 from arckit.neural.devices import ProcessGroup

@@ -17,7 +17,7 @@ import arckit
 from arckit import InputError, RunError, Task, lab
 from arckit.answers.submissions import read_submission
 from arckit.llm.model_files import STARTER
-from arckit.run.process import Node, worker_environments
+from arckit.run.worker import Node, worker_environments
 
 TASKS = [Task(f"t{index}", task.train, task.test) for index, task in enumerate(small_tasks(6))]
 COMMAND = ["-m", "arckit", "solve", "tasks.json", "--out", "out", "--set", "train.mode=joint"]

@@ -17,7 +17,8 @@ NAME = "transformers"
 _ATTENTION = "arckit"
 
 
-def load(folder: Path, format: Format, nf4: bool, dtype: torch.dtype, max_tokens: int) -> Any:
+def load(folder: Path, format: Format, nf4: bool, dtype: torch.dtype, limit: int) -> Any:
+    """A checkpoint that is stored in 4 bits stays so, whatever `nf4` says."""
     return load_on(best_device(), folder, nf4, dtype)
 
 
@@ -48,10 +49,8 @@ def add_lora(network: Any, lora: dict[str, Any], checkpointing: bool) -> Any:
     return peft.get_peft_model(network, peft.LoraConfig(**lora))
 
 
-def _attend(
-    module: Any, query: Any, key: Any, value: Any, attention_mask: Any, **options: Any
-) -> Any:
+def _attend(module: Any, query: Any, key: Any, value: Any, mask: Any, **options: Any) -> Any:
     """Repeats the keys itself: with `enable_gqa`, a T4 builds the full score matrix."""
     key, value = (repeat_kv(x, module.num_key_value_groups) for x in (key, value))
     ungrouped: Any = SimpleNamespace(is_causal=True)
-    return sdpa_attention_forward(ungrouped, query, key, value, attention_mask, **options)
+    return sdpa_attention_forward(ungrouped, query, key, value, mask, **options)

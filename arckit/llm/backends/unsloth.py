@@ -21,27 +21,26 @@ try:
     from unsloth import FastLanguageModel
 except Exception as error:  # it raises many kinds on a machine that it does not suit
     cause = str(error).partition("\n")[0]
-    raise InputError(
-        f"unsloth does not import ({cause}); set model.backend=transformers"
-    ) from error
+    advice = "set model.backend=transformers"
+    raise InputError(f"unsloth does not import ({cause}); {advice}") from error
 
 from arckit.llm.vocabulary import make_tokenizer  # noqa: E402
 
 NAME = "unsloth"
 
 
-def load(folder: Path, format: Format, nf4: bool, dtype: torch.dtype, max_tokens: int) -> Any:
+def load(folder: Path, format: Format, nf4: bool, dtype: torch.dtype, limit: int) -> Any:
     config = read_json(folder / "config.json")
-    # unsloth cuts a longer input without an error, and past this limit it rescales positions.
-    if max_tokens > (limit := config.get("max_position_embeddings", max_tokens)):
-        raise InputError(f"setting train.max_tokens: unsloth takes at most {limit} for {folder}")
+    # unsloth cuts a longer input without an error, and past this length it rescales positions.
+    if limit > (most := config.get("max_position_embeddings", limit)):
+        raise InputError(f"setting train.max_tokens: unsloth takes at most {most} for {folder}")
     # A longer tokenizer, or one without a pad token, would make it add rows to the embedding.
     tokenizer = Path(_scratch.name, "tokenizer")
     make_tokenizer(format).save_pretrained(tokenizer)
     network, _ = FastLanguageModel.from_pretrained(
         model_name=str(folder),
         tokenizer_name=str(tokenizer),
-        max_seq_length=max_tokens,
+        max_seq_length=limit,
         dtype=dtype,
         load_in_4bit=nf4 or "quantization_config" in config,
         device_map={"": best_device().index if torch.cuda.is_available() else "cpu"},
@@ -54,11 +53,7 @@ def load(folder: Path, format: Format, nf4: bool, dtype: torch.dtype, max_tokens
 
 
 def add_lora(network: Any, lora: dict[str, Any], checkpointing: bool) -> Any:
-    adapted = FastLanguageModel.get_peft_model(
-        network,
-        **lora,
-        use_gradient_checkpointing=checkpointing,
-        random_state=torch.initial_seed(),
-    )
+    options = {"use_gradient_checkpointing": checkpointing, "random_state": torch.initial_seed()}
+    adapted = FastLanguageModel.get_peft_model(network, **lora, **options)
     FastLanguageModel.for_training(adapted, use_gradient_checkpointing=checkpointing)
     return adapted

@@ -1,28 +1,23 @@
 """Pre-training: from random weights or a pretrained base to a model folder. It resumes."""
 
-import logging
 import math
 import os
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from torch.nn.functional import cross_entropy
 
-from arckit.llm.description import recorded_pairs
-from arckit.llm.model_files import (
-    card_with,
-    find_model,
-    fingerprint,
-    is_base,
-    is_quantized,
-    read_card,
-)
+from arckit.llm import model_files as files
+from arckit.llm.description import PAIRS, read_pairs
+from arckit.llm.format import Example, Format
 from arckit.llm.pretraining.data import TrainingData, read_all
 from arckit.llm.pretraining.recipes import BASES, Recipe, read_recipe
-from arckit.llm.pretraining.validation import Check, questions, validate
-from arckit.llm.training import step_count, train
+from arckit.llm.training import predictions, step_count, train
 from arckit.llm.transformer import Transformer
 from arckit.neural.devices import ProcessGroup
 from arckit.support.errors import InputError
@@ -31,9 +26,42 @@ from arckit.support.manifest import claim_for_training, make_folder
 from arckit.support.progress import progress_bar
 from arckit.support.settings import Settings, binding, check_whole
 from arckit.tasks.load import TaskSource, as_tasks
-from arckit.tasks.task import TaskSet
+from arckit.tasks.task import Task, TaskSet
 
 _MANIFEST, _CHECKPOINT, _CHECKS = "pretrain.json", "checkpoint.safetensors", "checks.json"
+
+
+class Check(NamedTuple):
+    step: int
+    loss: float  # for each token of the answers
+    solved: float  # the share that greedy decoding gets right, without test-time training
+
+
+def questions(tasks: Sequence[Task], format: Format, max_tokens: int) -> list[Example]:
+    """Each test pair that fits, with loss on its answer alone."""
+    examples = []
+    for task in tasks:
+        for pair in task.test:
+            reply = format.reply(pair.grids[-1])
+            if prompt := format.prompt(task.train, pair.input, max_tokens - len(reply)):
+                learn = [False] * len(prompt) + [True] * len(reply)
+                examples.append(Example(prompt + reply, format.positions(prompt + reply), learn))
+    return examples
+
+
+@torch.no_grad()
+def validate(model: Transformer, cases: list[Example], step: int, group: ProcessGroup) -> Check:
+    """Greedy decoding is right exactly if each token is the likeliest, which one pass shows."""
+    was_training, sums = model.network.training, torch.zeros(2, device=model.device)
+    model.network.eval()
+    for example in group.shard(cases):
+        with torch.compiler.set_stance("force_eager"):  # not worth a second compilation
+            logits, tokens = predictions(model, [example])
+        sums[0] += cross_entropy(logits, tokens, reduction="sum")
+        sums[1] += (logits.argmax(-1) == tokens).all()
+    model.network.train(was_training)
+    loss, solved = group.all_reduce(sums).tolist()
+    return Check(step, loss / sum(sum(e.learn) for e in cases), solved / len(cases))
 
 
 @dataclass(frozen=True)
@@ -59,17 +87,16 @@ def pretrain(
     check_whole(0, seed=seed)
     out, group, config = Path(out).expanduser(), ProcessGroup.join(), read_recipe(recipe, settings)
     base = base or BASES.get(recipe)
-    folder = find_model(base) if base else None
+    folder = files.find_model(base) if base else None
     if folder:
-        config = read_recipe(recipe, settings, read_card(folder).format)
+        config = read_recipe(recipe, settings, files.read_card(folder).format)
     _check(config, folder, group)
     with ExitStack() as stack:
         make_folder(out)
         data = TrainingData(config, seed, _own(tasks, solutions, config), out, stack)
         kept = binding(config)
-        job = {"data": data.summary(), "seed": seed, "base": folder and fingerprint(folder)}
-        rate = "train.learning_rate"
-        with claim_for_training(out / _MANIFEST, job | kept, ["model"], group.rank, rate):
+        job = {"data": data.summary(), "seed": seed, "base": folder and files.fingerprint(folder)}
+        with claim_for_training(out / _MANIFEST, job | kept, "model", "train.learning_rate"):
             model = _starting_point(folder, base, config, seed)
             history = _train(model, data, out, group)
     if group.is_main:
@@ -79,23 +106,18 @@ def pretrain(
         if tasks is None and config.mix.re_arc.sequences:  # other pairs, but the same rules
             entry["public"] = ["arc-agi-1:training"]
         model.card = replace(model.card, trained_on=(*model.card.trained_on, entry))
-        pairs = (
-            np.union1d(data.fingerprints, recorded_pairs(folder)) if folder else data.fingerprints
-        )
-        export(model, folder, config.train, pairs, out)
+        inherited = read_pairs(folder / PAIRS) if folder else data.fingerprints[:0]
+        export(model, folder, config.train, np.union1d(data.fingerprints, inherited), out)
     return history
 
 
 def _check(config: Recipe, base: Path | None, group: ProcessGroup) -> None:
-    if base and is_quantized(base):
-        raise InputError(
-            f"{base}: merging into 4-bit weights would lose the training; "
-            "start from the 16-bit model"
-        )
+    if base and files.is_quantized(base):
+        cause = "merging into 4-bit weights would lose the training"
+        raise InputError(f"{base}: {cause}; start from the 16-bit model")
     if (step := config.train.batch_size * config.train.accumulation) < group.size:
-        raise InputError(
-            f"setting train.accumulation: {group.size} processes cannot share {step} sequences"
-        )
+        cause = f"{group.size} processes cannot share {step} sequences"
+        raise InputError(f"setting train.accumulation: {cause}")
 
 
 def _own(tasks: TaskSource | None, solutions: PathLike | None, config: Recipe) -> Any:
@@ -104,16 +126,12 @@ def _own(tasks: TaskSource | None, solutions: PathLike | None, config: Recipe) -
     return None if tasks is None else ("tasks in memory", as_tasks(tasks, solutions))
 
 
-def _starting_point(
-    folder: Path | None, base: PathLike | None, config: Recipe, seed: int
-) -> Transformer:
+def _starting_point(folder: Path | None, base: object, config: Recipe, seed: int) -> Transformer:
     if folder is None:
-        model = Transformer.create(
-            config.format, **asdict(config.shape), seed=seed, config=config.model
-        )
+        model = Transformer.create(config.format, config.model, seed, **asdict(config.shape))
     else:
-        card = card_with(folder, config.format)
-        if is_base(folder):
+        card = files.card_with(folder, config.format)
+        if files.is_base(folder):
             is_path = Path(str(base)).expanduser().exists()
             card = replace(card, base=folder.resolve().name if is_path else str(base))
         model = Transformer.load(folder, config.model, config.train, card)
@@ -135,9 +153,8 @@ def _train(model: Transformer, data: TrainingData, out: Path, group: ProcessGrou
 
         def on_step(progress: float, loss: float) -> None:
             step, note = round(progress * steps), f"loss {loss:.4f}"
-            if held_out and (
-                step % math.ceil(steps / config.validation.times) == 0 or progress == 1
-            ):
+            is_due = step % math.ceil(steps / config.validation.times) == 0 or progress == 1
+            if held_out and is_due:
                 checks[step] = validate(model, held_out, step, group)
                 if group.is_main:
                     try_to_write(out / _CHECKS, {"checks": [c._asdict() for c in checks.values()]})

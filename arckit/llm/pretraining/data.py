@@ -30,6 +30,7 @@ from arckit.tasks.task import Pair, Task
 
 _HEADER = 8  # bytes: the shapes of a pair's two grids
 _MOST_DEMONSTRATIONS = 10  # as in the public sets
+_OWN_SEQUENCES = 128  # for each of the user's own tasks, as for the paper's smaller sets
 
 
 class Corpus:
@@ -75,9 +76,6 @@ class Corpus:
         shapes = np.frombuffer(self._spool.read(_HEADER), np.uint16).reshape(2, 2).tolist()
         cells = (np.frombuffer(self._spool.read(h * w), np.int8).reshape(h, w) for h, w in shapes)
         return Pair(*cells)
-
-
-_OWN_SEQUENCES = 128  # for each of the user's own tasks, as for the paper's smaller sets
 
 
 @dataclass(frozen=True)

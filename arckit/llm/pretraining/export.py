@@ -9,7 +9,7 @@ import torch
 
 from arckit.config import LoopConfig
 from arckit.llm.backends import plain
-from arckit.llm.description import Fingerprints, record_pairs
+from arckit.llm.description import PAIRS, Fingerprints
 from arckit.llm.model_files import CARD
 from arckit.llm.transformer import Transformer, fit_to_format
 from arckit.llm.vocabulary import make_tokenizer
@@ -23,7 +23,7 @@ def save(model: Transformer, folder: Path, pairs: Fingerprints = np.empty(0, np.
     (folder / CARD).unlink(missing_ok=True)
     model.network.save_pretrained(folder)
     make_tokenizer(model.card.format).save_pretrained(folder)
-    record_pairs(folder, pairs)
+    np.save(folder / PAIRS, pairs)
     model.card.save(folder)  # last, because the card marks the folder as whole
 
 

@@ -1,13 +1,19 @@
 """Search and scoring, on token ids alone. This file has what an engine is asked.
 
 `dfs` is the plain algorithm, and `batched` is the fast engine that gives the same results.
+An engine's `search` and `score` return false if the deadline stopped them. Reports may repeat.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 Tokens = tuple[int, ...]
+# From tokens, and optionally the position and the token before them, to their positions.
+Positions = Callable[..., list[int]]
+# From the allowed tokens, all log-probabilities, and the path's log-probability and length,
+# to the tokens with which to go on.
+Policy = Callable[[Collection[int], Sequence[float], float, int], Collection[int]]
 
 
 class Grammar(Protocol):
@@ -21,16 +27,6 @@ class Grammar(Protocol):
 
     def moves(self, state: Any) -> Mapping[int, Any]:
         """The state after each token that may come next; None once the reply is whole."""
-
-
-class Positions(Protocol):
-    def __call__(self, tokens: Iterable[int], position: int = -1, previous: int = -1) -> list[int]:
-        """The positions of `tokens`, which follow the token `previous` at `position`."""
-
-
-# From the allowed tokens, all log-probabilities, and the path's log-probability and length,
-# to the tokens with which to go on.
-Policy = Callable[[Iterable[int], Sequence[float], float, int], Sequence[int]]
 
 
 @dataclass(frozen=True)
@@ -60,14 +56,6 @@ class Scoring:
     prompt: Prompt
     replies: Sequence[Tokens]
     report: Callable[[Tokens, float], None]
-
-
-class Engine(Protocol):
-    """Both methods return false if the deadline stopped them. A report may come twice."""
-
-    def search(self, queries: Sequence[Search]) -> bool: ...
-
-    def score(self, queries: Sequence[Scoring]) -> bool: ...
 
 
 def common_prefix(a: Sequence[int], b: Sequence[int]) -> int:

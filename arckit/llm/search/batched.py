@@ -19,6 +19,7 @@ from arckit.llm.search.speculative import Drafter, RowTooShort, speculative_dfs
 from arckit.support.errors import is_out_of_memory
 
 Query = TypeVar("Query", Search, Scoring)
+Work = Callable[[Query, CachedPrompt], RowJob]
 # Of the budget. The rest is for the allocator, which passes of changing sizes fragment.
 _CACHE_SHARE, _PASS_SHARE = 5 / 8, 1 / 8
 _SLACK = 128  # slots
@@ -61,12 +62,7 @@ class BatchedEngine:
         room = max((min(sum(each), 4 * max(each)) for each in lengths), default=0)
         return self._complete(_families(queries), score_replies, room)
 
-    def _complete(
-        self,
-        families: Sequence[deque[Query]],
-        work: Callable[[Query, CachedPrompt], RowJob],
-        room: int,
-    ) -> bool:
+    def _complete(self, families: Sequence[deque[Query]], work: Work[Query], room: int) -> bool:
         """Run the queries, with `room` slots a row for replies. When memory runs out, halve it."""
         while unfinished := [family for family in families if family]:
             slots = room + max(len(query.prompt.tokens) for query in chain(*unfinished))
@@ -93,13 +89,7 @@ class BatchedEngine:
             self._rows = Rows(self.decoder.new_cache(rows, slots))
         return self._rows
 
-    def _run(
-        self,
-        families: Sequence[deque[Query]],
-        work: Callable[[Query, CachedPrompt], RowJob],
-        rows: Rows,
-        limit: int,
-    ) -> None:
+    def _run(self, families: list[deque[Query]], work: Work[Query], rows: Rows, limit: int) -> None:
         waiting = deque(families)
         running: dict[int, tuple[RowJob, list[Span]]] = {}
         while waiting or running:
@@ -126,21 +116,16 @@ def _families(queries: Sequence[Query]) -> list[deque[Query]]:
     return list(families.values())
 
 
-def _in_turn(
-    family: deque[Query], work: Callable[[Query, CachedPrompt], RowJob], rows: Rows, row: int
-) -> RowJob:
+def _in_turn(family: deque[Query], work: Work[Query], rows: Rows, row: int) -> RowJob:
     """A family's queries one after the other. Each leaves `family` only once it is finished."""
     while family:
         cached_prompt, prompt_spans = rows.load(row, family[0].prompt)
         job = work(family[0], cached_prompt)
         results = (yield prompt_spans + next(job))[len(prompt_spans) :]
         rows.loaded(row, family[0].prompt)
-        while True:
-            try:
-                spans = job.send(results)
-            except StopIteration:
-                break
-            results = yield spans
+        with suppress(StopIteration):
+            while True:
+                results = yield job.send(results)
         family.popleft()
 
 

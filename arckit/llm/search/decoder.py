@@ -8,6 +8,7 @@ import math
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -21,16 +22,16 @@ from arckit.llm.search.kv_cache import Attention, KVCache, LogProbs, Span, align
 CHUNK = 1024
 
 
+@dataclass(eq=False)
 class Decoder:
     """Works for Llama, Mistral, Qwen2 and Qwen3, with or without adapters."""
 
-    def __init__(
-        self,
-        network: Any,
-        dtype: torch.dtype = torch.float32,
-        on_pass: Callable[[], None] = lambda: None,
-    ) -> None:
-        self.dtype, self.device, self.on_pass = dtype, network.device, on_pass
+    network: Any
+    dtype: torch.dtype = torch.float32
+    on_pass: Callable[[], None] = lambda: None
+
+    def __post_init__(self) -> None:
+        network, self.device = self.network, self.network.device
         self.calls = self.tokens = 0
         self._config = network.config
         self._body, self._head = network.get_decoder(), network.get_output_embeddings()
@@ -75,7 +76,7 @@ class Decoder:
         return [np.concatenate(pieces) for pieces in parts]
 
     @torch.inference_mode()
-    def _pass(self, cache: KVCache, spans: Sequence[Span]) -> LogProbs:
+    def _pass(self, cache: KVCache, spans: list[Span]) -> LogProbs:
         counts, wanted = [len(s.tokens) for s in spans], [s.wanted for s in spans]
         self.calls += 1
         self.tokens += sum(counts)

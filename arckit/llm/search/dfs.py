@@ -6,7 +6,7 @@ engine in `batched` is faster, and is tested to give the same results.
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,9 +17,12 @@ from arckit.llm.search.decoder import Decoder
 from arckit.llm.search.kv_cache import LogProbs, Span
 from arckit.support.seeds import seeded
 
+Ids = Collection[int]
+Row = Sequence[float]  # the log-probability of each next token
+
 
 def dfs(
-    predict: Callable[[Tokens], Sequence[float]], grammar: Grammar, policy: Policy
+    predict: Callable[[Tokens], Row], grammar: Grammar, policy: Policy
 ) -> Iterator[tuple[Tokens, float]]:
     """Yield each whole reply that the policy leads to, with its log-probability.
 
@@ -42,17 +45,13 @@ class Threshold:
 
     probability: float
 
-    def __call__(
-        self, allowed: Iterable[int], log_probs: Sequence[float], so_far: float, length: int
-    ) -> list[int]:
+    def __call__(self, allowed: Ids, log_probs: Row, so_far: float, length: int) -> Ids:
         # A path's probability only falls as it grows, so nothing below this can recover.
         cutoff = math.log(self.probability) - so_far
         return [token for token in allowed if log_probs[token] > cutoff]
 
 
-def greedy(
-    allowed: Iterable[int], log_probs: Sequence[float], so_far: float, length: int
-) -> list[int]:
+def greedy(allowed: Ids, log_probs: Row, so_far: float, length: int) -> Ids:
     return [max(allowed, key=log_probs.__getitem__)]
 
 
@@ -61,9 +60,7 @@ class Sample:
     temperature: float
     seed: int
 
-    def __call__(
-        self, allowed: Iterable[int], log_probs: Sequence[float], so_far: float, length: int
-    ) -> list[int]:
+    def __call__(self, allowed: Ids, log_probs: Row, so_far: float, length: int) -> Ids:
         # Gumbel's trick, with noise that depends on the place alone, whatever the engine does.
         noise = seeded(self.seed, length).gumbel(size=len(log_probs))
         noisy = np.array(log_probs) / self.temperature + noise

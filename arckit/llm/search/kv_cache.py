@@ -35,10 +35,8 @@ class Span(NamedTuple):
         rest = len(self.tokens) - count
         head = self.tokens[:count], self.positions[:count], self.path[:-rest]
         tail = self.tokens[count:], self.positions[count:], self.path
-        return (
-            Span(self.row, *head, max(self.wanted - rest, 0)),
-            Span(self.row, *tail, min(self.wanted, rest)),
-        )
+        early, late = max(self.wanted - rest, 0), min(self.wanted, rest)
+        return Span(self.row, *head, early), Span(self.row, *tail, late)
 
 
 class KVCache:
@@ -111,9 +109,8 @@ class Rows:
             with torch.inference_mode():
                 self.cache.copy(shared.index(kept), row, kept)
         self._held[row] = tokens[:kept]
-        cached_prompt = CachedPrompt(
-            row, len(tokens), self.cache.slots, prompt.tokens[-1], positions[-1], prompt.positions
-        )
+        last = prompt.tokens[-1], positions[-1]
+        cached_prompt = CachedPrompt(row, len(tokens), self.cache.slots, *last, prompt.positions)
         rest = Span(row, tokens[kept:], positions[kept:-1], np.arange(len(tokens)), wanted=0)
         return cached_prompt, [rest] if rest.tokens else []
 
@@ -127,17 +124,14 @@ class Attention:
     Spans are sorted by row. The layout and the mask are built once and serve every layer.
     """
 
-    def __init__(
-        self, cache: KVCache, spans: Sequence[Span], counts: Sequence[int], group: int
-    ) -> None:
+    def __init__(self, cache: KVCache, spans: list[Span], counts: list[int], group: int) -> None:
         device = cache.store.device
         self.group = group  # query heads for each key head
         self.slots = cache.reach(max(int(span.path.max()) for span in spans) + 1)
 
         owner = np.repeat(np.arange(len(spans)), counts)  # the span of each query
-        depth = np.concatenate(
-            [np.arange(len(s.path) - n, len(s.path)) for s, n in zip(spans, counts, strict=True)]
-        )
+        ends = [len(span.path) for span in spans]
+        depth = np.concatenate(list(map(np.arange, np.subtract(ends, counts), ends)))
         row = np.array([span.row for span in spans])[owner]
         column = np.arange(len(row)) - np.searchsorted(row, row)
         self.rows = slice(row[0], row[-1] + 1)

@@ -1,6 +1,6 @@
 """Scoring many continuations of one prompt in a single pass. What they share is fed once."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,16 +20,11 @@ class Continuation(NamedTuple):
 class TokenTree:
     """The `trunk` begins with the prompt's last token. `cached` has the slots of its start.
 
-    The tree takes as many of the continuations as fit the `free` slots.
+    The tree takes as many of the continuations `ends` as fit the `free` slots.
     """
 
     def __init__(
-        self,
-        prompt: CachedPrompt,
-        trunk: Tokens,
-        cached: Slots,
-        continuations: Iterable[Tokens],
-        free: Slots,
+        self, prompt: CachedPrompt, trunk: Tokens, cached: Slots, ends: list[Tokens], free: Slots
     ) -> None:
         self.spans: list[Span] = []
         self.free = free
@@ -37,7 +32,7 @@ class TokenTree:
         path = np.concatenate([np.arange(prompt.length), cached])
         previous: Tokens | None = None
         # Sorted, each shares most with the one before it.
-        for tokens in sorted(set(continuations)):
+        for tokens in sorted(set(ends)):
             whole = trunk + tokens
             shared = 0 if previous is None else 1 + common_prefix(previous, tokens)
             done = len(trunk) - 1 + shared if shared else len(cached)
@@ -45,9 +40,8 @@ class TokenTree:
                 continue
             path = np.concatenate([path[: prompt.length + done], self.free[:new]])
             wanted = 1 + len(tokens) - shared
-            self.spans.append(
-                Span(prompt.row, whole[done:], prompt.place(whole)[done:], path, wanted)
-            )
+            positions = prompt.place(whole)[done:]
+            self.spans.append(Span(prompt.row, whole[done:], positions, path, wanted))
             self._parts.append((tokens, shared))
             self.free, previous = self.free[new:], tokens
 
@@ -61,11 +55,8 @@ class TokenTree:
 def score_replies(query: Scoring, prompt: CachedPrompt) -> RowJob:
     free, replies = np.arange(prompt.length, prompt.slots), list(query.replies)
     while replies:
-        tree = TokenTree(prompt, (prompt.token,), free[:0], (reply[:-1] for reply in replies), free)
-        fed = {
-            continuation.tokens: continuation.log_probs
-            for continuation in tree.read((yield tree.spans))
-        }
+        tree = TokenTree(prompt, (prompt.token,), free[:0], [reply[:-1] for reply in replies], free)
+        fed = {tokens: log_probs for tokens, _, log_probs in tree.read((yield tree.spans))}
         for reply in replies:
             if (log_probs := fed.get(reply[:-1])) is not None:
                 query.report(reply, float(log_probs[range(len(reply)), reply].sum(dtype=float)))

@@ -18,6 +18,7 @@ from arckit.llm.search.scoring import Continuation, TokenTree
 
 _TRUSTED = 128  # tokens of a reply that another view has found
 _SHORTEST = 4
+_NOTHING: Slots = np.empty(0, np.int64)
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,8 @@ class Drafter:
             # prediction, or go on with the token that made us leave.
             nearest = max([*known, query.template], key=lambda guess: sum(map(eq, guess, reply)))
             spare = self.spare // (self.rows * siblings)
-            guesses = [
-                nearest[done:],
-                branch.predicted_tokens + nearest[done + len(branch.predicted_tokens) :],
-            ]
+            predicted = branch.predicted_tokens
+            guesses = [nearest[done:], predicted + nearest[done + len(predicted) :]]
             if reply and not branch.streak:
                 guesses.append(reply[-1:] * (len(nearest) - done))
             length = max(spare // 2, _SHORTEST) + growth
@@ -63,9 +62,6 @@ def _legal(grammar: Grammar, state: Any, tokens: Tokens) -> Tokens:
         if (state := grammar.moves(state).get(token)) is None:
             return tokens[:count]
     return tokens
-
-
-_NOTHING: Slots = np.empty(0, np.int64)
 
 
 class RowTooShort(Exception):
@@ -115,9 +111,7 @@ def _follow(query: Search, branch: Branch, continuations: list[Continuation]) ->
         row, moves = continuation.log_probs[held].tolist(), query.grammar.moves(state)
         for token in query.policy(moves, row, so_far, length - 1):
             total = so_far + row[token]
-            if ahead := [
-                b for b in continuations if held < len(b.tokens) and b.tokens[held] == token
-            ]:
+            if ahead := [c for c in continuations if c.tokens[held : held + 1] == (token,)]:
                 stack.append((ahead, held + 1, moves[token], total))
                 continue
             tokens = (*branch.tokens, *continuation.tokens[:held], token)
@@ -125,12 +119,6 @@ def _follow(query: Search, branch: Branch, continuations: list[Continuation]) ->
                 query.report(tokens[1:], total)
             else:
                 streak = branch.streak + held + 1 if held == len(continuation.tokens) else 0
-                predicted_tokens = tuple(continuation.log_probs[held + 1 :].argmax(1).tolist())
-                yield Branch(
-                    tokens,
-                    moves[token],
-                    total,
-                    continuation.slots[:length],
-                    predicted_tokens,
-                    streak,
-                )
+                predicted = tuple(continuation.log_probs[held + 1 :].argmax(1).tolist())
+                cached = continuation.slots[:length]
+                yield Branch(tokens, moves[token], total, cached, predicted, streak)

@@ -1,20 +1,126 @@
 """A generator for the 18 families of 1D-ARC (Xu et al., 2023), alone or composed.
 
-A family is a scene, which draws an input row, and a rule from `row_rules`. A scene holds the
-objects and the black cells that its rule needs around them.
+A family is a rule, which takes any row so that rules can follow one another, and a scene, which
+draws an input for it. A bar is a maximal run of one color other than black, and a dot is a bar
+of one cell. The palette holds the colors that stay the same throughout a task.
 """
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
 from arckit.support.errors import InputError
 from arckit.tasks.generators import Dice, Generator
-from arckit.tasks.generators import row_rules as rules
-from arckit.tasks.generators.row_rules import Palette, Row
 from arckit.tasks.task import Pair
+
+Row = list[int]
+Palette = Sequence[int]
+Rule = Callable[[Row, Palette], Row]
+
+
+class Bar(NamedTuple):
+    start: int
+    size: int
+    color: int
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.size
+
+
+def bars(row: Row) -> list[Bar]:
+    found, start = [], 0
+    for color, run in groupby(row):
+        size = len(list(run))
+        if color:
+            found.append(Bar(start, size, color))
+        start += size
+    return found
+
+
+def paint(row: Row, strokes: Iterable[Bar]) -> Row:
+    painted = list(row)
+    for bar in strokes:
+        for cell in range(max(bar.start, 0), min(bar.stop, len(row))):
+            painted[cell] = bar.color
+    return painted
+
+
+def move(row: Row, palette: Palette, distance: int) -> Row:
+    return ([0] * distance + row)[: len(row)]
+
+
+def move_to_marker(row: Row, palette: Palette, at_most: int | None = None) -> Row:
+    if len(found := bars(row)) < 2:
+        return row
+    *_, bar, marker = found
+    gap = marker.start - bar.stop
+    return move(row[: marker.start], palette, min(gap, at_most or gap)) + row[marker.start :]
+
+
+def grow_to_marker(row: Row, palette: Palette) -> Row:
+    if len(found := bars(row)) < 2:
+        return row
+    *_, bar, marker = found
+    return paint(row, [bar._replace(size=marker.start - bar.start)])
+
+
+def fill(row: Row, palette: Palette) -> Row:
+    found = bars(row)
+    pairs = zip(found[::2], found[1::2], strict=False)
+    return paint(row, (left._replace(size=right.start - left.start) for left, right in pairs))
+
+
+def hollow(row: Row, palette: Palette) -> Row:
+    return paint(row, (Bar(bar.start + 1, bar.size - 2, 0) for bar in bars(row)))
+
+
+def flip(row: Row, palette: Palette) -> Row:
+    if not (found := bars(row)):
+        return row
+    start, stop = found[0].start, found[-1].stop
+    return row[:start] + row[start:stop][::-1] + row[stop:]
+
+
+def mirror(row: Row, palette: Palette) -> Row:
+    if not (found := bars(row)):
+        return row
+    *others, pivot = found
+    images = (bar._replace(start=pivot.start + pivot.stop - bar.stop) for bar in others)
+    return paint([0] * len(row), [pivot, *images])
+
+
+def erase_dots(row: Row, palette: Palette) -> Row:
+    return paint(row, (bar._replace(color=0) for bar in bars(row) if bar.size == 1))
+
+
+def take_majority(row: Row, palette: Palette) -> Row:
+    counts = Counter(filter(None, row))
+    majority = max(counts, key=counts.__getitem__, default=0)
+    return [majority if color else 0 for color in row]
+
+
+def grow_dots(row: Row, palette: Palette) -> Row:
+    return paint(row, (Bar(bar.start - 1, 3, bar.color) for bar in bars(row) if bar.size == 1))
+
+
+def recolor_by_parity(row: Row, palette: Palette) -> Row:
+    return paint(row, (bar._replace(color=palette[1 + bar.size % 2]) for bar in bars(row)))
+
+
+def recolor_by_size(row: Row, palette: Palette) -> Row:
+    return paint(row, (bar._replace(color=palette[bar.size]) for bar in bars(row) if bar.size < 4))
+
+
+def recolor_longest(row: Row, palette: Palette) -> Row:
+    found = bars(row)
+    longest = max((bar.size for bar in found), default=0)
+    return paint(row, (bar._replace(color=palette[1]) for bar in found if bar.size == longest))
 
 
 @dataclass(frozen=True)
@@ -54,9 +160,9 @@ def bar(dice: RowDice, room: int) -> Row:
     return [dice.color()] * dice.size(3, dice.width) + [0] * room
 
 
-def bar_and_marker(dice: RowDice, max_gap: int) -> Row:
+def bar_and_marker(dice: RowDice, gap: int) -> Row:
     marker = dice.palette[0]
-    return [dice.color(marker)] * dice.size(3, dice.width) + dice.gap(2, max_gap) + [marker]
+    return [dice.color(marker)] * dice.size(3, dice.width) + dice.gap(2, gap) + [marker]
 
 
 def two_dots(dice: RowDice) -> Row:
@@ -125,32 +231,30 @@ def _spaced(dice: RowDice, sizes: Sequence[int], color: int, max_gap: int) -> Ro
 @dataclass(frozen=True)
 class RowFamily:
     scene: RowScene
-    rule: rules.Rule
+    rule: Rule
     min_width: int
     repeats: int = 1  # a row is this many rows side by side
 
 
 FAMILIES = {
-    "move_1p": RowFamily(partial(bar, room=1), partial(rules.move, distance=1), 7),
-    "move_2p": RowFamily(partial(bar, room=2), partial(rules.move, distance=2), 7),
-    "move_3p": RowFamily(partial(bar, room=3), partial(rules.move, distance=3), 7),
-    "move_dp": RowFamily(partial(bar_and_marker, max_gap=16), rules.move_to_marker, 7),
-    "move_2p_dp": RowFamily(
-        partial(bar_and_marker, max_gap=2), partial(rules.move_to_marker, at_most=2), 7
-    ),
-    "scale_dp": RowFamily(partial(bar_and_marker, max_gap=20), rules.grow_to_marker, 7),
-    "fill": RowFamily(two_dots, rules.fill, 8),
-    "padded_fill": RowFamily(two_dots, rules.fill, 8, repeats=3),
-    "hollow": RowFamily(partial(bar, room=0), rules.hollow, 8),
-    "flip": RowFamily(dot_and_bar, rules.flip, 9),
-    "mirror": RowFamily(bar_and_pivot, rules.mirror, 12),
-    "denoising_1c": RowFamily(bar_among_dots, rules.erase_dots, 20),
-    "denoising_mc": RowFamily(speckled_bar, rules.take_majority, 16),
-    "pcopy_1c": RowFamily(partial(pattern_and_dots, one_color=True), rules.grow_dots, 16),
-    "pcopy_mc": RowFamily(partial(pattern_and_dots, one_color=False), rules.grow_dots, 16),
-    "recolor_oe": RowFamily(odd_and_even_bars, rules.recolor_by_parity, 12),
-    "recolor_cnt": RowFamily(bars_up_to_three, rules.recolor_by_size, 12),
-    "recolor_cmp": RowFamily(long_and_short_bars, rules.recolor_longest, 14),
+    "move_1p": RowFamily(partial(bar, room=1), partial(move, distance=1), 7),
+    "move_2p": RowFamily(partial(bar, room=2), partial(move, distance=2), 7),
+    "move_3p": RowFamily(partial(bar, room=3), partial(move, distance=3), 7),
+    "move_dp": RowFamily(partial(bar_and_marker, gap=16), move_to_marker, 7),
+    "move_2p_dp": RowFamily(partial(bar_and_marker, gap=2), partial(move_to_marker, at_most=2), 7),
+    "scale_dp": RowFamily(partial(bar_and_marker, gap=20), grow_to_marker, 7),
+    "fill": RowFamily(two_dots, fill, 8),
+    "padded_fill": RowFamily(two_dots, fill, 8, repeats=3),
+    "hollow": RowFamily(partial(bar, room=0), hollow, 8),
+    "flip": RowFamily(dot_and_bar, flip, 9),
+    "mirror": RowFamily(bar_and_pivot, mirror, 12),
+    "denoising_1c": RowFamily(bar_among_dots, erase_dots, 20),
+    "denoising_mc": RowFamily(speckled_bar, take_majority, 16),
+    "pcopy_1c": RowFamily(partial(pattern_and_dots, one_color=True), grow_dots, 16),
+    "pcopy_mc": RowFamily(partial(pattern_and_dots, one_color=False), grow_dots, 16),
+    "recolor_oe": RowFamily(odd_and_even_bars, recolor_by_parity, 12),
+    "recolor_cnt": RowFamily(bars_up_to_three, recolor_by_size, 12),
+    "recolor_cmp": RowFamily(long_and_short_bars, recolor_longest, 14),
 }
 _TRIES = 1000
 
@@ -184,9 +288,7 @@ class Arc1D(Generator):
         )
 
 
-def _draw_pair(
-    steps: Sequence[RowFamily], palettes: Sequence[Palette], dice: RowDice
-) -> Pair | None:
+def _draw_pair(steps: list[RowFamily], palettes: list[Palette], dice: RowDice) -> Pair | None:
     scene = steps[0].scene(dice)
     if len(scene) > dice.width:
         return None

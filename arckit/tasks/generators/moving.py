@@ -1,22 +1,13 @@
 """Rules that move, copy or resize. Each function draws one rule of its kind."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from arckit.tasks.augmentations import Symmetry
-from arckit.tasks.generators.drawing import Rule
-from arckit.tasks.generators.scenes import (
-    DIAGONAL,
-    STRAIGHT,
-    GridDice,
-    Mask,
-    any_cells,
-    bounds,
-    by_color,
-    objects,
-    shifted,
-)
+from arckit.tasks.generators.drawing import Rule, any_cells, bounds, by_color, objects, shifted
+from arckit.tasks.generators.scenes import DIAGONAL, STRAIGHT, GridDice
 from arckit.tasks.task import Grid
 
 _TURNS = list(Symmetry)[1:]
@@ -76,7 +67,7 @@ def fall(dice: GridDice) -> Rule:
 def slide(dice: GridDice) -> Rule:
     """Whole objects, until they meet the edge or other cells."""
     choose, steps = any_cells(dice), dice.pick([[(1, 0)], [(1, 0)], [(1, 0), (0, 1)], [(1, 1)]])
-    parts: Callable[[Grid], list[Mask]] = dice.pick([objects, by_color, lambda grid: [grid > 0]])
+    parts: Callable[[Grid], list[Any]] = dice.pick([objects, by_color, lambda grid: [grid > 0]])
 
     def rule(grid: Grid) -> Grid:
         lowest_first = sorted(parts(grid * choose(grid)), key=lambda m: -np.flatnonzero(m).sum())
