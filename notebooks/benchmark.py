@@ -9,7 +9,7 @@
 # %% [markdown]
 # # Benchmark search and scoring
 #
-# The default engine against the paper's procedure, transformers' `generate` and the floor, in
+# The default engine against the ARChitects' procedure, transformers' `generate` and the floor, in
 # one run and on the same weights. Let nothing else run meanwhile.
 
 # %% tags=["parameters"]
@@ -29,11 +29,10 @@ threads = 2  # of the CPU
 import torch
 
 import arckit
-from arckit.llm import benchmark
-from arckit.llm.model import Model
+from arckit.lab import benchmark
 
 torch.set_num_threads(threads)
-weights = Model.load(model)
+weights = arckit.load_model(model)
 print(benchmark.describe_hardware())
 
 # %% [markdown]
@@ -75,10 +74,8 @@ if data:
 # ## Loading tasks, and finding objects in a 30 by 30 grid
 
 # %%
-from arckit.lab.timing import time_loading, time_objects
-
 many = arckit.load_tasks(f"{data}/arc-agi-2/training") if data else arckit.Arc2D().tasks(one_d)
-print(time_loading(many), time_objects(many), sep="\n\n")
+print(benchmark.time_loading(many), benchmark.time_objects(many), sep="\n\n")
 
 # %% [markdown]
 # ## The cost of a pass

@@ -9,10 +9,10 @@
 # %% [markdown]
 # # Evaluate a model
 #
-# The paper's tables for any model and dataset, the cause of each miss, and comparisons between
+# The ARChitects' tables for any model and dataset, the cause of each miss, and comparisons between
 # runs. Give `run` to look at a run that exists: that needs no model and takes seconds.
-# Scores are in percent, with 95% intervals. The paper's figures are for its 3B and 8B models on
-# 100 ARC-AGI-1 evaluation tasks. For an HRM or a prompted model, read on from the misses.
+# Scores are in percent, with 95% intervals. The ARChitects' own figures are for their 3B and 8B
+# models on 100 ARC-AGI-1 evaluation tasks. For any other solver, read on from the misses.
 
 # %% tags=["parameters"]
 tasks = None  # a path or a dataset, such as "mini-arc"; None generates tasks
@@ -33,8 +33,8 @@ seed = 0
 # %% [markdown]
 # ## The run
 #
-# `search.baselines` adds the searches that the paper compares with: greedy, sampled, and before
-# test-time training. They share one training and leave the run's own answers as they are.
+# `search.baselines` adds the searches that the ARChitects compare with: greedy, sampled, and
+# before test-time training. They share one training and leave the run's answers as they are.
 
 # %%
 import arckit

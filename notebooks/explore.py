@@ -9,8 +9,8 @@
 # %% [markdown]
 # # Explore a task
 #
-# What a task looks like, how views change it, the tokens that the model reads, and what the
-# search and the scoring make of them.
+# The ARChitects' method has four parts: augmentations, a token format, depth-first search (DFS)
+# and scoring. This notebook takes one task through each of them with the library's own calls.
 
 # %% tags=["parameters"]
 tasks = None  # a path or a dataset; None generates a task
@@ -18,8 +18,8 @@ solutions = None
 task_id = None  # None is the first
 model = "starter"
 preset = "starter"
-settings: dict[str, object] = {}  # dotted keys, such as {"views.colors": "all"}
-cutoff = 0.05  # of the search tree
+settings: dict[str, object] = {}  # dotted keys, such as {"train.sequences": 64}
+cutoff = 0.05  # the search finds every answer above this probability
 candidate = 0  # whose surprise to show; 0 is the best
 seed = 0
 
@@ -38,61 +38,73 @@ task = chosen[0 if task_id is None else str(task_id)]
 plots.task(task)
 
 # %% [markdown]
-# ## Views
+# ## 1. Augmentations
 #
-# A view is a symmetry, a permutation of the colors and an order of the demonstrations. It keeps
-# the task's rule and can be undone exactly, so an answer found under any view counts.
+# A view is one augmentation of the task: a symmetry, a permutation of the colors and an order of
+# the demonstrations. It can be undone exactly, so an answer that is found under any view counts.
 
 # %%
-from arckit.presets import configure
-from arckit.seeds import seeded
-from arckit.tasks.views import draw_views
-
-config = configure(preset, settings)
-views = draw_views(task, 8, config.views, seeded(seed, task.id))
+views = arckit.augment(task, 8, seed=seed)
 plots.views(task, views)
 
 # %% [markdown]
-# ## Tokens
+# ## 2. The format
 #
-# One token a cell. Any letters before the first `I` are a pre-prompt. `I` opens an input and
-# `O` an output. The prompt ends where the model's reply begins.
+# The model reads one token for each cell. `I` opens an input and `O` an output, and any letters
+# before the first `I` are a pre-prompt. The prompt ends where the model's reply begins.
 
 # %%
-from arckit.llm.folder import read_card
-from arckit.llm.hub import find_model
-
-token_format = read_card(find_model(model)).format
-prompt = token_format.prompt(task.train, task.test[0].input, config.search.max_tokens)
-print(token_format.text(prompt or ()))
+llm = arckit.load_model(model, preset=preset, settings=settings, seed=seed)
+prompt = llm.format.prompt(task.train, task.test[0].input)
+print(llm.format.text(prompt or ()))
 
 # %% [markdown]
-# In training only outputs carry loss. With grid-aligned positions each grid starts on a fixed
-# stride, so a cell is always the same distance from its counterpart in the input.
+# In training, only the outputs carry loss. The starter's format also starts each grid at a fixed
+# stride, so that a cell is always the same distance from its counterpart in the input.
 
 # %%
-example = token_format.example(task.train, config.train.max_tokens, config.train.first_output)
+example = llm.format.example(task.train)
 plots.positions(example.positions, example.learn)
 
 # %% [markdown]
-# ## The search tree (the paper's Figure 5)
-#
-# The model first trains on the task. A path's probability only falls, so a branch is cut (gray)
-# once it is below the cutoff. Green ones are answers; `/` ends a row and `.` the grid.
+# Test-time training fits the model to augmented copies of this task's demonstrations.
+# `llm.reset()` would undo it.
 
 # %%
-from arckit.llm.inspection import Inspector
-
-inspector = Inspector(task, model, config, seed)
-lab.search_tree(inspector.tree(views[0], cutoff))
+plots.losses(llm.finetune(task))
 
 # %% [markdown]
-# ## Surprise (the paper's Figure 6)
+# ## 3. Depth-first search
 #
-# A wrong cell that one view lets pass stands out under another, which is why scoring under many
-# views ranks well. Without such a candidate, this shows the test input.
+# A path's probability only falls as it grows, so the search can cut a branch (gray) as soon as it
+# is below the cutoff. Green branches are answers. `/` ends a row and `.` ends the grid.
 
 # %%
-grids = [found.grid for found in inspector.candidates[candidate:]]
-grid = grids[0] if grids else task.test[0].input
-lab.surprise(grid, views, inspector.surprise(grid, views))
+lab.search_tree(llm.search_tree(task, views[0], cutoff))
+
+# %% [markdown]
+# `search` does this under every view, undoes the views, and pools equal answers.
+
+# %%
+candidates = llm.search(task, views, min_probability=cutoff)
+for found in candidates[:5]:
+    print(f"found under {len(found.found)} of {len(views)} views:", found.grid, sep="\n")
+
+# %% [markdown]
+# ## 4. Scoring
+#
+# `score` gives the log-probability of any grid under each view, and `rank` sorts by a rule. A
+# right answer is likely from every side, so the sum over the views ranks well.
+
+# %%
+scores = llm.score(task, [found.grid for found in candidates], views)
+ranked = arckit.rank(candidates, "sum_log_prob", scores=scores)
+print(scores[:5].round(2))
+
+# %% [markdown]
+# This picture shows why. A wrong cell that one view lets pass is a surprise under another. If
+# the search found no such candidate, the picture shows the test input.
+
+# %%
+grid = ranked[candidate].grid if candidate < len(ranked) else task.test[0].input
+lab.surprise(grid, views, llm.surprise(task, grid, views))

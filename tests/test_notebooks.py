@@ -18,6 +18,7 @@ TINY = {
         {"one_d": 2, "scaling": [1], "pass_model": "starter", "batches": [2], "threads": 1},
         "2 of 2",
     ),
+    "custom": ({"count": 2, "settings": QUICK, "workers": 1}, "our own solver"),
     "explore": ({"settings": QUICK}, "<bos>"),
     "prompting": ({"model": "chat", "settings": {"prompting.max_reply_tokens": 2}}, "pile_v"),
     "hrm": ({"generated": 2, "settings": TINY_HRM, "branches": 1}, "experiment"),

@@ -25,6 +25,9 @@ from arckit.tasks.task import TaskSet
 
 MANIFEST, SUBMISSION, REPORT = "run.json", "submission.json", "report.json"
 _RESERVE = 8 * 2**20  # bytes held back, so that a full disk still takes the last submission
+_PACKAGES = "arckit-kaggle numpy torch transformers peft bitsandbytes unsloth openai"
+_DESCRIPTION = ("backend", "quantization", "dtype", "device")
+_FINAL = ("gave up", "discarded the adapter")
 T = TypeVar("T")
 OnPublish = Callable[[Mapping[str, Result]], None]
 
@@ -158,11 +161,6 @@ class RunFolder:
 def result_path(folder: Path, task_id: str) -> Path:
     # An id is the user's text. The hash keeps apart ids that differ only in case or symbols.
     return folder / "candidates" / f"{safe_name(task_id)}.{stable_hash(task_id)[:8]}.json"
-
-
-_PACKAGES = "arckit-kaggle numpy torch transformers peft bitsandbytes unsloth openai"
-_DESCRIPTION = ("backend", "quantization", "dtype", "device")
-_FINAL = ("gave up", "discarded the adapter")
 
 
 @dataclass(frozen=True)

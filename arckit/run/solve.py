@@ -6,7 +6,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-from arckit.answers.ranking import find_rule
 from arckit.answers.solver import Setup
 from arckit.config import Config
 from arckit.presets import configure
@@ -50,8 +49,6 @@ def solve(
     check_whole(0, seed=seed)
     config, node = configure(preset, settings), Node.current()
     description = describe_solver(config)
-    if config.score.rule not in config.plugins:
-        find_rule(config.score.rule)
     chosen = as_tasks(tasks, solutions, skip_faulty)[:limit]
     source, weights, doubts = check_model(model, config, chosen)
     questions = TaskSet(task.without_answers() for task in chosen)

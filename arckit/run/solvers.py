@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from arckit.answers.candidates import Cost, Result, candidate_for
-from arckit.answers.ranking import rank_all
+from arckit.answers.ranking import find_rule, rank_all
 from arckit.answers.solver import Budget, Description, FoundModel, Plan, Setup
 from arckit.config import Config
 from arckit.hrm.description import HrmDescription
@@ -31,6 +31,8 @@ SOLVERS = {description.name: description for description in _BUILT_IN}
 
 
 def describe_solver(config: Config) -> Description:
+    if config.score.rule not in config.plugins:
+        find_rule(config.score.rule)  # refuses an unknown name, and runs no code
     if isinstance(config.solver, Plugin):
         return OwnDescription()
     if config.solver not in SOLVERS:

@@ -131,12 +131,12 @@ class Reader:
         given, count = _answers_in(solutions), 0
         with open_source(path) as source:
             for file, beside in source.files:
-                with self.guard():
+                with self.guard(file.place):
                     answer = given or (_answers(beside) if beside else None)
                     for names, data, place in self._records(file, source):
                         if source.only and names[-1] not in source.only:
                             continue
-                        with self.guard():
+                        with self.guard(place):
                             task = parse.parse_task(names[-1], data, place)
                             yield Found(answer(task) if answer else task, "/".join(names), place)
                             count += 1
@@ -151,8 +151,8 @@ class Reader:
                 raise InputError(f"{file.place}: no split {source.split}; it has none")
             known_for_tasks = not source.is_collection
             for index, (number, line) in enumerate(file.lines()):
-                with self.guard():
-                    data = parse_json(line, place := f"{file.place}: line {number}", is_line=True)
+                with self.guard(place := f"{file.place}: line {number}"):
+                    data = parse_json(line, place, is_line=True)
                     if known_for_tasks := known_for_tasks or parse.holds_grids(data):
                         yield from parse.item_records(data, index, names, place)
             return
@@ -169,13 +169,14 @@ class Reader:
         yield from parse.find_records(data, names, file.place)
 
     @contextmanager
-    def guard(self) -> Iterator[None]:
+    def guard(self, place: str) -> Iterator[None]:
         try:
             yield
-        except InputError as error:
+        except (InputError, RecursionError) as error:
+            fault = str(error) if isinstance(error, InputError) else f"{place}: nested too deeply"
             if not self.skip_faulty:
-                raise
-            self.faults.append(str(error))
+                raise InputError(fault) from None
+            self.faults.append(fault)
 
 
 def load_tasks(
@@ -186,7 +187,7 @@ def load_tasks(
     found, tasks = list(reader.stream(path, solutions)), dict[str, Task]()
     uses = Counter(task.id for task, _, _ in found)
     for task, long_id, place in found:
-        with reader.guard():
+        with reader.guard(place):
             if (unique := task.id if uses[task.id] == 1 else long_id) in tasks:
                 raise InputError(f"{place}: the id {task.id} appears more than once")
             tasks[unique] = replace(task, id=unique)

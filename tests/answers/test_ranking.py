@@ -1,12 +1,10 @@
 from math import exp, log
-from typing import get_args
 
 import pytest
 from helpers import grid
 
 from arckit.answers.candidates import Candidate
 from arckit.answers.ranking import RULES, rank
-from arckit.config import RuleName
 
 SPIKY = Candidate(grid([1, 1]), found={0: -0.1}, scores={0: -0.1, 1: -9.0})
 STEADY = Candidate(grid([1, 2]), found={1: -1.0}, scores={0: -1.0, 1: -1.2})
@@ -25,7 +23,7 @@ EXPECTED = {
 }
 
 
-@pytest.mark.parametrize("rule", get_args(RuleName))
+@pytest.mark.parametrize("rule", RULES)
 def test_rules(rule):
     merit, winner = EXPECTED[rule]
     assert RULES[rule](SPIKY, RIVALS) == pytest.approx(merit)

@@ -87,20 +87,20 @@ def reach_into_the_model():
     from arckit.llm import training
     from arckit.llm.search.decoder import Decoder
 
-    step, one_pass = training._step, Decoder._pass
+    step, one_pass = training._Training._descend, Decoder._pass
 
-    def faulty_step(model, *arguments):
+    def faulty_step(self, *arguments):
         try:
             visit("step")
         except FloatingPointError:
-            next(iter(model.trainable.values())).data.fill_(float("nan"))
-        return step(model, *arguments)
+            self.weights[0].data.fill_(float("nan"))
+        return step(self, *arguments)
 
     def faulty_pass(*arguments):
         visit("pass")
         return one_pass(*arguments)
 
-    training._step, Decoder._pass = faulty_step, faulty_pass
+    training._Training._descend, Decoder._pass = faulty_step, faulty_pass
 
 
 def make_solver(setup):

@@ -11,11 +11,12 @@ import arckit
 from arckit import Arc1D, Pair, Task, lab
 from arckit.answers.candidates import Candidate
 from arckit.answers.ranking import rank
-from arckit.answers.solver import Budget, plan_for
+from arckit.answers.solver import Budget, Setup
 from arckit.cli import main
 from arckit.hrm import solver as voting
 from arckit.hrm.curriculum import finetune
 from arckit.hrm.data import Stream
+from arckit.hrm.description import HrmDescription
 from arckit.hrm.experiment import run_experiment
 from arckit.hrm.solver import HrmSolver
 from arckit.hrm.training import Training
@@ -29,7 +30,7 @@ SETTINGS = flatten(TINY_HRM)
 
 
 def solver(settings=None, folder=None):
-    return HrmSolver(None, configure("hrm-small", SETTINGS | (settings or {})), checkpoints=folder)
+    return HrmSolver(Setup("", configure("hrm-small", SETTINGS | (settings or {})), 0, folder))
 
 
 def evidence(result):
@@ -150,15 +151,15 @@ def test_a_refinement_adds_the_missing_votes():
 
 
 def test_as_many_variants_vote_as_there_is_time_for(monkeypatch):
-    def slow(model, question, variants, pulse):
+    def slow(model, question, variants, on_progress):
         seconds.append(len(variants))
-        return ask(model, question, variants, pulse)
+        return ask(model, question, variants, on_progress)
 
     seconds, ask = [], voting._ask
     monkeypatch.setattr(voting, "_ask", slow)
     monkeypatch.setattr(voting, "time", SimpleNamespace(time=lambda: sum(seconds)))
     (hrm := solver()).prepare(QUESTIONS)
-    result = voting.vote(hrm.model, QUESTIONS[0], deadline=7)
+    result = voting.vote(hrm.model, QUESTIONS[0], Budget(deadline=7))
     assert seconds == [1, 1, 2, 2] and result.effort == 0.75  # of two test inputs
 
 
@@ -170,9 +171,9 @@ def test_overfitting_is_left_out_if_one_step_would_overrun(seconds, trains, monk
 
     steps, step = [], Training._step
     monkeypatch.setattr(Training, "_step", slow)
-    for module in ("solver", "training"):
+    for module in ("hrm.solver", "hrm.training", "neural.loop"):
         clock = SimpleNamespace(time=lambda: 100 * len(steps))
-        monkeypatch.setattr(f"arckit.hrm.{module}.time", clock)
+        monkeypatch.setattr(f"arckit.{module}.time", clock)
     (hrm := solver()).prepare(QUESTIONS)
     result = hrm.solve(QUESTIONS[0], Budget(train_deadline=100 * len(steps) + seconds))
     assert bool(result.cost.counts["overfitting_steps"]) == trains and result.search_views
@@ -195,7 +196,7 @@ def test_votes_come_first_and_confidence_breaks_ties():
     ],
 )
 def test_how_a_time_limit_is_divided(settings, finetuning, overfitting):
-    plan = plan_for(configure("hrm", {"run.train_share": 0.9, **settings}))
+    plan = HrmDescription().plan(configure("hrm", {"run.train_share": 0.9, **settings}))
     joint = plan.joint or 0
     assert (joint, (1 - joint) * plan.per_task) == pytest.approx((finetuning, overfitting))
 

@@ -11,7 +11,6 @@ from helpers import TINY_HRM, small_tasks, write
 from safetensors.torch import load_file
 
 from arckit import Arc1D, Arc2D, InputError, RunError, Task
-from arckit.hrm import training as training_module
 from arckit.hrm.curriculum import finetune, pretrain
 from arckit.hrm.data import Stream
 from arckit.hrm.model import Hrm
@@ -84,9 +83,11 @@ def test_a_slot_keeps_its_example_until_it_halts():
 )
 def test_a_deadline_decides_the_steps(seconds, fill, steps, monkeypatch):
     training = start({"hrm.fill_time": fill})
-    monkeypatch.setattr(training_module, "time", SimpleNamespace(time=lambda: len(training.losses)))
+    for module in ("hrm.training", "neural.loop"):
+        clock = SimpleNamespace(time=lambda: len(training.losses))
+        monkeypatch.setattr(f"arckit.{module}.time", clock)
     training.run(deadline=seconds)
-    assert (len(training.losses), training.share) == (steps, 1)
+    assert (len(training.losses), training.progress) == (steps, 1)
 
 
 def test_a_deadline_between_passes_leaves_the_weights():
@@ -152,13 +153,13 @@ def test_a_timed_run_resumes_without_its_slots(tmp_path):
     start(checkpoint=tmp_path / "timed").run(until=2, deadline=time.time() + 0.5)
     assert "weights/slots.states" not in load_file(tmp_path / "timed")
     (resumed := start(checkpoint=tmp_path / "timed")).run()
-    assert resumed.share == 1
+    assert resumed.progress == 1
 
 
 def test_a_wider_canvas_gets_a_warning(caplog):
     pretrain("first", Arc2D(sides=(4,), families=("fall",)).tasks(1), **OPTIONS)
     finetune("second", TASKS, model="first", **OPTIONS)
-    assert "the canvas goes from 4 x 4 to 4 x 1" in caplog.text
+    assert "the canvas width changed (4 x 4 to 4 x 1" in caplog.text
 
 
 def test_divergence_is_an_error_that_leaves_the_folder_to_the_next_try():

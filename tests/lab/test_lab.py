@@ -11,9 +11,9 @@ from helpers import grid, read, small_tasks, write
 from arckit import Arc2D, InputError, Pair, Run, Task, TaskSet, lab, solve
 from arckit.answers.candidates import Candidate, Result
 from arckit.answers.submissions import read_submission, score_submission
-from arckit.hrm.data import Variant
 from arckit.lab.closeups import Inspector
 from arckit.lab.runs import Score, score
+from arckit.lab.tables import Ablation
 from arckit.llm.solver import LanguageModelSolver
 from arckit.llm.transformer import Transformer
 from arckit.presets import configure
@@ -45,18 +45,18 @@ def run(tmp_path_factory):
 @pytest.mark.parametrize(
     ("variant", "settings"),
     [
-        (Variant(), {}),
-        (Variant("untrained"), {"train.enabled": False}),
+        (Ablation(), {}),
+        (Ablation("untrained"), {"train.enabled": False}),
         (
-            Variant("greedy", "sum_log_prob", views=2),
+            Ablation("greedy", "sum_log_prob", views=2),
             {"search.method": "greedy", "search.views": 2, "score.rule": "sum_log_prob"},
         ),
         (
-            Variant("sample", "search_prob"),
+            Ablation("sample", "search_prob"),
             {"search.method": "sample", "score.rule": "search_prob"},
         ),
         (
-            Variant(rule="min_prob", cutoff=0.3),
+            Ablation(rule="min_prob", cutoff=0.3),
             {"search.min_probability": 0.3, "search.greedy_fallback": 0, "score.rule": "min_prob"},
         ),
     ],

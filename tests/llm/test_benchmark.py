@@ -4,19 +4,19 @@ from helpers import grid, small_tasks, write
 
 from arckit import Pair
 from arckit.answers.candidates import Candidate, Cost, Result
+from arckit.lab import benchmark
 from arckit.lab.benchmark import _score_gap
 from arckit.lab.yardsticks import _generate
-from arckit.llm import benchmark
-from arckit.llm.transformer import Transformer
+from arckit.llm.model import load_model
 
 
 def test_generate_gets_grid_aligned_positions():
-    model, tasks = Transformer.load(), small_tasks(2)
-    format = model.card.format
+    model, tasks = load_model(), small_tasks(2)
+    format = model.format
     prompts = [format.prompt(task.train, task.test[0].input, 999) for task in tasks]
     for task, reply in zip(tasks, _generate(model, prompts, 20, Cost()), strict=True):
         answer = format.reply(task.test[0].output)
-        assert reply[: len(answer)] == answer
+        assert tuple(reply[: len(answer)].tolist()) == answer
 
 
 def test_the_comparison_notices_a_difference():

@@ -1,15 +1,19 @@
 """Both engines against brute force through transformers, on a vocabulary of four tokens."""
 
 import math
+import weakref
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from networks import full_pass, tiny_network
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from arckit.llm.search import Prompt, Scoring, Search
 from arckit.llm.search.batched import BatchedEngine
@@ -141,24 +145,45 @@ def test_out_of_memory_for_good_is_raised():
         search(BatchedEngine(Full(NETWORK)), greedy)
 
 
-def test_caches_and_passes_stay_within_the_budget():
-    class Metered(Decoder):
-        def _pass(self, cache, spans):
-            tokens = sum(len(span.tokens) for span in spans)
-            used.append(cache.store.nbytes + tokens * self.token_bytes(cache.slots))
-            return super()._pass(cache, spans)
+class Allocations(TorchDispatchMode):
+    """The most bytes that the tensors made under it held at once."""
 
-    used = []
-    search(BatchedEngine(Metered(NETWORK), memory=400_000), Threshold(0.01))
-    assert 200_000 < max(used) <= 400_000
+    def __init__(self, weights):
+        super().__init__()
+        self.peak, self.live = 0, {id(weight.untyped_storage()): 0 for weight in weights}
+
+    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+        made = operation(*arguments, **options or {})
+        for tensor in filter(torch.is_tensor, tree_leaves(made)):
+            if id(storage := tensor.untyped_storage()) not in self.live:
+                self.live[id(storage)] = storage.nbytes()
+                weakref.finalize(storage, self.live.pop, id(storage))
+        self.peak = max(self.peak, sum(self.live.values()))
+        return made
+
+
+@pytest.mark.parametrize("memory", [2**20, 2**21, 2**22])
+def test_real_allocations_stay_within_the_budget(memory):
+    def peak(memory):
+        engine = BatchedEngine(Decoder(NETWORK), memory=memory)
+        with Allocations(NETWORK.parameters()) as meter:
+            engine.search([Search(p, Short(), Threshold(0.01), lambda *_: None) for p in prompts])
+            engine.score([Scoring(p, REPLIES[:60], lambda *_: None) for p in prompts])
+        return meter.peak
+
+    tokens = np.random.default_rng(0).integers(END, size=(16, 300)).tolist()
+    prompts = [Prompt(tuple(row), positions, index) for index, row in enumerate(tokens)]
+    assert memory / 3 < peak(memory) <= memory < peak(2**30)
 
 
 @engines
-def test_the_deadline_stops_a_search_with_what_it_has(engine):
+def test_the_deadline_stops_a_search_with_what_it_has(engine, monkeypatch):
     def report(reply, log_prob):
-        found[reply], running.deadline = log_prob, 0
+        found[reply] = log_prob
+        monkeypatch.setattr("time.time", lambda: 2)
 
-    found, running, prompt = {}, engine(Decoder(NETWORK)), Prompt(PROMPTS[0], positions, 0)
+    monkeypatch.setattr("time.time", lambda: 0)
+    found, running, prompt = {}, engine(Decoder(NETWORK), 1), Prompt(PROMPTS[0], positions, 0)
     assert not running.search([Search(prompt, Short(), Threshold(1e-7), report)])
     assert 0 < len(found) < 50
     assert not running.score([Scoring(prompt, REPLIES, report)])

@@ -145,14 +145,14 @@ def test_a_4_bit_base_is_refused_before_any_training():
 
 
 def test_an_interrupted_job_ends_like_an_unbroken_one(monkeypatch):
-    def step(*arguments, real=training._step):
+    def step(*arguments, real=training._Training._descend):
         if next(steps) == 3:
             raise KeyboardInterrupt
         return real(*arguments)
 
     settings, steps = TINY | {"train.checkpoint_seconds": 0}, iter(range(99))
     unbroken = pretrain("unbroken", settings=settings, seed=3)
-    monkeypatch.setattr(training, "_step", step)
+    monkeypatch.setattr(training._Training, "_descend", step)
     with pytest.raises(KeyboardInterrupt):
         pretrain("out", settings=settings, seed=3)
     assert pretrain("out", settings=TINY, seed=3) == unbroken and next(steps) == 7
@@ -166,12 +166,12 @@ def test_an_interrupted_job_ends_like_an_unbroken_one(monkeypatch):
 
 
 def test_running_out_of_memory_names_a_setting_to_go_on_with(monkeypatch):
-    def step(model, sequences, at_once, *arguments, real=training._step):
-        if at_once > 1:
+    def step(self, sequences, real=training._Training._descend):
+        if self.config.at_once != 1:
             raise torch.OutOfMemoryError("CUDA out of memory")
-        return real(model, sequences, at_once, *arguments)
+        return real(self, sequences)
 
-    monkeypatch.setattr(training, "_step", step)
+    monkeypatch.setattr(training._Training, "_descend", step)
     with pytest.raises(RunError, match=r"set train\.at_once=1"):
         pretrain("out", settings=TINY)
     assert len(pretrain("out", settings=TINY | {"train.at_once": 1}).losses) == 6

@@ -8,6 +8,7 @@ from helpers import grid
 from networks import LLAMA3_ROPE, full_pass, our_pass, save_nvarc_stand_in, save_released_stand_in
 
 from arckit import Pair, Task
+from arckit.answers.solver import Setup
 from arckit.llm.format import LETTERS
 from arckit.llm.model_files import read_card
 from arckit.llm.solver import LanguageModelSolver
@@ -56,8 +57,8 @@ def test_each_learns_a_task_under_its_preset(save, preset, quantization):
     format = read_card(Path("m")).format
     settings["search.max_tokens"] = len(format.example([TEST, TEST], 999, True).tokens)
     config = configure(preset, settings)
-    model = Transformer.load("m", config.model)
-    solver = LanguageModelSolver(model, config)
+    solver = LanguageModelSolver(Setup("m", config))
+    model = solver.model.transformer
     task = Task("t", (TEST, TEST), (Pair(TEST.input),))
     solver.prepare([task])
     assert np.array_equal(solver.solve(task).candidates[0][0].grid, TEST.output)

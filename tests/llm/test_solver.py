@@ -7,7 +7,7 @@ from helpers import QUICK, grid, small_tasks
 from networks import full_pass, weights
 
 from arckit import Arc1D, Pair, Task
-from arckit.answers.solver import Budget
+from arckit.answers.solver import Budget, Setup
 from arckit.llm.solver import LanguageModelSolver
 from arckit.llm.transformer import Transformer
 from arckit.presets import configure
@@ -18,7 +18,7 @@ SQUARE = Task("square", (Pair(grid([1, 2], [3, 4]), grid([5], [6])),), (Pair(gri
 
 
 def solver(settings, checkpoints=None):
-    return LanguageModelSolver(Transformer.load(), configure(settings=settings), 0, checkpoints)
+    return LanguageModelSolver(Setup("starter", configure(settings=settings), 0, checkpoints))
 
 
 def solved(task, **settings):
@@ -113,7 +113,7 @@ def weights_after(mode, order, checkpoints=None):
     for index in order:
         one.prepare(TASKS)
         one.solve(TASKS[index])
-    return weights(one.model)
+    return weights(one.model.transformer)
 
 
 def test_joint_training_happens_once():
@@ -129,9 +129,9 @@ def test_per_task_training_starts_afresh():
 def test_a_task_that_the_model_knows_is_not_trained_on():
     def is_trained(task):
         one = solver(QUICK | {"train.mode": "per_task", "train.known_loss": 0.05})
-        before = weights(one.model)
+        before = weights(one.model.transformer)
         one.solve(task)
-        return not torch.equal(weights(one.model), before)
+        return not torch.equal(weights(one.model.transformer), before)
 
     assert is_trained(SQUARE) and not is_trained(TASKS[0])
 

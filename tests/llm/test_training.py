@@ -132,8 +132,8 @@ def test_a_deadline_shrinks_the_schedule_instead_of_cutting_it(monkeypatch):
         return 1.0
 
     clock, shares = [], []
-    monkeypatch.setattr(training, "time", SimpleNamespace(time=clock.__len__))
-    monkeypatch.setattr(training, "_step", slow_step)
+    monkeypatch.setattr("arckit.neural.loop.time", SimpleNamespace(time=clock.__len__))
+    monkeypatch.setattr(training._Training, "_descend", slow_step)
     trained(LORA, deadline=4, on_step=lambda share, _: shares.append(share))
     assert shares == pytest.approx([0.25, 0.5, 0.75, 1])
 

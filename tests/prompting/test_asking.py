@@ -15,7 +15,7 @@ from helpers import grid, read, serving, wait_for
 from networks import save_chat_model
 
 from arckit import Arc2D, InputError, Pair, RunError, Task, lab, solve
-from arckit.chat.cache import connect
+from arckit.answers.solver import Setup
 from arckit.presets import configure
 from arckit.prompting.solver import PromptingSolver
 from arckit.prompting.study import Study, task_sets
@@ -71,7 +71,7 @@ def server(monkeypatch):
 def solver(server, **changes):
     settings = server.settings | {f"prompting.{key}": value for key, value in changes.items()}
     config = configure("prompting", settings)
-    return PromptingSolver(connect("m", config.prompting, Path()), config)
+    return PromptingSolver(Setup("m", config))
 
 
 def run(server, out="run", time_limit=None, **changes):
@@ -223,7 +223,7 @@ def test_the_regression_finds_a_planted_effect():
 def test_a_local_model(context, counted):
     save_chat_model("chat", context)
     config = configure("prompting", {"prompting.max_reply_tokens": 3})
-    result = PromptingSolver(connect("chat", config.prompting, Path()), config).solve(TASKS[0])
+    result = PromptingSolver(Setup("chat", config)).solve(TASKS[0])
     assert result.cost.counts[counted] == 2 and bool(result.cost.tokens) == (counted == "replies")
 
 

@@ -56,6 +56,6 @@ def test_a_retry_gets_no_more_training_time():
     assert schedule.take(None).budget.train_deadline == first.budget.train_deadline
 
 
-def test_shares_cost_about_the_same():
-    costs = [sum(task.size for task in share) for share in deal(TASKS, 2)]
+def test_shards_cost_about_the_same():
+    costs = [sum(task.size for task in shard) for shard in deal(TASKS, 2)]
     assert max(costs) < 1.05 * min(costs)

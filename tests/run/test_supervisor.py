@@ -114,9 +114,9 @@ def test_an_idle_worker_takes_over_with_the_other_adapter(stage):
     stage(seconds={first: 4})
     solve(workers=2)
     [slow] = jobs(first)
-    taken = [job for job in jobs() if job["task"] in slow["share"] and job != slow]
+    taken = [job for job in jobs() if job["task"] in slow["shard"] and job != slow]
     assert len(taken) == 2
-    assert all(job["pid"] != slow["pid"] and job["share"] == slow["share"] for job in taken)
+    assert all(job["pid"] != slow["pid"] and job["shard"] == slow["shard"] for job in taken)
 
 
 def test_spare_time_goes_to_the_uncertain_task(stage):

@@ -3,6 +3,7 @@
 import argparse
 import inspect
 import re
+from contextlib import suppress
 from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
@@ -21,22 +22,31 @@ PUBLIC = {
     "arckit": arckit.__all__,
     "arckit.prompting": arckit.prompting.__all__,
     "arckit.kaggle": ["Kernel", "build_wheelhouse"],
-    "arckit.plots": ["task", "answers", "losses"],
-    "arckit.lab": set(import_module("arckit.lab").__all__) - {"search_tree", "surprise"},
+    "arckit.plots": ["task", "answers", "losses", "views", "positions"],
+    "arckit.lab": import_module("arckit.lab").__all__,
     "arckit.llm.pretraining": ["pretrain"],
     "arckit.hrm.curriculum": ["pretrain", "finetune"],
     "arckit.hrm.experiment": ["run_experiment"],
 }
+INTERNAL = {"Model.adapter", "Model.new_engine", "Model.load", "View.answer", "Task.question"}
 
 
-def calls(module, name):
+def calls(full, thing):
     """A line for the name, and one for each parameter: in place if it may be given so."""
-    yield (full := f"{module}.{name}")
-    thing = getattr(import_module(module), name)
-    if callable(thing) and not (isinstance(thing, type) and issubclass(thing, Exception)):
+    yield full
+    with suppress(TypeError, ValueError):  # it has no signature
         for place, parameter in enumerate(inspect.signature(thing).parameters.values()):
             position = "*" if parameter.kind == parameter.KEYWORD_ONLY else place
             yield f"{full} {position} {parameter.name}"
+
+
+def members(full, kind):
+    """A class's methods, properties and fields, those from our own base classes too."""
+    for base in kind.__mro__:
+        if base.__module__.startswith("arckit"):
+            for name in {*vars(base), *inspect.get_annotations(base)}:
+                if not name.startswith("_") and f"{kind.__name__}.{name}" not in INTERNAL:
+                    yield from calls(f"{full}.{name}", getattr(kind, name, None))
 
 
 def commands(parser):
@@ -52,7 +62,11 @@ def commands(parser):
 def offered():
     for module, names in PUBLIC.items():
         for name in names:
-            yield from calls(module, name)
+            yield from calls(
+                full := f"{module}.{name}", thing := getattr(import_module(module), name)
+            )
+            if isinstance(thing, type):
+                yield from members(full, thing)
     yield from commands(_parser())
     for path in (Path(__file__).parents[2] / "notebooks").glob("*.py"):
         [cell] = [
@@ -67,6 +81,14 @@ def offered():
 
 def test_nothing_that_was_released_is_gone():
     assert set(RELEASED.read_text().splitlines()) - set(offered()) == set()
+
+
+def test_every_released_module_path_imports():
+    for name in RELEASED.with_name("modules.txt").read_text().split():
+        if not name.endswith(("__main__", "unsloth")):
+            import_module(name)
+    assert import_module("arckit.errors").InputError is arckit.InputError
+    assert callable(arckit.lab.misses) and callable(arckit.lab.solvability)
 
 
 if __name__ == "__main__":

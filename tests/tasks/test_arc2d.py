@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from arckit import Arc2D, InputError
-from arckit.tasks.generators import Dice
 from arckit.tasks.generators.arc2d import FAMILIES
-from arckit.tasks.generators.scenes import objects, shifted
+from arckit.tasks.generators.drawing import objects, shifted
+from arckit.tasks.generators.scenes import GridDice
 from arckit.tasks.parse import parse_task
 
 
@@ -23,7 +23,9 @@ def test_tasks_are_valid_and_every_pair_changes_something(family):
 @pytest.mark.parametrize("family", FAMILIES)
 @given(grids, st.integers(0, 99))
 def test_a_drawn_rule_is_a_function_of_the_grid_alone(family, cells, seed):
-    rule = FAMILIES[family].draw_rule(Dice(np.random.default_rng(seed), [1, 2], [5, 6, 7, 8, 9]))
+    rule = FAMILIES[family].draw_rule(
+        GridDice(np.random.default_rng(seed), [1, 2], [5, 6, 7, 8, 9])
+    )
     before = cells.copy()
     assert np.array_equal(rule(cells), rule(cells)) and np.array_equal(cells, before)
 

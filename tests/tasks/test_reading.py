@@ -81,9 +81,10 @@ def test_a_bad_grid_is_refused_with_file_place_and_cause(rows, cause):
         ('{"a": 1, "a": 2}', "key a appears more than once"),
         ('{"a": [[[1]]]}', "solutions, not tasks"),
         ('{"a": [{"attempt_1": [[1]]}]}', "a submission"),
-        ("[" * 100_000, "nested more than 32 levels"),
+        ("[" * 100_000, "c.json: not valid JSON"),
+        ('{"a": ' * 600 + "1" + "}" * 600, "c.json: nested too deeply"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_other_files_are_refused(text, cause):
     Path("c.json").write_text(text)

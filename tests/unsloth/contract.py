@@ -1,5 +1,8 @@
 """Our unsloth backend against the real unsloth. `test_unsloth.py` runs this in `.venv-unsloth`."""
 
+from arckit.answers.solver import Setup
+from arckit.llm.model import load_model
+
 import pretend_t4  # noqa: F401  # isort: skip
 
 import inspect
@@ -74,7 +77,8 @@ def test_our_decoder_gives_transformers_logits_beyond_the_training_length(name):
 @pytest.mark.parametrize("name", ["llama", "nvarc"])
 def test_train_search_and_reset(name):
     files = sorted((MODELS / name).rglob("*"))
-    solver = LanguageModelSolver(model := load(name), CONFIG)
+    solver = LanguageModelSolver(Setup(str(MODELS / name), CONFIG))
+    model = solver.model.transformer
     trains = list(model.trainable)
     assert sum("lora_" in name for name in trains) == 2 * 7 * 2 == len(trains) - 2
     assert sum("modules_to_save" in name for name in trains) == 2
@@ -95,6 +99,16 @@ def test_train_search_and_reset(name):
     solver.prepare([TASK], Budget(adapt=False))
     assert scores() == untrained
     assert sorted((MODELS / name).rglob("*")) == files and not list(Path().glob("unsloth*"))
+
+
+def test_the_library_works_on_it():
+    model = load_model(
+        MODELS / "llama", preset="architects-2024", settings=LOOP | {"train.sequences": 2}
+    )
+    before = model.score(TASK, [[[2]]])
+    assert model.finetune(TASK) and model.score(TASK, [[[2]]]) > before
+    model.reset()
+    assert model.score(TASK, [[[2]]]) == pytest.approx(before, abs=0.02)
 
 
 def test_pretraining_exports_a_model_folder():

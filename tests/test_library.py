@@ -1,0 +1,162 @@
+"""The public library, used as the README and the docstrings use it."""
+
+import doctest
+import json
+import math
+import re
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import QUICK, ROOT, small_tasks
+from networks import full_pass, save_base, save_nvarc_stand_in, save_released_stand_in
+
+import arckit
+from arckit import Candidate, InputError, Pair, Symmetry, Task, View, lab, plots
+
+TASK = Task("t", [Pair([[1, 0]], [[2]]), Pair([[0, 3]], [[4]])], [Pair([[5, 0]]), Pair([[0, 6]])])
+PUZZLING = arckit.Arc1D(("recolor_cnt+flip",), max_width=14, tests=2).task(0)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return arckit.load_model(settings={"train.sequences": 8})
+
+
+def test_the_readmes_example_solves_a_real_task(shared):
+    Path("mini-arc").symlink_to(shared.resolve() / "data/mini-arc")
+    example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    exec(example, names := {})
+    assert len(example.splitlines()) <= 15
+    assert np.array_equal(names["best"].grid, names["task"].test[0].output)
+
+
+def test_the_docstrings_examples_run(model):
+    views = arckit.augment(PUZZLING, 2)
+    names = vars(arckit) | {"task": PUZZLING, "model": model, "views": views}
+    names["candidates"] = model.search(PUZZLING, views)
+    things = [arckit.load_model, arckit.augment, arckit.rank, arckit.Format, View, arckit.Solver]
+    for thing in [*things, model.search, model.score, model.finetune, model.reset]:
+        given = names | {"load_model": arckit.load_model}
+        test = doctest.DocTestParser().get_doctest(thing.__doc__, given, thing.__name__, None, 0)
+        failed, attempted = doctest.DocTestRunner().run(test)
+        assert attempted and not failed
+
+
+def log_prob(model, task, view, grid, test):
+    """By transformers' own forward pass."""
+    seen, reply = view.of(task), model.format.reply(view.apply(grid))
+    tokens = model.format.prompt(seen.train, seen.test[test].input) + reply
+    log_probs = full_pass(model.transformer.network, tokens, model.format.positions(tokens))
+    return log_probs[-len(reply) - 1 : -1][range(len(reply)), reply].sum(dtype=float)
+
+
+def test_search_equals_brute_force(model):
+    """Every grid of up to two cells, which hold so much probability that no other can pass."""
+    grids = [[[a]] for a in range(10)]
+    grids += [g for a, b in product(range(10), repeat=2) for g in ([[a, b]], [[a], [b]])]
+    views = [View(), View(Symmetry.FLIP_LEFT_RIGHT, order=(1, 0))]
+    task = Task("t", [Pair([[a, 0]], [[0, a]]) for a in (1, 3)], [Pair([[7, 7]]), Pair([[5, 4]])])
+    found = model.search(task, views, min_probability=0.02, test=1)
+    for index, view in enumerate(views):
+        every = {str(grid): log_prob(model, task, view, grid, 1) for grid in grids}
+        expected = {grid: p for grid, p in every.items() if p > math.log(0.02)}
+        ours = {str(c.grid.tolist()): c.found[index] for c in found if index in c.found}
+        assert 1 - sum(map(math.exp, every.values())) < 0.02 and len(expected) > 1
+        assert ours == pytest.approx(expected, abs=1e-3)
+    assert [c.mass for c in found] == sorted((c.mass for c in found), reverse=True)
+
+
+@pytest.mark.parametrize(
+    ("save", "preset"),
+    [
+        (None, "starter"),
+        (save_base, "poe-2025"),
+        (save_released_stand_in, "architects-2024"),
+        (save_nvarc_stand_in, "nvarc-2025"),
+    ],
+)
+def test_score_agrees_with_search_and_reset_undoes_finetune(save, preset):
+    if save:
+        save("m")
+    settings = {"train.sequences": 24, "train.warmup": 0, "train.batch_size": 1}
+    settings |= {"train.accumulation": 1, "views.symmetries": "identity", "views.colors": "none"}
+    if save:
+        settings |= {"train.lora_rank": 4, "train.learning_rate": 1e-3}
+        settings["train.embedding_learning_rate"] = 1e-2
+    model = arckit.load_model("m" if save else "starter", preset=preset, settings=settings)
+    views, before = arckit.augment(TASK, 2), model.score(TASK, [[[2]], [[4]]])
+    losses = model.finetune(TASK)
+    found = model.search(TASK, views, min_probability=0.002)
+    scores = model.score(TASK, [c.grid for c in found], views)
+    assert losses[-1] < losses[0] and found and scores.shape == (len(found), 2)
+    for candidate, row in zip(found, scores, strict=True):
+        assert candidate.found == pytest.approx({v: row[v] for v in candidate.found}, abs=1e-3)
+    assert model.score(TASK, [[[2]], [[4]]]) != pytest.approx(before, abs=0.1)
+    model.reset()
+    assert model.score(TASK, [[[2]], [[4]]]) == pytest.approx(before, abs=1e-4)
+
+
+def test_the_library_finds_what_solve_finds():
+    settings = QUICK | {"train.mode": "per_task", "search.greedy_fallback": False}
+    result = arckit.solve(PUZZLING, settings=settings).results[PUZZLING.id]
+    (model := arckit.load_model(settings=settings)).finetune(PUZZLING)
+    found = model.search(PUZZLING, result.search_views, test=1)
+    scores = model.score(PUZZLING, [c.grid for c in found], result.score_views, test=1)
+    ranked = arckit.rank(found, scores=scores)
+    assert ranked
+    for ours, theirs in zip(ranked, result.candidates[1], strict=True):
+        assert np.array_equal(ours.grid, theirs.grid)
+        assert ours.scores == pytest.approx(theirs.scores, abs=1e-3)
+
+
+def test_a_view_without_an_order_keeps_every_demonstration():
+    seen = View(Symmetry.ROTATE_90).of(TASK)
+    assert [pair.input.tolist() for pair in seen.train] == [[[0], [1]], [[3], [0]]]
+
+
+def test_what_people_have_at_hand():
+    task = Task("one", [Pair([[1]], [[2]])], [Pair([[1]], [[2]])])
+    run = arckit.solve(task, settings={"train.enabled": False})
+    run.submission.save("saved.json")
+    loaded = json.loads(Path("saved.json").read_text())
+    assert (
+        loaded
+        == run.submission.to_json()
+        == json.loads((run.folder / "submission.json").read_text())
+    )
+    assert arckit.score_submission(loaded, task) == run.score
+    assert plots.answers(task, loaded).axes and plots.task(task, loaded).axes
+    assert "1 of 1 tasks" in str(lab.merge([run], "merged").run)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda _: Pair([[1, 2], [3]]), "input: row 1 has 1 cells"),
+        (lambda _: Pair([[1]], np.array([[10]])), "output: row 0, column 0 is 10"),
+        (lambda _: Task("t", [[[1]]], []), "train: expected arckit.Pair"),
+        (lambda _: arckit.solve(TASK.to_json()), "tasks: expected arckit.Task"),
+        (lambda _: arckit.augment(small_tasks(2)), "task: expected one arckit.Task"),
+        (lambda _: arckit.augment(TASK, 0), "count"),
+        (lambda _: arckit.augment(TASK, color="all"), "the nearest is colors"),
+        (lambda _: arckit.rank([[[1]]]), "candidates: expected arckit.Candidate"),
+        (lambda _: arckit.rank([Candidate([[1]])], "sum"), "unknown rule sum"),
+        (lambda _: arckit.rank([Candidate([[1]])], scores=[[0], [0]]), "a row for each"),
+        (lambda _: arckit.load_model(preset="hrm"), "for language models"),
+        (lambda _: arckit.load_model(7), "model: expected a name"),
+        (lambda _: plots.answers(TASK, {"t": 3}), "submission: task t"),
+        (lambda _: View(order=(0, 5)).of(TASK), "more demonstrations"),
+        (lambda m: m.search(TASK, test=2), "task t has 2 test inputs"),
+        (lambda m: m.search(TASK, []), "views: there are none"),
+        (lambda m: m.search(TASK, 8), "views: expected arckit.View"),
+        (lambda m: m.search(TASK, min_probability=5), "min_probability"),
+        (lambda m: m.score(TASK, [[1, 2]]), r"grids\[0\]: expected a list of rows"),
+        (lambda m: m.finetune([TASK, None]), "tasks: expected arckit.Task"),
+        (lambda m: m.format.prompt(TASK, [[1]]), "train: expected arckit.Pair"),
+    ],
+)
+def test_anything_else_is_an_input_error(call, message, model):
+    with pytest.raises(InputError, match=message):
+        call(model)
