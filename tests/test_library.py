@@ -4,7 +4,6 @@ import doctest
 import json
 import math
 import re
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -33,9 +32,9 @@ def test_the_readmes_example_solves_a_real_task(shared):
 
 
 def test_the_docstrings_examples_run(model):
-    views = arckit.augment(PUZZLING, 2)
-    names = vars(arckit) | {"task": PUZZLING, "model": model, "views": views}
-    names["candidates"] = model.search(PUZZLING, views)
+    views = arckit.augment(task := small_tasks(1)[0], 2)
+    names = vars(arckit) | {"task": task, "model": model, "views": views}
+    names["candidates"] = model.search(task, views)
     things = [arckit.load_model, arckit.augment, arckit.rank, arckit.Format, View, arckit.Solver]
     for thing in [*things, model.search, model.score, model.finetune, model.reset]:
         given = names | {"load_model": arckit.load_model}
@@ -44,27 +43,28 @@ def test_the_docstrings_examples_run(model):
         assert attempted and not failed
 
 
-def log_prob(model, task, view, grid, test):
-    """By transformers' own forward pass."""
-    seen, reply = view.of(task), model.format.reply(view.apply(grid))
-    tokens = model.format.prompt(seen.train, seen.test[test].input) + reply
-    log_probs = full_pass(model.transformer.network, tokens, model.format.positions(tokens))
-    return log_probs[-len(reply) - 1 : -1][range(len(reply)), reply].sum(dtype=float)
+def brute_force(model, prompt, cutoff):
+    """Every token after every likely prefix, by a whole forward pass of transformers."""
+    likely, whole = {(): 0.0}, {}
+    while likely:
+        reply, so_far = likely.popitem()
+        positions = model.format.positions(tokens := prompt + reply)
+        log_probs = so_far + full_pass(model.transformer.network, tokens, positions)[-1]
+        for token in np.flatnonzero(log_probs > math.log(cutoff)).tolist():
+            (whole if token == model.format.eos else likely)[*reply, token] = log_probs[token]
+    return whole
 
 
 def test_search_equals_brute_force(model):
-    """Every grid of up to two cells, which hold so much probability that no other can pass."""
-    grids = [[[a]] for a in range(10)]
-    grids += [g for a, b in product(range(10), repeat=2) for g in ([[a, b]], [[a], [b]])]
-    views = [View(), View(Symmetry.FLIP_LEFT_RIGHT, order=(1, 0))]
-    task = Task("t", [Pair([[a, 0]], [[0, a]]) for a in (1, 3)], [Pair([[7, 7]]), Pair([[5, 4]])])
-    found = model.search(task, views, min_probability=0.02, test=1)
+    views = arckit.augment(PUZZLING, 3, colors="all", recolor=1)
+    found = model.search(PUZZLING, views, min_probability=0.003, test=1)
     for index, view in enumerate(views):
-        every = {str(grid): log_prob(model, task, view, grid, 1) for grid in grids}
-        expected = {grid: p for grid, p in every.items() if p > math.log(0.02)}
-        ours = {str(c.grid.tolist()): c.found[index] for c in found if index in c.found}
-        assert 1 - sum(map(math.exp, every.values())) < 0.02 and len(expected) > 1
-        assert ours == pytest.approx(expected, abs=1e-3)
+        seen = view.of(PUZZLING)
+        expected = brute_force(model, model.format.prompt(seen.train, seen.test[1].input), 0.003)
+        expected = {r: p for r, p in expected.items() if model.format.parse(r) is not None}
+        hits = [c for c in found if index in c.found]
+        ours = {model.format.reply(view.apply(c.grid)): c.found[index] for c in hits}
+        assert len(expected) > 1 and ours == pytest.approx(expected, abs=1e-3)
     assert [c.mass for c in found] == sorted((c.mass for c in found), reverse=True)
 
 

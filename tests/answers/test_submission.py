@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import pytest
 from helpers import grid, read, write
 
@@ -9,7 +7,6 @@ from arckit.answers.submissions import (
     make_submission,
     read_submission,
     score_submission,
-    write_submission,
 )
 
 ONE, TWO = Pair(grid([1]), grid([1])), Pair(grid([2]), grid([2, 2]))
@@ -20,7 +17,7 @@ ENTRY = {"attempt_1": [[0]], "attempt_2": [[0]]}
 def test_the_metric_gives_part_credit_and_counts_every_task():
     # [[2]] would broadcast to the answer [[2, 2]].
     result = Result("a", [[Candidate(grid([7])), Candidate(grid([1]))], [Candidate(grid([2]))]])
-    write_submission(Path("s.json"), make_submission(TASKS, {"a": result}))
+    make_submission(TASKS, {"a": result}).save("s.json")
     submission = read_submission("s.json", TASKS)
     assert score_submission(submission, TASKS) == 0.25
     assert score_submission(submission, TASKS, attempts=1) == 0

@@ -16,11 +16,10 @@ from arckit.cli import main
 from arckit.hrm import solver as voting
 from arckit.hrm.curriculum import finetune
 from arckit.hrm.data import Stream
-from arckit.hrm.description import HrmDescription
+from arckit.hrm.description import HrmDescription, _leakage_warning
 from arckit.hrm.experiment import run_experiment
 from arckit.hrm.solver import HrmSolver
 from arckit.hrm.training import Training
-from arckit.llm.description import leakage_warning
 from arckit.presets import configure
 from arckit.support.settings import flatten
 
@@ -104,9 +103,9 @@ def test_the_command_chains_the_stages_and_reports_leakage_and_misfits(capsys):
     shown, report = capsys.readouterr().out, json.loads(Path("run/report.json").read_text())
     assert "trained on test pairs of 1 of these 4 tasks" in shown
     assert "Lost:       task wide: no answer (its grids need 1 x 13 cells" in shown
-    assert leakage_warning(Path("two/hrm.safetensors"), QUESTIONS) == report["warnings"][0].replace(
-        "4 tasks", "3 tasks"
-    )
+    assert _leakage_warning(Path("two/hrm.safetensors"), QUESTIONS) == report["warnings"][
+        0
+    ].replace("4 tasks", "3 tasks")
     assert report["filler"] == ["wide"] and report["equivalent_steps"]["finetuning"] == 0
     assert "was not trained on 1 of these 4 tasks, such as wide" in shown
     assert main(["solve", tasks, "--model", "two"]) == 2

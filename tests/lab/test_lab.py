@@ -3,19 +3,18 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pytest
 import scipy
 from helpers import grid, read, small_tasks, write
 
+import arckit
 from arckit import Arc2D, InputError, Pair, Run, Task, TaskSet, lab, solve
 from arckit.answers.candidates import Candidate, Result
+from arckit.answers.solver import Setup
 from arckit.answers.submissions import read_submission, score_submission
-from arckit.lab.closeups import Inspector
 from arckit.lab.runs import Score, score
 from arckit.lab.tables import Ablation
 from arckit.llm.solver import LanguageModelSolver
-from arckit.llm.transformer import Transformer
 from arckit.presets import configure
 
 TASKS = TaskSet([*Arc2D(demonstrations=2, sides=(3,)).tasks(3, split="tests"), *small_tasks(1)])
@@ -62,7 +61,7 @@ def run(tmp_path_factory):
     ],
 )
 def test_what_is_derived_equals_a_run_with_those_settings(run, variant, settings):
-    solver = LanguageModelSolver(Transformer.load(), configure(settings=SETTINGS | settings))
+    solver = LanguageModelSolver(Setup("starter", configure(settings=SETTINGS | settings)))
     solver.prepare(sorted(TASKS, key=lambda task: task.size))
     saved = lab.open_run(run.folder, TASKS)
     for task in TASKS:
@@ -148,13 +147,13 @@ def test_the_tree_and_the_surprise_agree_with_the_search():
             p for c in branch.children for p in answers(c)
         ]
 
-    settings = SETTINGS | {"search.min_probability": 0.01, "search.greedy_fallback": False}
-    inspector = Inspector(TASKS[0], "starter", configure(settings=settings))
-    result, best = inspector.result, inspector.candidates[0]
-    view = next(iter(best.found))
-    found = [np.exp(c.found[view]) for c in inspector.candidates if view in c.found]
-    tree = inspector.tree(result.search_views[view], 0.01)
-    assert sorted(answers(tree)) == pytest.approx(sorted(found), rel=1e-3)
-    maps = inspector.surprise(best.grid, result.score_views)
-    assert [-cells.sum() for cells in maps] == pytest.approx(list(best.scores.values()), abs=0.3)
-    assert all(cells.shape == best.grid.shape for cells in maps)
+    model, task, views = arckit.load_model(), TASKS[0], arckit.augment(TASKS[0], 4)
+    found = model.search(task, views[1], 0.001)
+    tree = model.search_tree(task, views[1], 0.001)
+    assert sorted(answers(tree)) == pytest.approx(sorted(c.mass for c in found), rel=1e-3)
+    maps, [scores] = (
+        model.surprise(task, grid := found[0].grid, views),
+        model.score(task, [grid], views),
+    )
+    assert [-cells.sum() for cells in maps] == pytest.approx(scores, abs=0.3)
+    assert all(cells.shape == grid.shape for cells in maps) and len(found) > 1

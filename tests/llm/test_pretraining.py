@@ -21,7 +21,7 @@ from arckit.llm.pretraining import pretrain, questions, validate
 from arckit.llm.pretraining.data import TrainingData, read_all
 from arckit.llm.pretraining.recipes import BASES, read_recipe
 from arckit.llm.transformer import Transformer
-from arckit.neural.checkpoints import load_checkpoint
+from arckit.neural.checkpoints import read_checkpoint
 from arckit.neural.devices import ProcessGroup
 
 SMOL = "HuggingFaceTB/SmolLM2-135M"
@@ -118,7 +118,7 @@ def test_export_merges_into_16_bits_and_quantises_once(tied):
     adapted = Transformer.load("base")
     untrained = full_pass(adapted.network, TOKENS, TOKENS)
     adapted.adapt(read_recipe("llama-rearc", LORA).train, seed=0)
-    load_checkpoint(Path("out/checkpoint.safetensors"), adapted.trainable, [])
+    read_checkpoint(Path("out/checkpoint.safetensors")).restore(adapted.trainable)
     expected = full_pass(adapted.network, TOKENS, TOKENS)
     merged = full_pass(Transformer.load("out/model-16bit").network, TOKENS, TOKENS)
     assert abs(merged - expected).max() < 0.02 < 0.4 < abs(untrained - expected).max()

@@ -57,7 +57,7 @@ def test_a_function_solves_and_its_order_is_kept(name):
 
 def test_a_rule_an_augmentation_and_a_format_reach_the_language_model():
     own = {"score.rule": "mine.py:last_first", "views.extra": "mine.py:Border"}
-    settings = QUICK | own | {"format.pre_prompt": "ABC", "search.min_probability": 0.001}
+    settings = QUICK | own | {"format.pre_prompt": "ABC", "search.min_probability": 1e-5}
     run = arckit.solve(TASKS[1], settings=settings)
     result, model = run.results[TASKS[1].id], arckit.load_model(settings=settings)
     masses = [candidate.mass for candidate in result.candidates[0]]

@@ -3,7 +3,7 @@ from itertools import permutations
 import pytest
 
 from arckit import Arc1D, InputError, load_tasks
-from arckit.tasks.generators import row_rules as rules
+from arckit.tasks.generators import arc1d as rules
 from arckit.tasks.generators.arc1d import FAMILIES
 
 
