@@ -78,9 +78,9 @@ class OwnSolver:
         self.config, own = setup.config, as_plugin(setup.config.solver).load()
         self._own = _call(own, setup=setup) if isinstance(own, type) else own
         self._solve = getattr(self._own, "solve", self._own)
-        self._keeps_time = _wanted(self._solve, ("task", "budget")) > 1
-        if not self._keeps_time:
-            check_signature(self._solve, "solve(task)")
+        wanted = ("task", "budget", "previous")[: _wanted(self._solve, ("budget", "previous")) or 1]
+        check_signature(self._solve, f"solve({', '.join(wanted)})")
+        self._keeps_time = "budget" in wanted
         self._shard: list[str] = []
 
     def describe(self) -> dict[str, Any]:

@@ -24,6 +24,7 @@ import cloudpickle
 from pydantic import PlainValidator
 
 from arckit.support.errors import InputError, one_line
+from arckit.support.settings import unknown
 
 _LIBRARIES = (sysconfig.get_path("stdlib"), f"{Path(__file__).parents[1]}/")
 _CLASS_CACHES = ("__dict__", "__weakref__", "__slotnames__", "__annotations__", "_abc_impl")
@@ -41,7 +42,7 @@ class Plugin(str):
         try:
             return self._load()
         except Exception as error:
-            raise InputError(mistake(error, [self]) or f"{self}: {one_line(error)}") from error
+            raise InputError(mistake(error, [self]) or one_line(error)) from error
 
 
 def as_plugin(given: Any) -> Plugin:
@@ -144,7 +145,9 @@ def _is_library(file: object) -> bool:
 
 
 def _attribute(path: Path, source: bytes, root: Path, package: str, name: str) -> Any:
-    return getattr(_run(path, source, root, package), name)
+    if name not in (defined := vars(_run(path, source, root, package))):
+        raise InputError(f"{path}: {unknown('name', name, defined)}")
+    return defined[name]
 
 
 @cache

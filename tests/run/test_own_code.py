@@ -108,7 +108,8 @@ def test_an_endless_task_does_not_take_the_others_time():
     [
         ("def solve(task:\n", r"own\.py, line 1: '\(' was never closed"),
         ("\nimport missing\n", r"own\.py, line 2, in <module>: ModuleNotFoundError"),
-        ("def other(task): ...", "has no attribute 'solve'"),
+        ("def solver(task): ...", r"own\.py: unknown name solve; the nearest is solver"),
+        ("def solve(a, b, c, d): ...", r"line 1, in solve: expected a function solve\(task, b"),
         ("\ndef solve(): ...", r"own\.py, line 2, in solve: expected a function solve\(task\)"),
         ("def solve(task):\n    return 1 / 0", r"own\.py, line 2, in solve: ZeroDivisionError"),
         ("def solve(task):\n    pass", r"own\.py, line 1, in solve: expected a list of grids"),
