@@ -58,7 +58,10 @@ class LoopConfig:
     at_once: Adjustable[NonNegativeInt] = 0  # sequences in a pass, to save memory; 0 is the batch
     max_tokens: PositiveInt = 8192
     first_output: bool = True
-    gradient_checkpointing: Adjustable[bool] = False
+    gradient_checkpointing: Adjustable[bool] = False  # as far as the free memory requires
+    master_weights: Adjustable[bool] = True  # in float32, even where the rest is in bfloat16
+    layers: PositiveInt | None = None  # train only so many of the upper layers
+    muon_rounds: PositiveInt | None = None  # of Newton-Schulz, in place of the usual five
     compile: Adjustable[bool] = False
     good_loss: Amount = 0  # training ends early at a mean loss below this
     checkpoint_seconds: Adjustable[Amount] = 120

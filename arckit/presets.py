@@ -83,6 +83,7 @@ PRESETS: dict[str, Settings] = {
         "train.embedding_learning_rate": 5e-5,
         "train.warmup": 0.1,
         "train.gradient_checkpointing": True,
+        "train.master_weights": False,
         "search.min_probability": 0.2,
         "score.rule": "nvarc",
     },

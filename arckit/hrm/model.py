@@ -21,7 +21,7 @@ from arckit.hrm.description import read_label
 from arckit.hrm.network import Network, Step
 from arckit.neural.checkpoints import Checkpoint, Weights, read_checkpoint, save_checkpoint
 from arckit.neural.devices import best_device, compute_dtype
-from arckit.neural.loop import AdamAtan2, Muon
+from arckit.neural.optimizers import AdamAtan2, Muon
 from arckit.support.errors import InputError
 from arckit.support.seeds import seeded
 from arckit.support.settings import flatten

@@ -31,7 +31,7 @@ def generate(model: Model, task: Task, result: Result, max_tokens: int) -> Cost:
 
 def floor(model: Model, task: Task, result: Result, max_tokens: int) -> Cost:
     """Each prompt and each distinct reply through the model once, if all were known beforehand."""
-    format, decoder, rows = model.format, model.decoder, []
+    format, decoder, rows = model.format, model.new_decoder(), []
     for test, rivals in enumerate(result.candidates):
         wanted = [
             (view, [c for c in rivals if index in c.found])
@@ -48,7 +48,7 @@ def floor(model: Model, task: Task, result: Result, max_tokens: int) -> Cost:
 
 
 def _feed(model: Model, rows: Sequence[tuple[Tokens, list[Tokens]]], slots: int, size: int) -> Cost:
-    decoder = model.decoder
+    decoder = model.new_decoder()
     batches: list[list[Span]] = [[] for _ in range(0, len(rows), size)]
     for index, (prompt, replies) in enumerate(rows):
         spans, row = batches[index // size], index % size
@@ -58,13 +58,13 @@ def _feed(model: Model, rows: Sequence[tuple[Tokens, list[Tokens]]], slots: int,
             path = np.concatenate([prefix, np.arange(used, used := used + len(body))])
             at = model.format.positions(body, positions[-1], prompt[-1])
             spans.append(Span(row, body, at, path, len(body)))
-    cache, decoder.calls, decoder.tokens = decoder.new_cache(size, slots), 0, 0
+    cache = decoder.new_cache(size, slots)
     took = seconds(lambda: [decoder.run(cache, spans, 8 * CHUNK) for spans in batches])
     return Cost(search=took, model_calls=decoder.calls, tokens=decoder.tokens)
 
 
 def _generate(model: Model, prompts: Sequence[Tokens], max_new: int, cost: Cost) -> Any:
-    format, width = model.format, max(map(len, prompts))
+    format, device, width = model.format, model.transformer.device, max(map(len, prompts))
     lasts: list[tuple[int, int]] = []  # each row's position and token
 
     def with_our_positions(_: Any, arguments: Any, options: dict[str, Any]) -> Any:
@@ -77,9 +77,9 @@ def _generate(model: Model, prompts: Sequence[Tokens], max_new: int, cost: Cost)
         else:
             at = [[0] * (width - len(prompt)) + format.positions(prompt) for prompt in prompts]
         lasts[:] = [(positions[-1], row[-1]) for positions, row in zip(at, ids, strict=True)]
-        return arguments, options | {"position_ids": torch.tensor(at, device=model.decoder.device)}
+        return arguments, options | {"position_ids": torch.tensor(at, device=device)}
 
-    ids = torch.tensor([(-1,) * (width - len(p)) + p for p in prompts], device=model.decoder.device)
+    ids = torch.tensor([(-1,) * (width - len(p)) + p for p in prompts], device=device)
     with model.transformer.network.register_forward_pre_hook(with_our_positions, with_kwargs=True):
         options = {"attention_mask": ids >= 0, "max_new_tokens": max_new, "do_sample": False}
         return model.transformer.network.generate(ids.clamp(min=0), **options)[:, width:]

@@ -76,7 +76,6 @@ class Model:
         self.format: Format = transformer.card.format
         self._adapter: Adapter | None = None
         self._engine: Engine | None = None  # it keeps prompts, until the weights change
-        self._attach_decoder()
 
     @classmethod
     def load(cls, model: PathLike = "starter", setup: Setup | None = None) -> "Model":
@@ -155,7 +154,8 @@ class Model:
         inference = self._inference(task, view, test, min_probability)
         nodes: dict[Tokens, TreeNode] = {(): TreeNode()}
         cutoff, grammar = inference.config.search.min_probability, inference.grammar
-        predictor = Predictor(self.decoder, inference.required_prompt(view), (), grammar.max_length)
+        prompt = inference.required_prompt(view)
+        predictor = Predictor(inference.engine.decoder, prompt, (), grammar.max_length)
 
         def predict(reply: Tokens) -> list[float]:
             log_probs, node = predictor(reply), nodes[reply]
@@ -174,9 +174,10 @@ class Model:
     def surprise(self, task: Task, grid: GridLike, views: Views, test: int = 0) -> list[Any]:
         """Under each view, the negative log-probability of each cell, for `lab.surprise`."""
         inference, maps = self._inference(task, views, test), []
+        decoder = inference.engine.decoder
         for view in inference.score_views:
             reply = self.format.reply(seen := view.apply(grid))
-            log_probs = token_log_probs(self.decoder, inference.required_prompt(view), reply)
+            log_probs = token_log_probs(decoder, inference.required_prompt(view), reply)
             cells = -log_probs[np.isin(reply, self.format.digits)].reshape(seen.shape)
             maps.append(view.symmetry.undo(cells))
         return maps
@@ -184,17 +185,18 @@ class Model:
     def adapter(self) -> Adapter:
         if not self._adapter:
             self._adapter = Adapter(self.transformer, self.setup)
-            self._attach_decoder()  # LoRA has wrapped the modules
         return self._adapter
 
-    def new_engine(self, deadline: float = math.inf) -> Engine:
-        if self.config.search.engine == "reference":
-            return ReferenceEngine(self.decoder, deadline)
-        return BatchedEngine(self.decoder, deadline, int(self.config.search.memory_gib * 2**30))
-
-    def _attach_decoder(self) -> None:
+    def new_decoder(self) -> Decoder:
         on_pass = partial(self.setup.on_progress, "searching", None)
-        self.decoder = Decoder(self.transformer.network, self.transformer.dtype, on_pass)
+        return Decoder(self.transformer.network, self.transformer.dtype, on_pass)
+
+    def new_engine(self, deadline: float = math.inf) -> Engine:
+        """For the weights as they are now."""
+        decoder, search = self.new_decoder(), self.config.search
+        if search.engine == "reference":
+            return ReferenceEngine(decoder, deadline)
+        return BatchedEngine(decoder, deadline, int(search.memory_gib * 2**30))
 
     def _inference(self, task: Task, views: Views, test: int, cutoff: Any = None) -> Inference:
         """For one test input, and without the shortcuts that a preset may take."""

@@ -107,7 +107,6 @@ class LanguageModelSolver:
             return draw_views(task, count, config.views, seeded(self.seed, task.id, purpose))
 
         cost, model = Cost(), self.model
-        model.decoder.calls = model.decoder.tokens = 0
         searching = views(config.search.views, "search")
         scoring = views(config.score.views, "search" if config.score.on_search_views else "score")
         with cost.timing("search"):
@@ -119,7 +118,7 @@ class LanguageModelSolver:
             complete = inference.search(start)
         with cost.timing("score"):
             complete &= inference.score()
-        cost.model_calls, cost.tokens = model.decoder.calls, model.decoder.tokens
+        cost.model_calls, cost.tokens = engine.decoder.calls, engine.decoder.tokens
         found = inference.candidates
         result = Result(task.id, found, searching, scoring, cost, budget.effort, complete)
         return rank_all(result, config.score.rule, task)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from statistics import fmean
@@ -10,19 +11,21 @@ from typing import Any
 
 import torch
 from torch.nn.functional import cross_entropy
-from torch.nn.utils.rnn import pad_sequence
 
 from arckit.config import LoopConfig
 from arckit.llm.format import Example
+from arckit.llm.forward import Recompute, plan_recomputation, predictions
 from arckit.llm.transformer import Transformer
 from arckit.neural.checkpoints import Weights, read_checkpoint, save_checkpoint
-from arckit.neural.devices import ProcessGroup
-from arckit.neural.loop import Loop, Muon, loss_scaler, rate_factor
-from arckit.support.errors import if_out_of_memory
+from arckit.neural.devices import ProcessGroup, free_memory
+from arckit.neural.loop import Loop, loss_scaler, rate_factor
+from arckit.neural.optimizers import Muon
+from arckit.support.errors import if_out_of_memory, is_out_of_memory
 from arckit.support.seeds import seeded
 
 _POOL = 512  # batches that are built and sorted together
 _LOSS_SCALE = 2.0**10  # from torch's 2**16, a short training would spend its steps coming down
+_MEMORY_SHARES = 0.85, 0.5, 0  # of what is free, at first and after each time that it ran out
 _RECENT = 4  # steps, whose mean loss is compared with `good_loss`
 _ADVICE = (
     "too little memory to train; set train.at_once=1 and train.gradient_checkpointing=true, "
@@ -67,7 +70,7 @@ class _Training(Loop):
         self.scaler = loss_scaler(model.dtype, _LOSS_SCALE)
         super().__init__(step_count(self.examples, config), config, self.checkpoint, self.group)
         self._peaks = [(g, g["lr"]) for each in self.optimizers for g in each.param_groups]
-        done = len(self.losses) * config.accumulation
+        self._retreats, done = 0, len(self.losses) * config.accumulation
         self._batches = self.examples.batches(config.batch_size, done)
 
     def step(self) -> None:
@@ -79,23 +82,49 @@ class _Training(Loop):
             self.reached = self.steps
 
     def _descend(self, sequences: list[Example]) -> float:
-        # The mean over the whole step's tokens, so that how it is divided makes no difference.
-        counted = max(sum(sum(example.learn) for example in sequences), 1)
-        own, total = self.group.shard(sequences), torch.zeros((), device=self.model.device)
-        scale = self.scaler.scale(torch.ones_like(total))
-        for first in range(0, len(own), at_once := self.config.at_once or self.config.batch_size):
-            loss = summed_loss(self.model, own[first : first + at_once]) / counted
-            (loss * scale).backward()
-            total += loss.detach()
+        while (total := self._accumulate(sequences)) is None:
+            self.model.network.zero_grad()  # some may be half done
+            self._retreats += 1
         self.group.all_reduce_gradients(self.weights)
         for optimizer in self.optimizers:
             self.scaler.unscale_(optimizer)
-        torch.nn.utils.clip_grad_norm_(self.weights, 1.0)
+        torch.nn.utils.clip_grad_norm_(self.weights, 1.0, foreach=True)
         for optimizer in self.optimizers:
             self.scaler.step(optimizer)
             optimizer.zero_grad()
         self.scaler.update()
         return self.group.all_reduce(total).item()
+
+    def _accumulate(self, sequences: list[Example]) -> torch.Tensor | None:
+        """The loss, once its gradient is in the weights. None asks for a try in less memory."""
+        # The mean over the whole step's tokens, so that how it is divided makes no difference.
+        counted = max(sum(sum(example.learn) for example in sequences), 1)
+        waiting, total = self.group.shard(sequences), torch.zeros((), device=self.model.device)
+        try:
+            while waiting:
+                rows, recompute = self._micro_batch(waiting)
+                loss = summed_loss(self.model, waiting[:rows], recompute) / counted
+                self.scaler.scale(loss).backward()
+                total, waiting = total + loss.detach(), waiting[rows:]
+        except (RuntimeError, MemoryError) as error:
+            can_retreat = self.config.gradient_checkpointing and _MEMORY_SHARES[self._retreats]
+            if not (can_retreat and is_out_of_memory(error)):
+                raise
+            return None
+        self.scaler.scale(total)  # it starts on first use, and a process may have no sequence
+        return total
+
+    def _micro_batch(self, waiting: Sequence[Example]) -> tuple[int, Recompute]:
+        """Fewer sequences at once cost less than a recomputed layer does."""
+        most = self.config.at_once or self.config.batch_size
+        if not self.config.gradient_checkpointing:
+            return most, Recompute()
+        memory = _MEMORY_SHARES[self._retreats] * free_memory(self.model.device)
+        for rows in range(min(most, len(waiting)), 0, -1):
+            tokens = rows * max(len(example.tokens) for example in waiting[:rows])
+            if not (recompute := plan_recomputation(self.model, tokens, memory)).layers:
+                break
+        return rows, recompute
 
     def _load(self, path: Path) -> dict[str, Any]:
         return read_checkpoint(path).restore(self.model.trainable, self.optimizers).notes
@@ -130,27 +159,10 @@ def step_count(examples: Examples, config: LoopConfig) -> int:
     return math.ceil(examples.batch_count(config.batch_size) / config.accumulation)
 
 
-def predictions(model: Transformer, batch: Sequence[Example]) -> tuple[torch.Tensor, torch.Tensor]:
-    """The logits for each token that carries loss, and those tokens."""
-
-    def padded(rows: Sequence[Sequence[Any]], filler: int) -> torch.Tensor:
-        tensors = [torch.tensor(row) for row in rows]
-        return pad_sequence(tensors, batch_first=True, padding_value=filler).to(model.device)
-
-    tokens = padded([example.tokens for example in batch], model.card.format.eos)
-    learn = padded([example.learn for example in batch], False)[:, 1:]
-    layout = {}  # padding is on the right and needs no mask
-    if not model.card.format.is_sequential:
-        layout["position_ids"] = padded([example.positions for example in batch], 0)
-        # Without a mask, transformers takes each jump for the start of another sequence.
-        layout["attention_mask"] = torch.ones_like(tokens)
-    with model.autocast():
-        logits = model.network(input_ids=tokens, use_cache=False, **layout).logits
-    return logits[:, :-1][learn].float(), tokens[:, 1:][learn]
-
-
-def summed_loss(model: Transformer, batch: Sequence[Example]) -> torch.Tensor:
-    return cross_entropy(*predictions(model, batch), reduction="sum")
+def summed_loss(
+    model: Transformer, batch: Sequence[Example], recompute: Recompute = Recompute()
+) -> torch.Tensor:
+    return cross_entropy(*predictions(model, batch, recompute), reduction="sum")
 
 
 def make_optimizers(weights: Weights, config: LoopConfig) -> list[torch.optim.Optimizer]:
@@ -166,6 +178,7 @@ def make_optimizers(weights: Weights, config: LoopConfig) -> list[torch.optim.Op
         from bitsandbytes.optim.adamw import AdamW8bit
 
         return [AdamW8bit([*groups, {"params": matrices}], rate, weight_decay=decay)]
+    adamw = partial(torch.optim.AdamW, lr=rate, weight_decay=decay, fused=True)
     if config.optimizer == "adamw":
-        return [torch.optim.AdamW([*groups, {"params": matrices}], rate, weight_decay=decay)]
-    return [torch.optim.AdamW(groups, rate, weight_decay=decay), Muon(matrices, rate, decay)]
+        return [adamw([*groups, {"params": matrices}])]
+    return [adamw(groups), Muon(matrices, rate, decay, config.muon_rounds)]

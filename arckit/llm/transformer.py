@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
@@ -29,7 +30,8 @@ class Transformer:
     network: Any  # a causal language model of transformers, wrapped by peft once adapted
     card: Card
     backend: ModuleType
-    dtype: torch.dtype  # to compute in; weights that train are float32 regardless
+    dtype: torch.dtype  # to compute in; weights that train may be more precise
+    is_compiled: bool = False
 
     @classmethod
     def create(
@@ -80,7 +82,7 @@ class Transformer:
             raise InputError(f"{folder}: cannot load the model ({one_line(error)})") from error
         for module in network.modules():
             if hasattr(module, "compute_dtype"):  # a 4-bit checkpoint may ask a T4 for bfloat16
-                module.compute_dtype = dtype
+                module.compute_dtype = module.weight.quant_state.dtype = dtype
                 # Repacked for inference on some CPUs, a layer could never be trained again.
                 module.support_avx512bf16_for_cpu = False
         return cls(network.eval(), card, backend, dtype)
@@ -97,6 +99,16 @@ class Transformer:
     @property
     def trainable(self) -> dict[str, torch.nn.Parameter]:
         return {name: p for name, p in self.network.named_parameters() if p.requires_grad}
+
+    @cached_property
+    def trained_layers(self) -> list[Any]:
+        layers = self.network.get_decoder().layers
+        return [layer for layer in layers if any(w.requires_grad for w in layer.parameters())]
+
+    @property
+    def is_stock(self) -> bool:
+        """Whether it trains through the network's forward pass rather than through ours."""
+        return self.is_compiled or self.backend.NAME == "unsloth"
 
     def describe(self) -> dict[str, Any]:
         where = {"device": self.device.type, "dtype": str(self.dtype).removeprefix("torch.")}
@@ -123,14 +135,19 @@ class Transformer:
             raise InputError("setting train.lora_rank: 4-bit weights train only through LoRA")
         elif config.gradient_checkpointing:
             self.network.gradient_checkpointing_enable({"use_reentrant": False})
+        body = self.network.get_decoder()
+        for module in (body.embed_tokens, *body.layers[: -config.layers]) if config.layers else ():
+            module.requires_grad_(False)
+        # Small updates vanish in 16 bits. NVARC accepts that in bfloat16; float16 cannot do it.
+        is_lean = self.dtype == torch.bfloat16 and not config.master_weights
         for parameter in self.trainable.values():
-            parameter.data = parameter.data.float()
+            parameter.data = parameter.data.to(self.dtype if is_lean else torch.float32)
         # A float32 embedding would otherwise double every activation after it.
         dtype = self.dtype
         self.network.get_input_embeddings().register_forward_hook(lambda _, __, x: x.to(dtype))
-        if config.compile:
-            for layer in self.network.get_decoder().layers:
-                layer.compile(dynamic=True)
+        self.is_compiled = config.compile
+        for layer in body.layers if config.compile else ():
+            layer.compile(dynamic=True)
 
 
 def fit_to_format(network: Any, folder: Path, format: Format) -> None:

@@ -7,11 +7,15 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TypeVar
 
+import psutil
 import torch
 from torch import distributed
 
 from arckit.config import ModelConfig
 from arckit.support.errors import InputError
+
+# Lengths change at every step, and would fragment the GPU's memory in blocks of fixed size.
+os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
 
 T = TypeVar("T")
 _TIMEOUT = timedelta(days=1)  # the processes may work apart for hours between two meetings
@@ -21,6 +25,17 @@ def best_device() -> torch.device:
     if torch.cuda.is_available():
         return torch.device("cuda", torch.cuda.current_device())
     return torch.device("cpu")
+
+
+def free_memory(device: torch.device) -> float:
+    """In bytes. On a CPU it is a fixed share, as other workers need some and runs should repeat."""
+    if device.type != "cuda":
+        return float(psutil.virtual_memory().total / 6)
+    free, total = torch.cuda.mem_get_info(device)
+    allowed = torch.cuda.get_per_process_memory_fraction(device) * total
+    return min(free + torch.cuda.memory_reserved(device), allowed) - torch.cuda.memory_allocated(
+        device
+    )
 
 
 def compute_dtype(config: ModelConfig) -> torch.dtype:

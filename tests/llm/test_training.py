@@ -15,7 +15,8 @@ from arckit.config import LoopConfig
 from arckit.llm import training
 from arckit.llm.test_time_training import demonstrations
 from arckit.llm.training import summed_loss, train
-from arckit.neural.loop import Muon, rate_factor
+from arckit.neural.loop import rate_factor
+from arckit.neural.optimizers import Muon
 from arckit.presets import configure
 
 LORA = LoopConfig(lora_rank=4, learning_rate=1e-2, embedding_learning_rate=1e-2, accumulation=1)

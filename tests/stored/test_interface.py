@@ -28,7 +28,14 @@ PUBLIC = {
     "arckit.hrm.curriculum": ["pretrain", "finetune"],
     "arckit.hrm.experiment": ["run_experiment"],
 }
-INTERNAL = {"Model.adapter", "Model.new_engine", "Model.load", "View.answer", "Task.question"}
+INTERNAL = {
+    "Model.adapter",
+    "Model.new_engine",
+    "Model.load",
+    "Model.new_decoder",
+    "View.answer",
+    "Task.question",
+}
 
 
 def calls(full, thing):

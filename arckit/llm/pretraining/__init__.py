@@ -15,9 +15,10 @@ from torch.nn.functional import cross_entropy
 from arckit.llm import model_files as files
 from arckit.llm.description import PAIRS, read_pairs
 from arckit.llm.format import Example, Format
+from arckit.llm.forward import predictions
 from arckit.llm.pretraining.data import TrainingData, read_all
 from arckit.llm.pretraining.recipes import BASES, Recipe, read_recipe
-from arckit.llm.training import predictions, step_count, train
+from arckit.llm.training import step_count, train
 from arckit.llm.transformer import Transformer
 from arckit.neural.devices import ProcessGroup
 from arckit.support.errors import InputError

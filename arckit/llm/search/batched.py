@@ -8,14 +8,12 @@ from dataclasses import replace
 from itertools import chain
 from typing import TypeVar
 
-import psutil
-import torch
-
 from arckit.llm.search import Scoring, Search, Tokens
 from arckit.llm.search.decoder import Decoder
 from arckit.llm.search.kv_cache import CachedPrompt, RowJob, Rows, Span
 from arckit.llm.search.scoring import score_replies
 from arckit.llm.search.speculative import Drafter, RowTooShort, speculative_dfs
+from arckit.neural.devices import free_memory
 from arckit.support.errors import is_out_of_memory
 
 Query = TypeVar("Query", Search, Scoring)
@@ -31,7 +29,7 @@ class BatchedEngine:
 
     def __init__(self, decoder: Decoder, deadline: float = math.inf, memory: int = 0) -> None:
         self.decoder, self.deadline = decoder, deadline
-        self.memory = memory or default_memory(decoder.device)
+        self.memory = memory or int(0.8 * free_memory(decoder.device))
         self._drafter = Drafter(decoder.spare_tokens)
         self._scouting = False
         self._rows: Rows | None = None
@@ -127,11 +125,3 @@ def _in_turn(family: deque[Query], work: Work[Query], rows: Rows, row: int) -> R
             while True:
                 results = yield job.send(results)
         family.popleft()
-
-
-def default_memory(device: torch.device) -> int:
-    if device.type != "cuda":
-        return int(psutil.virtual_memory().total // 8)  # other workers need some too
-    free, _ = torch.cuda.mem_get_info(device)
-    idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return int(0.8 * (free + idle))

@@ -9,12 +9,16 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn.functional import embedding
 
+from arckit.llm.layers import Linear, rms_norm, rotate, rotations
 from arckit.llm.search.kv_cache import Attention, KVCache, LogProbs, Span, aligned
 
 # Tokens of one row in one pass. A long prompt in pieces needs only thin masks, and each
@@ -24,18 +28,22 @@ CHUNK = 1024
 
 @dataclass(eq=False)
 class Decoder:
-    """Works for Llama, Mistral, Qwen2 and Qwen3, with or without adapters."""
+    """For Llama, Mistral, Qwen2 and Qwen3. Make a new one when the weights change."""
 
     network: Any
     dtype: torch.dtype = torch.float32
     on_pass: Callable[[], None] = lambda: None
 
+    @torch.no_grad()
     def __post_init__(self) -> None:
         network, self.device = self.network, self.network.device
         self.calls = self.tokens = 0
         self._config = network.config
-        self._body, self._head = network.get_decoder(), network.get_output_embeddings()
+        self._body = network.get_decoder()
         self._head_size: int = self._body.layers[0].self_attn.head_dim
+        # In 16 bits once, rather than in each pass.
+        self._layers = [self._cast(layer) for layer in self._body.layers]
+        self._head = Linear.of(network.get_output_embeddings()).cast(self.dtype)
         self._heads: int = self._config.num_key_value_heads
         self._group: int = self._config.num_attention_heads // self._heads
         self._rotations = torch.empty(2, 0)
@@ -93,44 +101,54 @@ class Decoder:
         if any(wanted) and wanted != counts:
             attend_last = Attention(cache, spans, wanted, self._group)
 
-        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
-            x = self._body.embed_tokens(tokens).to(self.dtype)  # [tokens, width]
-            for layer, store in zip(self._body.layers, cache.store, strict=True):
-                attention, mlp = layer.self_attn, layer.mlp
-                h = layer.input_layernorm(x)
-                store[0, rows, :, slots] = self._project(attention, "k", h, rotation)
-                store[1, rows, :, slots] = self._project(attention, "v", h)
-                if layer is self._body.layers[-1] and wanted != counts:
-                    # Of the other tokens, later ones need only the keys and values.
-                    if not any(wanted):
-                        return np.empty((0, self._config.vocab_size), np.float32)
-                    x, h, rotation, attend = x[asked], h[asked], rotation[:, asked], attend_last
-                x += attention.o_proj(attend(self._project(attention, "q", h, rotation), store))
-                h = layer.post_attention_layernorm(x)
-                x += mlp.down_proj(mlp.act_fn(mlp.gate_proj(h)).mul_(mlp.up_proj(h)))
-            logits = self._head(self._body.norm(x))
+        x = embedding(tokens, self._body.embed_tokens.weight).to(self.dtype)  # [tokens, width]
+        for layer, store in zip(self._layers, cache.store, strict=True):
+            h = layer["input_layernorm"](x)
+            store[0, rows, :, slots] = self._project(layer, "k", h, rotation)
+            store[1, rows, :, slots] = self._project(layer, "v", h)
+            if layer is self._layers[-1] and wanted != counts:
+                # Of the other tokens, later ones need only the keys and values.
+                if not any(wanted):
+                    return np.empty((0, self._config.vocab_size), np.float32)
+                x, h, rotation, attend = x[asked], h[asked], rotation[:, asked], attend_last
+            x += layer["o_proj"](attend(self._project(layer, "q", h, rotation), store))
+            h = layer["post_attention_layernorm"](x)
+            x += layer["down_proj"](
+                layer["act_fn"](layer["gate_proj"](h)).mul_(layer["up_proj"](h))
+            )
+        logits = self._head(self._norm(self._body.norm)(x))
         log_probs: LogProbs = logits.float().log_softmax(-1).cpu().numpy()  # the one device sync
         if np.isnan(log_probs).any():
             raise FloatingPointError("the model's logits are not finite")
         return log_probs
 
-    def _project(
-        self, attention: Any, kind: str, h: torch.Tensor, rotation: torch.Tensor | None = None
-    ) -> torch.Tensor:
-        x: torch.Tensor = getattr(attention, f"{kind}_proj")(h).unflatten(1, (-1, self._head_size))
-        if norm := getattr(attention, f"{kind}_norm", None):  # Qwen3
+    def _cast(self, layer: Any) -> dict[str, Any]:
+        """The layer's parts by their names, as functions."""
+        parts = {"act_fn": layer.mlp.act_fn}
+        for name, module in chain(
+            *(m.named_children() for m in (layer, layer.self_attn, layer.mlp))
+        ):
+            if name.endswith("_proj"):
+                parts[name] = Linear.of(module).cast(self.dtype)
+            elif name.endswith("norm"):
+                parts[name] = self._norm(module)
+        return parts
+
+    def _norm(self, module: Any) -> Callable[[Tensor], Tensor]:
+        weight, epsilon = module.weight.to(self.dtype), module.variance_epsilon
+        return partial(rms_norm, weight=weight, epsilon=epsilon)
+
+    def _project(self, layer: Any, kind: str, h: Tensor, rotation: Tensor | None = None) -> Tensor:
+        x: Tensor = layer[f"{kind}_proj"](h).unflatten(1, (-1, self._head_size))
+        if norm := layer.get(f"{kind}_norm"):  # Qwen3
             x = norm(x)
-        if rotation is not None:
-            x = x.roll(self._head_size // 2, -1).mul_(rotation[1]).addcmul_(x, rotation[0])
-        return x.to(self.dtype)  # [tokens, heads, head size]
+        return x if rotation is None else rotate(x, rotation)  # [tokens, heads, head size]
 
     def _rotation_table(self, last: int) -> torch.Tensor:
         """Cosines and signed sines. A table, because unsloth's module syncs on every call."""
         if last >= self._rotations.shape[1]:
             positions = torch.arange(2 ** last.bit_length(), device=self.device)[None]
-            like = torch.empty(0, dtype=self.dtype, device=self.device)
-            self._rotations = torch.cat(self._body.rotary_emb(like, positions))
-            self._rotations[1, :, : self._head_size // 2] *= -1
+            self._rotations = rotations(self._body.rotary_emb, positions, self.dtype)[:, 0]
         return self._rotations
 
 

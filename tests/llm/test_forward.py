@@ -1,0 +1,83 @@
+"""Our training pass against stock transformers with peft."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from helpers import small_tasks
+from networks import ALIGNED, LLAMA3_ROPE, save_base
+
+from arckit import RunError
+from arckit.config import LoopConfig, ModelConfig
+from arckit.lab.training_benchmark import gradient_error
+from arckit.llm import training
+from arckit.llm.forward import Recompute, plan_recomputation
+from arckit.llm.model_files import ARCHITECTURES, Card
+from arckit.llm.test_time_training import demonstrations
+from arckit.llm.transformer import Transformer
+from arckit.presets import configure
+
+EXAMPLES = demonstrations(small_tasks(4), ALIGNED, configure(settings={"train.sequences": 2}), 0)
+LORA = LoopConfig(lora_rank=4, gradient_checkpointing=True, learning_rate=1e-2, accumulation=1)
+PLANS = [Recompute(), Recompute(True), Recompute(True, 1), Recompute(True, 2)]
+
+
+def adapted(config=LORA, kind="llama", nf4=False, dtype="float32"):
+    save_base("m", kind, **{"rope_parameters": LLAMA3_ROPE} if kind == "llama" else {})
+    model = Transformer.load("m", ModelConfig(nf4, "transformers", dtype), config, Card(ALIGNED))
+    model.adapt(config, seed=0)
+    return model
+
+
+@pytest.mark.parametrize(("rank", "nf4"), [(4, False), (4, True), (0, False)])
+@pytest.mark.parametrize("kind", ARCHITECTURES)
+def test_losses_and_gradients_equal_stock_ones_whatever_is_recomputed(kind, rank, nf4):
+    model = adapted(replace(LORA, lora_rank=rank), kind, nf4)
+    assert gradient_error(model, [EXAMPLES.make(n) for n in range(3)], PLANS) < 1e-4
+
+
+@pytest.mark.parametrize(("dtype", "rounding"), [("float16", 0.02), ("bfloat16", 0.1)])
+def test_they_agree_in_16_bits_too(dtype, rounding):
+    model = adapted(kind="qwen3", nf4=True, dtype=dtype)
+    assert 0 < gradient_error(model, [EXAMPLES.make(0)], PLANS) < rounding
+
+
+def test_only_the_upper_layers_may_train():
+    model = adapted(replace(LORA, layers=1))
+    assert all("layers.1." in name or "lm_head" in name for name in model.trainable)
+    assert gradient_error(model, [EXAMPLES.make(0)], PLANS) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("dtype", "kept"), [("bfloat16", torch.bfloat16), ("float16", torch.float32)]
+)
+def test_nvarc_keeps_its_adapter_in_bfloat16_where_there_is_any(dtype, kept):
+    config = replace(configure("nvarc-2025").train, lora_rank=4, learning_rate=1e-2)
+    model = adapted(config, dtype=dtype)
+    losses = training.train(model, EXAMPLES, config)
+    assert {weight.dtype for weight in model.trainable.values()} == {kept}
+    assert losses[-1] < losses[0]
+
+
+def test_less_memory_never_recomputes_less():
+    model = adapted()
+    plans = [plan_recomputation(model, 100, 1.1**-n * 1e7) for n in range(99)]
+    assert plans == sorted(plans) and set(plans) == set(PLANS)
+
+
+def test_running_out_of_memory_retreats_and_changes_nothing(monkeypatch):
+    def cramped(model, batch, recompute, real=training.summed_loss):
+        seen.append((len(batch), recompute))
+        loss = real(model, batch, recompute)
+        if recompute.layers < least:
+            loss.backward()  # it leaves gradients behind
+            raise torch.OutOfMemoryError
+        return loss
+
+    expected, seen, least = training.train(adapted(), EXAMPLES, LORA), [], 2
+    monkeypatch.setattr(training, "summed_loss", cramped)
+    assert training.train(adapted(), EXAMPLES, LORA) == pytest.approx(expected, rel=1e-3)
+    assert seen[0] == (2, Recompute()) and set(seen[2:]) == {(1, Recompute(True, 2))}
+    least = 3
+    with pytest.raises(RunError, match="too little memory"):
+        training.train(adapted(), EXAMPLES, LORA)
