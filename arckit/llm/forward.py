@@ -21,6 +21,8 @@ from arckit.llm.format import Example
 from arckit.llm.layers import Linear, project, rms_norm, rotate, rotations
 from arckit.llm.transformer import Transformer
 
+_SHORT = 768  # tokens
+
 
 class Recompute(NamedTuple):
     elementwise: bool = False  # in every layer
@@ -102,10 +104,8 @@ def _layer(
     q, k = rotate(q, rotation), rotate(k, rotation)
     if (group := attention.num_key_value_groups) > 1:  # `enable_gqa` would not fit a T4
         k, v = k.repeat_interleave(group, 2), v.repeat_interleave(group, 2)
-    mixed = scaled_dot_product_attention(*(t.transpose(1, 2) for t in (q, k, v)), is_causal=True)
-    mixed = mixed.transpose(1, 2).reshape(len(x), -1)
-    if rows is not None:
-        x, mixed = x.index_select(0, rows), mixed.index_select(0, rows)
+    mixed = _attend(*(part.transpose(1, 2) for part in (q, k, v)), rows)
+    x = x if rows is None else x.index_select(0, rows)
     x = project([Linear.of(attention.o_proj)], Tensor.contiguous, mixed)[0].add_(x)
 
     def activate(gate: Tensor, up: Tensor) -> Any:
@@ -115,3 +115,18 @@ def _layer(
     gate, up = project(both, norm, x, layer.post_attention_layernorm.weight, keep=keep)
     [y] = project([Linear.of(mlp.down_proj)], activate, gate, up, keep=keep, is_needed=is_needed)
     return y.add_(x)
+
+
+def _attend(q: Tensor, k: Tensor, v: Tensor, rows: Tensor | None) -> Tensor:
+    """Causal attention, from [batch, heads, length, size] to [tokens or `rows`, heads * size]."""
+    length = q.shape[2]
+    # With a mask a GPU no longer skips the future, and in a long sequence nor does a CPU.
+    if rows is None or q.is_cuda or length > _SHORT:
+        mixed = scaled_dot_product_attention(q, k, v, is_causal=True)
+    else:
+        places, order = torch.unique(rows % length, return_inverse=True)
+        mask = torch.arange(length) <= places[:, None]
+        mixed = scaled_dot_product_attention(q.index_select(2, places), k, v, mask)
+        rows = rows // length * len(places) + order
+    mixed = mixed.transpose(1, 2).flatten(2).flatten(0, 1)
+    return mixed if rows is None else mixed.index_select(0, rows)

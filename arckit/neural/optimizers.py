@@ -27,25 +27,43 @@ class Muon(torch.optim.Optimizer):
         [group] = self.param_groups
         by_shape = defaultdict(list)
         for weight in group["params"]:
-            momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
-            update = weight.grad.lerp(momentum.lerp_(weight.grad, 1 - _MOMENTUM), _MOMENTUM)
-            wide = (weight.T, update.T) if len(weight) > weight.shape[1] else (weight, update)
-            by_shape[wide[0].shape].append(wide)
-        for shape, pairs in by_shape.items():
-            updates = _orthogonal(
-                torch.stack([update for _, update in pairs]), self.defaults["rounds"]
-            )
-            for (weight, _), update in zip(pairs, updates, strict=True):
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
+            by_shape[weight.shape].append(weight)
+        for shape, weights in by_shape.items():
+            updates = weights[0].new_empty(len(weights), *shape)
+            for weight, update in zip(weights, updates, strict=True):
+                if not (state := self.state[weight]):
+                    state["momentum"] = torch.zeros_like(weight)
+                momentum = state["momentum"].lerp_(weight.grad, 1 - _MOMENTUM)
+                torch.lerp(weight.grad, momentum, _MOMENTUM, out=update)
+            updates = _orthogonal(updates.float(), self.defaults["rounds"])
+            for weight, update in zip(weights, updates, strict=True):
+                if group["weight_decay"]:
+                    weight.mul_(1 - group["lr"] * group["weight_decay"])
                 weight.sub_(update, alpha=0.2 * group["lr"] * max(shape) ** 0.5)
 
 
 def _orthogonal(x: Tensor, rounds: int) -> Tensor:
-    x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)  # [matrices, short side, long side]
-    for _ in range(rounds):
-        gram = x @ x.mT
-        x = x.baddbmm(gram.baddbmm(gram, gram, beta=_CUBIC, alpha=_QUINTIC), x, beta=_LINEAR)
+    """Of [matrices, rows, columns]. Each round multiplies by a polynomial of the Gram matrix."""
+    short, long = sorted(x.shape[1:])
+    is_wide = x.shape[1] == short
+    x = x.div_(x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7))
+    # On a long matrix it is cheaper to gather rounds in the small Gram matrix, and to apply them
+    # together. Over three at a time would lose too much precision.
+    at_once = 3 if long >= 2 * short else 1
+    for done in range(0, rounds, at_once):
+        gram = x @ x.mT if is_wide else x.mT @ x
+        factor = product = _polynomial(gram)
+        for _ in range(1, min(at_once, rounds - done)):
+            factor = _polynomial(gram := factor @ gram @ factor)
+            product = factor @ product
+        x = product @ x if is_wide else x @ product.mT
     return x
+
+
+def _polynomial(gram: Tensor) -> Tensor:
+    result = gram.baddbmm(gram, gram, beta=_CUBIC, alpha=_QUINTIC)
+    result.diagonal(dim1=1, dim2=2).add_(_LINEAR)
+    return result
 
 
 class AdamAtan2(torch.optim.Optimizer):
