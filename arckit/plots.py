@@ -34,14 +34,15 @@ def chart(count: int = 1, height: float = 3.5, rows: int = 1) -> tuple[Figure, l
 
 def task(task: Task, attempts: Any = ()) -> Figure:
     """The pairs, and any attempts with their wrong cells crossed. A whole submission will do."""
-    return draw(panels(as_task(task), attempts_at(task, attempts) if attempts else ()), task.id)
+    shown = attempts_at(task, attempts) if isinstance(attempts, np.ndarray) or attempts else ()
+    return draw(panels(as_task(task), shown), task.id)
 
 
 def views(task: Task, views: Sequence[View]) -> Figure:
     """The first demonstration under each view."""
     lines = [
         list(map(Panel, (view.name, "output"), map(view.apply, as_task(task).train[0].grids)))
-        for view in as_items(View, views, "views")
+        for view in as_items(View, views, "views", least=1)
     ]
     return draw(lines, task.id)
 
@@ -62,7 +63,7 @@ def losses(values: Sequence[float], checks: Sequence[tuple[int, float, float]] =
     """Of training, and beside it any checks on validation tasks: step, loss and solved rate."""
     figure, (axes, *others) = chart(1 + bool(checks))
     window = max(len(values) // 50, 1)
-    means = np.convolve(values, np.full(window, 1 / window), "valid")
+    means = np.convolve(values, np.full(window, 1 / window), "valid") if len(values) else []
     axes.plot(range(1, len(values) + 1), values, color="lightgray", label="each step")
     axes.plot(range(window, len(values) + 1), means, label=f"mean of {window}")
     if checks:

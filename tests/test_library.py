@@ -128,6 +128,9 @@ def test_what_people_have_at_hand():
     )
     assert arckit.score_submission(loaded, task) == run.score
     assert plots.answers(task, loaded).axes and plots.task(task, loaded).axes
+    assert arckit.Submission(loaded).to_json() == loaded
+    arckit.Submission({"one": [[[[2]]]]}).save("new/own.json")
+    assert arckit.score_submission(json.loads(Path("new/own.json").read_text()), task) == 1
     assert "1 of 1 tasks" in str(lab.merge([run], "merged").run)
 
 
@@ -147,7 +150,12 @@ def test_what_people_have_at_hand():
         (lambda _: arckit.load_model(preset="hrm"), "for language models"),
         (lambda _: arckit.load_model(7), "model: expected a name"),
         (lambda _: plots.answers(TASK, {"t": 3}), "submission: task t"),
-        (lambda _: View(order=(0, 5)).of(TASK), "more demonstrations"),
+        (lambda _: View(order=(0, 5)).of(TASK), "not for the 2 demonstrations"),
+        (lambda _: View(order=[0]).of(TASK), "not for the 2 demonstrations"),
+        (lambda _: View(colors={n: 9 - n for n in range(10)}), "the colors 0 to 9"),
+        (lambda _: arckit.Format(row_stride="16"), "row_stride"),
+        (lambda _: plots.views(TASK, []), "views: there are none"),
+        (lambda m: m.search_tree(TASK, [View()]), "views: expected arckit.View"),
         (lambda m: m.search(TASK, test=2), "task t has 2 test inputs"),
         (lambda m: m.search(TASK, []), "views: there are none"),
         (lambda m: m.search(TASK, 8), "views: expected arckit.View"),

@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from numbers import Real
 from statistics import fmean
 from typing import Any
 
@@ -85,7 +84,7 @@ def rank(
 
     def weakness(candidate: Candidate) -> tuple[object, ...]:
         value: Any = merit(candidate, rivals[:], question, test)
-        if not isinstance(value, Real | np.bool_) or math.isnan(value):
+        if not hasattr(value, "__float__") or np.ndim(value) or math.isnan(value):
             raise InputError(f"{defined_at(merit)}: expected a number, got {value!r}")
         return -float(value), -_search_prob(candidate), candidate.grid.tolist()
 

@@ -11,7 +11,7 @@ from arckit.answers.candidates import Result
 from arckit.support.errors import InputError
 from arckit.support.files import PathLike, read_json, write_json
 from arckit.tasks.load import TaskSource, as_tasks
-from arckit.tasks.task import Grid, Task, as_grid, excerpt, parse_grid
+from arckit.tasks.task import Grid, Task, as_grids, excerpt, parse_grid
 
 Attempts = tuple[Grid, ...]  # two, for one test input
 
@@ -24,13 +24,16 @@ class Submission(dict[str, list[Attempts]]):
 
     def to_json(self) -> dict[str, Any]:
         """In Kaggle's form, for `json.dump`."""
-        return {
-            task_id: [dict(zip(_KEYS, map(np.ndarray.tolist, x), strict=True)) for x in tests]
-            for task_id, tests in self.items()
-        }
+
+        def entry(attempts: Any) -> dict[str, Any]:
+            grids = as_grids(attempts.values() if type(attempts) is dict else attempts, "attempts")
+            return {k: g.tolist() for k, g in zip(_KEYS, [*grids, FILLER, FILLER], strict=False)}
+
+        return {task_id: list(map(entry, tests)) for task_id, tests in self.items()}
 
     def save(self, path: PathLike) -> None:
-        write_json(Path(path).expanduser(), self.to_json())
+        (path := Path(path).expanduser()).parent.mkdir(parents=True, exist_ok=True)
+        write_json(path, self.to_json())
 
 
 def make_submission(tasks: Sequence[Task], results: Mapping[str, Result]) -> Submission:
@@ -63,7 +66,7 @@ def attempts_at(task: Task, submission: Any) -> list[Attempts]:
     entries: Any = submission.get(task.id) if isinstance(submission, Mapping) else submission
     is_whole = isinstance(entries, list | tuple) and len(entries) == len(task.test)
     if is_whole and all(isinstance(attempts, list | tuple) for attempts in entries):
-        return [tuple(map(as_grid, attempts)) for attempts in entries]
+        return [tuple(as_grids(x, f"attempts[{test}]")) for test, x in enumerate(entries)]
     return _parse_task(entries, task, f"submission: task {task.id}")
 
 

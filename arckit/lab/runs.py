@@ -12,10 +12,10 @@ from matplotlib.figure import Figure
 
 from arckit import plots
 from arckit.answers.candidates import Candidate, Result
-from arckit.answers.ranking import Rule, find_rule, merge_rankings, rank_all
+from arckit.answers.ranking import Rule, merge_rankings, rank_all
 from arckit.answers.submissions import score_task
 from arckit.run.folder import MANIFEST, REPORT, SUBMISSION, Run, result_path
-from arckit.support.errors import InputError, printable
+from arckit.support.errors import InputError, one_line, printable
 from arckit.support.files import PathLike, read_as, read_json, read_versioned, write_versioned
 from arckit.support.manifest import make_folder
 from arckit.support.plugins import as_plugin, mistake
@@ -135,7 +135,7 @@ def merge(runs: Sequence[Run], out: PathLike) -> Merged:
 
     A tie goes to the better rank, and then to the earlier run.
     """
-    runs, results = as_items(Run, runs, "runs"), {}
+    runs, results = as_items(Run, runs, "runs", least=1), {}
     for task in _all_tasks(runs):
         if found := [run.results[task.id].candidates for run in runs if task.id in run.results]:
             results[task.id] = Result(task.id, list(map(merge_rankings, zip(*found, strict=True))))
@@ -154,14 +154,11 @@ def rerank(run: Run, rule: str | Rule, out: PathLike) -> Run:
         >>> print(rerank(run, "sum_prob", "runs/sum-prob").score)
     """
     [run] = as_items(Run, [run], "run")
-    code = [as_plugin(rule)] if isinstance(rule, str) and ":" in rule else []
-    merit = find_rule(rule)
+    plugin = as_plugin(rule) if callable(rule) or ":" in str(rule) else None
     try:
-        results = {name: rank_all(x, merit, run.tasks[name]) for name, x in run.results.items()}
-    except Exception as error:
-        if place := mistake(error, code):
-            raise InputError(place) from error
-        raise
+        results = {k: rank_all(x, plugin or rule, run.tasks[k]) for k, x in run.results.items()}
+    except (Exception, SystemExit) as error:
+        raise InputError((plugin and mistake(error, [plugin])) or one_line(error)) from error
     return _write(out, [run], results, rule=getattr(rule, "__name__", str(rule)))
 
 
@@ -181,8 +178,6 @@ def _write(out: PathLike, runs: Sequence[Run], results: dict[str, Result], **mor
 
 
 def _all_tasks(runs: Sequence[Run]) -> TaskSet:
-    if not runs:
-        raise InputError("runs: there are none")
     tasks = {task.id: task for run in runs for task in run.tasks}
     for run in runs:
         for task in run.tasks:

@@ -152,7 +152,7 @@ class Model:
         self, task: Task, view: View = View(), min_probability: float | None = None, test: int = 0
     ) -> TreeNode:
         """The branches that `search` follows under one view, for `lab.search_tree`."""
-        inference = self._inference(task, view, test, min_probability)
+        inference = self._inference(task, [view], test, min_probability)
         nodes: dict[Tokens, TreeNode] = {(): TreeNode()}
         cutoff, grammar = inference.config.search.min_probability, inference.grammar
         predictor = Predictor(self.decoder, inference.required_prompt(view), (), grammar.max_length)
@@ -199,8 +199,7 @@ class Model:
     def _inference(self, task: Task, views: Views, test: int, cutoff: Any = None) -> Inference:
         """For one test input, and without the shortcuts that a preset may take."""
         question = replace(as_task(task), test=(Pair(task.question(test)),))
-        if not (views := as_items(View, views, "views")):
-            raise InputError("views: there are none")
+        views = as_items(View, views, "views", least=1)
         search = replace(self.config.search, method="dfs", greedy_fallback=False, agreement=0)
         if cutoff is not None:
             search = override(search, {"min_probability": cutoff})

@@ -117,7 +117,7 @@ def work(connection: Connection, setup: Setup, shards: list[list[Task]]) -> None
         connection.send(Done(result, losses, time.perf_counter() - start))
 
 
-def _cause(error: Exception) -> Cause:
+def _cause(error: BaseException) -> Cause:
     if isinstance(error, InputError):
         return "refused" if isinstance(error, Refused) else "bad input"
     if isinstance(error, FloatingPointError):
@@ -132,7 +132,7 @@ def main() -> None:
     setup, shards = connection.inbox.get()
     try:
         work(connection, setup, shards)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         # The supervisor starts a new process: after a CUDA error this one cannot be trusted.
         _log.exception("failed")
         message = mistake(error, setup.config.plugins) or one_line(error)

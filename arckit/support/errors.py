@@ -60,7 +60,7 @@ def if_out_of_memory(advice: str) -> Iterator[None]:
         raise OutOfMemory(advice) from error
 
 
-def is_out_of_memory(error: Exception) -> bool:
+def is_out_of_memory(error: BaseException) -> bool:
     """By name and text, because torch has no one type for it and need not be imported here."""
     signs = ("outofmemory", "out of memory", "can't allocate memory", "alloc_failed")
     text = f"{type(error).__name__} {error}".lower()

@@ -4,18 +4,20 @@ Reading the setting runs nothing. It records the code, so that a restarted worke
 and hashes it, so that changed code is a different job.
 """
 
-import ast
 import dis
 import hashlib
 import inspect
 import io
+import marshal
 import pickle
+import re
 import sys
 import sysconfig
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Annotated, Any
@@ -27,7 +29,8 @@ from arckit.support.errors import InputError, one_line
 from arckit.support.settings import unknown
 
 _LIBRARIES = (sysconfig.get_path("stdlib"), f"{Path(__file__).parents[1]}/")
-_CLASS_CACHES = ("__dict__", "__weakref__", "__slotnames__", "__annotations__", "_abc_impl")
+_LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
+_INCIDENTAL = re.compile(r"__(dict|doc|weakref|slotnames|annotations)__|_abc_impl")  # in a class
 _Parts = tuple[str, bytes, set[str], Callable[[], Any]]  # name, what to hash, files, loader
 
 
@@ -41,7 +44,7 @@ class Plugin(str):
     def load(self) -> Any:
         try:
             return self._load()
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise InputError(mistake(error, [self]) or one_line(error)) from error
 
 
@@ -84,7 +87,7 @@ def defined_at(function: Any) -> str:
 def check_signature(function: Any, form: str) -> None:
     """`form` is a call as the docs write it, such as `solve(task)`."""
     try:
-        inspect.signature(function).bind(*form.split(","))
+        inspect.signature(function).bind(*re.findall(r"\w+", form)[1:])
     except (TypeError, ValueError):
         raise InputError(f"{defined_at(function)}: expected a function {form}") from None
 
@@ -102,7 +105,7 @@ def _named(text: str) -> _Parts:
     if not path or not path.is_file():
         raise InputError(f"found no {'module' if module else 'file'} {target}")
     package = module if path.stem == "__init__" else module.rpartition(".")[0]
-    sources = _sources(path, root := _root(path, package))
+    sources = _sources([path], root := path.parents[len(package.split(".")) if package else 0])
     load = partial(_attribute, path, sources[path], root, package, name)
     return f"{module or path.name}:{name}", b"".join(sources.values()), set(map(str, sources)), load
 
@@ -117,27 +120,33 @@ def _module_file(module: str) -> Path | None:
     return Path(spec.origin) if spec and spec.origin else None
 
 
-def _root(path: Path, package: str | None) -> Path:
-    return path.parents[len(package.split(".")) if package else 0]
-
-
-def _sources(path: Path, root: Path) -> dict[Path, bytes]:
-    """A file and those of the user's that it imports, however deeply."""
-    sources, waiting = {}, [path]
+def _sources(paths: Iterable[Path], root: Path) -> dict[Path, bytes]:
+    """These files and those of the user's that they import, however deeply."""
+    sources, waiting = {}, list(paths)
     while waiting:
         if (file := waiting.pop()) not in sources:
             sources[file] = file.read_bytes()
-            waiting += [p for p in _imports(file, root) if p.is_file() and not _is_library(p)]
+            waiting += _imports(compile(sources[file], file, "exec"), root)
     return sources
 
 
-def _imports(file: Path, root: Path) -> Iterator[Path]:
-    for node in ast.walk(ast.parse(file.read_bytes(), file)):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            for alias in node.names:
-                path = file.parents[level - 1] if (level := getattr(node, "level", 0)) else root
-                for part in f"{getattr(node, 'module', '') or ''}.{alias.name}".split("."):
-                    yield from (path / f"{part}.py", (path := path / part) / "__init__.py")
+def _imports(code: CodeType, root: Path) -> Iterator[Path]:
+    steps = list(_instructions(code))
+    for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            near = Path(code.co_filename).parents[level.argval - 1 : level.argval]
+            for path, name in product(near or [root, *map(Path, sys.path)], names.argval or [""]):
+                for part in f"{step.argval}.{name}".split("."):
+                    files = path / f"{part}.py", (path := path / part) / "__init__.py"
+                    yield from (f.resolve() for f in files if not _is_library(f) and f.is_file())
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    for step in dis.get_instructions(code):
+        if isinstance(step.argval, CodeType):
+            yield from _instructions(step.argval)
+        elif step.opname != "EXTENDED_ARG":
+            yield step
 
 
 def _is_library(file: object) -> bool:
@@ -162,14 +171,23 @@ def _run(path: Path, source: bytes, root: Path, package: str) -> ModuleType:
 def _pickled(given: Any) -> _Parts:
     name = getattr(given, "__name__", type(given).__name__)
     try:
-        pickled, hasher = cloudpickle.dumps(given), _Hasher(essence := io.BytesIO())
-        hasher.dump(given)
+        _Pickler(pickled := io.BytesIO()).dump(given)
+        (hasher := _Hasher(essence := io.BytesIO())).dump(given)
     except Exception as error:
         raise InputError(f"{name} cannot be sent to a worker ({one_line(error)})") from None
-    return name, essence.getvalue(), hasher.files, partial(pickle.loads, pickled)
+    return name, essence.getvalue(), hasher.files, partial(pickle.loads, pickled.getvalue())
 
 
-class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, thing: Any) -> Any:
+        if isinstance(thing, CodeType):  # cloudpickle would drop its file's name
+            return marshal.loads, (marshal.dumps(thing),)
+        if hasattr(type(thing), "cache_info") and thing.__module__ == "__main__":
+            return cache, (thing.__wrapped__,)
+        return super().reducer_override(thing)
+
+
+class _Hasher(_Pickler):
     """Leaves out what differs when the same cells run again, such as their temporary files."""
 
     def __init__(self, file: io.BytesIO) -> None:
@@ -179,9 +197,12 @@ class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
     def persistent_id(self, thing: Any) -> Any:
         if isinstance(thing, set | frozenset):
             return sorted(thing, key=repr)
+        if hasattr(type(thing), "detach"):  # a tensor's pickle has its address
+            return thing.detach().cpu().double().numpy()
         if isinstance(thing, CodeType):
             self.files |= set() if _is_library(thing.co_filename) else {thing.co_filename}
-            return thing.co_code, thing.co_consts, thing.co_names
+            imported = self._read(_imports(thing, Path()))
+            return thing.co_code, thing.co_consts, thing.co_names, imported
         if not isinstance(thing, ModuleType | FunctionType | type):
             return None
         module, name = inspect.getmodule(thing), getattr(thing, "__qualname__", thing.__name__)
@@ -189,25 +210,16 @@ class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
             return name
         self._seen.add(thing)
         if module and module.__spec__ and module.__name__ != "__main__" and "<" not in name:
-            return module.__name__, name, self._source_of(module)  # the worker imports it
+            file = Path(getattr(module, "__file__", None) or "")  # the worker imports it
+            is_own = file.suffix == ".py" and not _is_library(file)
+            return module.__name__, name, is_own and self._read([file])
         if isinstance(thing, FunctionType):
-            used = {n: thing.__globals__.get(n) for n in _global_names(thing.__code__)}
+            names = (s.argval for s in _instructions(thing.__code__) if s.opname in _LOADS)
+            used = {name: thing.__globals__.get(name) for name in names}
             return thing.__code__, thing.__defaults__, thing.__kwdefaults__, thing.__closure__, used
-        members = {key: x for key, x in vars(thing).items() if key not in _CLASS_CACHES}
+        members = {key: x for key, x in vars(thing).items() if not _INCIDENTAL.match(key)}
         return name, getattr(thing, "__bases__", ()), members
 
-    def _source_of(self, module: ModuleType) -> list[bytes]:
-        file = getattr(module, "__file__", None) or ""
-        if not file.endswith(".py") or _is_library(file):
-            return []
-        sources = _sources(Path(file), _root(Path(file), module.__package__))
-        self.files.update(map(str, sources))
+    def _read(self, files: Iterable[Path]) -> list[bytes]:
+        self.files.update(map(str, sources := _sources(files, Path())))
         return list(sources.values())
-
-
-def _global_names(code: CodeType) -> Iterator[str]:
-    for step in dis.get_instructions(code):
-        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            yield step.argval
-        elif isinstance(step.argval, CodeType):
-            yield from _global_names(step.argval)

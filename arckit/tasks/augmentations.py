@@ -74,7 +74,7 @@ class View:
     extra: str = ""  # the user's own augmentation, which is applied first
 
     def __post_init__(self) -> None:
-        if self.symmetry not in _STEPS or sorted(self.colors) != list(range(COLORS)):
+        if self.symmetry not in _STEPS or sorted(np.ravel(self.colors)) != list(range(COLORS)):
             raise InputError("view: expected a Symmetry, and the colors 0 to 9 in any order")
         for name, kind in (("symmetry", Symmetry), ("colors", tuple), ("order", tuple)):
             object.__setattr__(self, name, kind(getattr(self, name)))
@@ -95,8 +95,8 @@ class View:
     def of(self, task: Task) -> Task:
         """The whole task under this view."""
         order = self.order or range(len(as_task(task).train))
-        if max(order, default=-1) >= len(as_task(task).train):
-            raise InputError(f"view: made for a task with more demonstrations than {task.id} has")
+        if sorted(order) != list(range(count := len(as_task(task).train))):
+            raise InputError(f"view: its order is not for the {count} demonstrations of {task.id}")
         train, test = (
             tuple(Pair(*map(self.apply, pair.grids)) for pair in pairs)
             for pairs in ([task.train[index] for index in order], task.test)
@@ -199,7 +199,9 @@ def draw_view(task: Task, turn: int, config: ViewConfig, rng: np.random.Generato
 
 @cache
 def _augmentation(extra: Plugin) -> Any:
-    own = own() if isinstance(own := extra.load(), type) else own
+    if isinstance(own := extra.load(), type):
+        check_signature(own, "__init__()")
+        own = own()
     for method in ("apply", "undo"):
         if not hasattr(own, method):
             raise InputError(f"setting views.extra: {extra} has no {method}(grid)")

@@ -200,8 +200,7 @@ def as_tasks(
     """Tasks from a path or from memory."""
     if isinstance(source, str | os.PathLike):
         return load_tasks(source, solutions, skip_faulty=skip_faulty)
-    if not (tasks := as_items(Task, source, "tasks")):
-        raise InputError("tasks: there are none")
+    tasks = as_items(Task, source, "tasks", least=1)
     for task in tasks:
         if not (task.train and task.test and all(p.output is not None for p in task.train)):
             raise InputError(f"task {task.id}: needs demonstrations with outputs, and a test input")

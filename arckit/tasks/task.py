@@ -89,7 +89,7 @@ class Task:
 
     def question(self, test: int) -> Grid:
         """The test input with this index."""
-        if type(test) is not int or not 0 <= test < len(self.test):
+        if not isinstance(test, int | np.integer) or not 0 <= test < len(self.test):
             raise InputError(f"test: task {self.id} has {len(self.test)} test inputs, got {test!r}")
         return self.test[test].input
 
@@ -149,13 +149,15 @@ def identify(tasks: Sequence[Task]) -> str:
     return f"{len(tasks)} tasks with hash {stable_hash(questions)[:16]}"
 
 
-def as_items(kind: type[T], given: Any, place: str) -> tuple[T, ...]:
+def as_items(kind: type[T], given: Any, place: str, least: int = 0) -> tuple[T, ...]:
     """One or several of a kind, as a caller gives them."""
     is_several = isinstance(given, Iterable) and not isinstance(given, str | dict)
     items = tuple(given) if is_several else (given,)
     for item in items:
         if not isinstance(item, kind):
             raise InputError(f"{place}: expected arckit.{kind.__name__}, got {excerpt(item)}")
+    if len(items) < least:
+        raise InputError(f"{place}: there are none")
     return items
 
 

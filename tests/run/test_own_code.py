@@ -1,5 +1,7 @@
 """The user's own solvers, rules, augmentations and formats, in real workers."""
 
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -112,6 +114,7 @@ def test_an_endless_task_does_not_take_the_others_time():
         ("def solve(a, b, c, d): ...", r"line 1, in solve: expected a function solve\(task, b"),
         ("\ndef solve(): ...", r"own\.py, line 2, in solve: expected a function solve\(task\)"),
         ("def solve(task):\n    return 1 / 0", r"own\.py, line 2, in solve: ZeroDivisionError"),
+        ("def solve(task):\n    exit('why')", r"own\.py, line 2, in solve: SystemExit: why"),
         ("def solve(task):\n    pass", r"own\.py, line 1, in solve: expected a list of grids"),
         ("def solve(task):\n    return [[[[11]]]]", r"line 1, in solve: .* is 11, not a color"),
     ],
@@ -149,6 +152,36 @@ def test_code_from_cells_is_told_apart_by_what_it_does():
         setting(cell.replace(*change), "1.py") for change in [("+ 1", "+ 2"), ("'y'", "'z'")]
     }
     assert len(changed | {setting(cell, "1.py")}) == 3
+
+
+SCRIPT = """\
+import dataclasses, functools, torch, arckit
+WEIGHTS = torch.ones(2)
+@functools.cache
+def depth(n):
+    return n and 1 + depth(n - 1)
+@dataclasses.dataclass
+class Own:
+    letters: frozenset = frozenset("abcdef")
+    def solve(self, task):
+        import helper
+        return [[[[int(WEIGHTS.sum()) + depth(3) // helper.K]]]]
+run = arckit.solve("tasks.json", limit=1, settings={"solver": Own()})
+print(run.folder, *(first.item() for [(first, _)] in run.submission.values()))
+"""
+
+
+@pytest.mark.slow
+def test_code_in_a_script_resumes_until_it_changes_and_its_mistakes_have_a_line():
+    def run(divisor):
+        Path("helper.py").write_text(f"K = {divisor}")
+        done = subprocess.run([sys.executable, "-B", "script.py"], capture_output=True, text=True)
+        return done.stdout.split() or done.stderr
+
+    Path("script.py").write_text(SCRIPT)
+    first, again, changed = run(1), run(1), run("3  # changed")
+    assert first == again and (first[1], changed[1]) == ("5", "3")
+    assert "script.py, line 11, in solve: ZeroDivisionError" in run(0)
 
 
 def test_a_run_without_an_augmentation_does_not_resume_with_one():
