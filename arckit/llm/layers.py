@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import silu
 
 
 class Linear(NamedTuple):
@@ -128,7 +129,9 @@ class _Project(torch.autograd.Function):
                 dlow = (dy @ linear.lora[1]).mul_(own.scale)
                 dx.addmm_(dlow, linear.lora[0])
                 found[own.lora[0]], found[own.lora[1]] = dlow.T @ x, dy.T @ (low * own.scale)
-        if wanted:
+        if ctx.prepare is _same:
+            found[x] = dx
+        elif wanted:
             found |= zip(wanted, torch.autograd.grad(x, wanted, dx), strict=True)
         weights = (weight for linear in ctx.linears for weight in linear.trainable)
         return None, None, None, None, *map(found.get, [*sources, *weights])
@@ -153,6 +156,22 @@ class _RmsNorm(torch.autograd.Function):
 def rms_norm(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
     normed: Tensor = _RmsNorm.apply(x, epsilon)
     return normed * weight.to(x.dtype)
+
+
+class _SwiGlu(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, gate: Tensor, up: Tensor) -> Tensor:
+        ctx.save_for_backward(gate, up)
+        return silu(gate).mul_(up)
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> Any:
+        gate, up = ctx.saved_tensors
+        dup = silu(gate).mul_(dy)
+        return torch.ops.aten.silu_backward(dy.mul_(up), gate, grad_input=dy), dup
+
+
+swiglu: Callable[[Tensor, Tensor], Tensor] = _SwiGlu.apply
 
 
 def rotations(rotary: Any, positions: Tensor, dtype: torch.dtype) -> Tensor:

@@ -108,7 +108,8 @@ class Transformer:
     @property
     def is_stock(self) -> bool:
         """Whether it trains through the network's forward pass rather than through ours."""
-        return self.is_compiled or self.backend.NAME == "unsloth"
+        is_unusual = self.network.config.hidden_act != "silu"
+        return self.is_compiled or is_unusual or self.backend.NAME == "unsloth"
 
     def describe(self) -> dict[str, Any]:
         where = {"device": self.device.type, "dtype": str(self.dtype).removeprefix("torch.")}
