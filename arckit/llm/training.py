@@ -25,7 +25,7 @@ from arckit.support.seeds import seeded
 
 _POOL = 512  # batches that are built and sorted together
 _LOSS_SCALE = 2.0**10  # from torch's 2**16, a short training would spend its steps coming down
-_MEMORY_SHARES = 0.85, 0.5, 0  # of what is free, at first and after each time that it ran out
+_MEMORY_SHARES = 0.9, 0.5, 0  # of what is free, at first and after each time that it ran out
 _RECENT = 4  # steps, whose mean loss is compared with `good_loss`
 _ADVICE = (
     "too little memory to train; set train.at_once=1 and train.gradient_checkpointing=true, "

@@ -14,7 +14,6 @@ from arckit.neural.devices import best_device
 from arckit.support.errors import InputError
 
 NAME = "transformers"
-_ATTENTION = "arckit"
 
 
 def load(folder: Path, format: Format, nf4: bool, dtype: torch.dtype, limit: int) -> Any:
@@ -23,8 +22,6 @@ def load(folder: Path, format: Format, nf4: bool, dtype: torch.dtype, limit: int
 
 
 def load_on(device: torch.device, folder: Path, nf4: bool, dtype: torch.dtype) -> Any:
-    transformers.AttentionInterface.register(_ATTENTION, _attend)
-    transformers.AttentionMaskInterface.register(_ATTENTION, sdpa_mask)
     options: dict[str, Any] = {"output_loading_info": True, "ignore_mismatched_sizes": True}
     if nf4:
         options["quantization_config"] = transformers.BitsAndBytesConfig(
@@ -32,7 +29,7 @@ def load_on(device: torch.device, folder: Path, nf4: bool, dtype: torch.dtype) -
         )
     loader: Any = transformers.AutoModelForCausalLM
     network, problems = loader.from_pretrained(
-        folder, dtype=dtype, device_map={"": device}, attn_implementation=_ATTENTION, **options
+        folder, dtype=dtype, device_map={"": device}, attn_implementation=attention(), **options
     )
     # transformers fills such gaps with random numbers and carries on.
     misfits = [*problems["missing_keys"], *problems["unexpected_keys"]]
@@ -47,6 +44,13 @@ def add_lora(network: Any, lora: dict[str, Any], checkpointing: bool) -> Any:
     if checkpointing:
         network.gradient_checkpointing_enable({"use_reentrant": False})
     return peft.get_peft_model(network, peft.LoraConfig(**lora))
+
+
+def attention() -> str:
+    """The name under which transformers knows `_attend`."""
+    transformers.AttentionInterface.register("arckit", _attend)
+    transformers.AttentionMaskInterface.register("arckit", sdpa_mask)
+    return "arckit"
 
 
 def _attend(module: Any, query: Any, key: Any, value: Any, mask: Any, **options: Any) -> Any:
