@@ -147,6 +147,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--out", metavar="DIR", help="default: a folder under runs/, named after the job")
     add("--workers", type=int, metavar="N", help="default: one for each GPU, or by run.threads")
     add("--time-limit", metavar="DURATION", help="such as 11h30m or 90s; default: none")
+    add("--adapters", metavar="RUN", help="take over the training of a run that was trained alike")
 
     rerank = commands.add_parser("rerank", help="rank a run's saved candidates by another rule")
     rerank.set_defaults(command=_rerank)

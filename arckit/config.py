@@ -73,6 +73,8 @@ class TrainConfig(LoopConfig):
     mode: Literal["joint", "per_task", "sequential"] = "joint"
     sequences: PositiveInt = 48  # for each task
     known_loss: Amount = 0  # a task whose loss starts below this is not trained on
+    refine: PositiveInt | None = None  # after joint training, sequences a round on a doubtful task
+    keep_adapters: Adjustable[bool] = False  # every task's, for another run to take
 
 
 @dataclass(frozen=True)

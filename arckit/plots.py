@@ -63,7 +63,7 @@ def losses(values: Sequence[float], checks: Sequence[tuple[int, float, float]] =
     """Of training, and beside it any checks on validation tasks: step, loss and solved rate."""
     figure, (axes, *others) = chart(1 + bool(checks))
     window = max(len(values) // 50, 1)
-    means = np.convolve(values, np.full(window, 1 / window), "valid") if len(values) else []
+    means: Any = np.convolve(values, np.full(window, 1 / window), "valid") if len(values) else []
     axes.plot(range(1, len(values) + 1), values, color="lightgray", label="each step")
     axes.plot(range(window, len(values) + 1), means, label=f"mean of {window}")
     if checks:

@@ -3,13 +3,21 @@
 from collections.abc import Mapping
 
 from arckit.config import Config
-from arckit.support.settings import Settings, preset_of
+from arckit.support.settings import Settings, flatten, override, preset_of
 
 _ARCHITECTS = {
     "model.nf4": True,
     "train.optimizer": "adamw8bit",
     "train.gradient_checkpointing": True,
     "score.rule": "architects",
+}
+_ON_KAGGLE = {
+    **_ARCHITECTS,
+    "train.sequences": 32,
+    "train.warmup": 100,
+    "train.weight_decay": 0.01,
+    "train.max_tokens": 4224,
+    "search.min_probability": 0.17,
 }
 _HRM = {
     "solver": "hrm",
@@ -26,7 +34,12 @@ _SMALL_STAGE = {
     "warmup": 0.02,
 }
 _SMALL_OVERFIT = {"steps": 200, "batch_size": 16, "learning_rate": 5e-4, "weight_decay": 1}
-_PER_TASK = {"train.mode": "per_task", "train.batch_size": 1, "train.accumulation": 1}
+_PER_TASK: dict[str, object] = {
+    "train.mode": "per_task",
+    "train.batch_size": 1,
+    "train.accumulation": 1,
+}
+_PER_TASK |= {"run.train_share": 0.95}
 
 PRESETS: dict[str, Settings] = {
     "starter": {
@@ -37,6 +50,7 @@ PRESETS: dict[str, Settings] = {
         "train.sequences": 320,
         "train.lora_rank": 0,
         "train.optimizer": "muon",
+        "train.muon_rounds": 3,
         "train.learning_rate": 2e-3,
         "train.embedding_learning_rate": 1e-3,
         "train.schedule": "linear",
@@ -51,17 +65,11 @@ PRESETS: dict[str, Settings] = {
         "search.greedy_fallback": True,
         "score.views": 16,
         "score.rule": "architects",
-        "run.train_share": 0.85,
+        "run.train_share": 0.95,
         "run.threads": 1,
     },
-    "architects-2024": {
-        **_ARCHITECTS,
-        "train.sequences": 32,
-        "train.warmup": 100,
-        "train.weight_decay": 0.01,
-        "train.max_tokens": 4224,
-        "search.min_probability": 0.17,
-    },
+    "architects-2024": _ON_KAGGLE,
+    "architects-plus": {**_ON_KAGGLE, "train.refine": 64, "run.max_effort": 64},
     "architects-2024-local": _ARCHITECTS,
     "poe-2025": {
         **_ARCHITECTS,
@@ -113,6 +121,17 @@ PRESETS: dict[str, Settings] = {
         "run.max_effort": 1,
     },
 }
+
+# How a preset differed in each earlier release. A run that began with those values keeps them.
+_EARLIER: dict[str, list[Settings]] = {"starter": [{"train.muon_rounds": None}]}
+
+
+def editions(preset: str, settings: Settings | None) -> list[Config]:
+    """What this preset with these settings means today, and what it meant in earlier releases."""
+    today = configure(preset, settings)
+    given = flatten(settings or {})
+    earlier = ({key: old[key] for key in old.keys() - given} for old in _EARLIER.get(preset, []))
+    return [today, *(override(today, old) for old in earlier)]
 
 
 def configure(preset: str = "starter", settings: Settings | None = None) -> Config:

@@ -64,6 +64,20 @@ class Cost:
             setattr(self, stage, getattr(self, stage) + perf_counter() - start)
 
 
+@dataclass(frozen=True)
+class Learnt:
+    """The test-time training behind a result, in sequences."""
+
+    joint: float = 0  # for each task of its shard
+    own: int = 0  # on this task alone
+    is_kept: bool = True  # the weights can be had again without training
+    is_final: bool = False  # the model knows the task, so more training would not help
+
+    @property
+    def total(self) -> float:
+        return self.joint + self.own
+
+
 @dataclass
 class Result:
     """All that a run keeps of one task."""
@@ -77,10 +91,16 @@ class Result:
     complete: bool = True  # false if the deadline or a passing problem cut the work short
     baselines: dict[str, "Result"] = field(default_factory=dict)  # other searches, to compare with
     problems: list[str] = field(default_factory=list)  # why parts of the work failed
+    learnt: Learnt | None = None  # if the solver says
 
     @property
     def answered(self) -> bool:
         return all(self.candidates)
+
+    @property
+    def is_sure(self) -> bool:
+        """So sure that more work would change nothing."""
+        return self.complete and self.doubt <= 0.1
 
     @property
     def doubt(self) -> float:

@@ -45,6 +45,9 @@ class Budget:
     effort: float = 1  # times the configured number of views
     halvings: int = 0  # of the size of the work, after running out of memory
     adapt: bool = True  # false once test-time training has failed
+    sequences: int | None = (
+        None  # to have trained on the task itself, in all; None is as configured
+    )
 
 
 class Solver(Protocol):
@@ -79,6 +82,14 @@ class Plan:
     per_task: float = 0  # the share of each task's time for training on it
     is_sequential: bool = False
     is_flat: bool = False  # all tasks cost the same
+    sequences: int = 0  # in one round of training on a task itself, if a budget may choose them
+    step: int = 1  # sequences in a training step
+    max_tokens: float = math.inf  # in a sequence
+
+    @property
+    def owed(self) -> int:
+        """The sequences that every task is to be trained on by itself, time permitting."""
+        return self.sequences if self.joint is None else 0
 
     def size(self, task: Task) -> int:
         return 1 if self.is_flat else task.size

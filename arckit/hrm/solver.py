@@ -80,6 +80,7 @@ class HrmSolver:
         at_once = max((train.at_once or stage.batch_size) >> budget.halvings, 1)
         model.config = replace(self.config, train=replace(train, at_once=at_once))
         training = Training(model, tasks, stage, path)
+        training.is_temporary = model is not self.model
         began, done = time.time(), len(training.losses)
         # One step too many for each task would leave the last tasks without a vote.
         fits = began + stage.batch_size * self._example_seconds < budget.train_deadline

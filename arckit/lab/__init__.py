@@ -3,7 +3,7 @@
 from arckit.lab.closeups import objects, search_tree, surprise
 from arckit.lab.curricula import finetuning_curves, overfitting_branches, pareto_front
 from arckit.lab.misses import gallery, misses
-from arckit.lab.runs import compare, merge, open_run, rerank, score_against_time
+from arckit.lab.runs import compare, merge, open_run, rerank, score_against_time, sweep
 from arckit.lab.solvability import solvability
 from arckit.lab.tables import candidate_counts, ladder, ranking_rules, strategies
 
@@ -26,4 +26,5 @@ __all__ = [
     "solvability",
     "strategies",
     "surprise",
+    "sweep",
 ]

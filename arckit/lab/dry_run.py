@@ -70,7 +70,7 @@ class Meter(TorchDispatchMode):
     """Tracks every tensor that is made under it. With `is_dry`, large ones are not computed."""
 
     def __init__(self, is_dry: bool = True) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.is_dry, self.allocated, self.work = is_dry, 0, Work()
         self._sizes: dict[int, int] = {}
         self._shapes: dict[str, Any] = {}
@@ -228,7 +228,9 @@ def _network(shape: dict[str, Any], nf4: bool, dtype: torch.dtype) -> Any:
         if name.endswith("_proj"):
             from bitsandbytes.nn.modules import Linear4bit
 
-            packed = Linear4bit(*linear.weight.T.shape, False, dtype, quant_type="nf4")
+            packed = Linear4bit(
+                linear.in_features, linear.out_features, False, dtype, quant_type="nf4"
+            )
             packed.support_avx512bf16_for_cpu = False
             network.set_submodule(name, packed.to(dtype).to("cpu"))
     network.is_loaded_in_4bit = nf4

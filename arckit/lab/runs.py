@@ -19,6 +19,7 @@ from arckit.support.errors import InputError, one_line, printable
 from arckit.support.files import PathLike, read_as, read_json, read_versioned, write_versioned
 from arckit.support.manifest import make_folder
 from arckit.support.plugins import as_plugin, mistake
+from arckit.support.settings import flatten
 from arckit.support.table import Table
 from arckit.tasks.load import TaskSource, as_tasks
 from arckit.tasks.task import Task, TaskSet, as_items, identify
@@ -206,3 +207,20 @@ def score_against_time(*runs: Run) -> Figure:
     for text in axes.legend().get_texts():
         text.set_parse_math(False)
     return figure
+
+
+def sweep(runs: Sequence[Run]) -> Table:
+    """A row for each run: the settings in which they differ, its score and its seconds."""
+    runs, table = as_items(Run, runs, "runs", least=1), Table()
+    options = ("model", "seed", "workers", "time_limit")
+    settings = [
+        {key: run.report.get(key) for key in options} | flatten(run.report.get("config", {}))
+        for run in runs
+    ]
+    keys = dict.fromkeys(key for each in settings for key in each)
+    differing = [key for key in keys if len({str(each.get(key)) for each in settings}) > 1]
+    for run, own in zip(runs, settings, strict=True):
+        row = {"Run": run.folder.name} | {key: str(own.get(key)) for key in differing}
+        seconds = {f"Seconds, {part}": x for part, x in run.report.get("seconds", {}).items()}
+        table.append(row | {"Tasks": len(run.tasks), "Score": score(run)} | seconds)
+    return table

@@ -1,6 +1,7 @@
 """What a run knows of a language model without torch: its folder, leakage and use of time."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -40,10 +41,17 @@ class LanguageModelDescription(Description):
         return FoundModel(str(folder.resolve()), identity, warnings)
 
     def plan(self, config: Config) -> Plan:
-        share, mode = config.run.train_share, config.train.mode if config.train.enabled else None
-        if mode == "joint":
-            return Plan(config.search.views, joint=share)
-        return Plan(config.search.views, None, share if mode else 0, mode == "sequential")
+        train, plan = config.train, Plan(config.search.views)
+        if not train.enabled:
+            return plan
+        if train.mode == "sequential":
+            return replace(plan, per_task=config.run.train_share, is_sequential=True)
+        plan = replace(
+            plan, step=train.batch_size * train.accumulation, max_tokens=train.max_tokens
+        )
+        if train.mode == "joint":
+            return replace(plan, joint=config.run.train_share, sequences=train.refine or 0)
+        return replace(plan, sequences=train.sequences)
 
     def trial(self, config: Config) -> dict[str, Any]:
         # Enough steps at the full rate for the optimizer to allocate, and for float16 to overflow.

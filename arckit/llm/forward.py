@@ -132,8 +132,8 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, rows: Tensor | None) -> Tensor:
     """Causal attention, from [batch, length, heads, size] to [tokens or `rows`, heads * size]."""
 
     def attend(*parts: Tensor, **options: Any) -> Tensor:
-        mixed = scaled_dot_product_attention(*(part.transpose(1, 2) for part in parts), **options)
-        return mixed.transpose(1, 2).flatten(2)
+        q, k, v = (part.transpose(1, 2) for part in parts)
+        return scaled_dot_product_attention(q, k, v, **options).transpose(1, 2).flatten(2)
 
     places = every = torch.arange(length := q.shape[1])
     if q.is_cuda or q.dtype != torch.float32 or length > _SHORT:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import chain
 
 import numpy as np
 
@@ -27,7 +26,7 @@ _Method = Callable[[int, int], tuple[Grammar, Policy]]  # for a view of a test i
 
 @dataclass(eq=False)
 class Inference:
-    """Call `search`, then `score`. Each returns false if the deadline cut it short."""
+    """Call `search`, then `score`. Each adds to the evidence, and returns false if time ran out."""
 
     task: Task
     format: Format
@@ -56,7 +55,7 @@ class Inference:
                 return False
             tests = [test for test in tests if not self._views_agree(test)]
         if config.greedy_fallback:
-            empty = [test for test in tests if not self.candidates[test]]
+            empty = [test for test in tests if not any(c.found for c in self.candidates[test])]
             views = range(min(config.fallback_views, count))
             return self._search(views, empty, self._fallback)
         return True
@@ -64,8 +63,6 @@ class Inference:
     @if_out_of_memory(_ADVICE)
     def score(self) -> bool:
         views = range(len(self.score_views))
-        for candidate in chain.from_iterable(self.candidates):
-            candidate.scores = {}  # any from before may be another adapter's
         drops = self.config.score.drop_hopeless
         finished = self._score_hopeful(views) if drops else self._score(views, self.candidates)
         # Sums over different views cannot be compared, so keep those that everyone has.
@@ -135,10 +132,11 @@ class Inference:
             return Scoring(prompt, list(by_reply), report)
 
         queries = [
-            query(view, prompt, candidates)
+            query(view, prompt, new)
             for view in views
             for test, candidates in enumerate(chosen)
-            if candidates and (prompt := self._prompt(self.score_views[view], test))
+            if (new := [candidate for candidate in candidates if view not in candidate.scores])
+            and (prompt := self._prompt(self.score_views[view], test))
         ]
         return self.engine.score(queries)
 

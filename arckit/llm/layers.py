@@ -81,7 +81,7 @@ def project(
     if keep:
         prepare, sources = _same, (prepare(*sources),)
     weights = [weight for linear in linears for weight in linear.trainable]
-    return list(_Project.apply(linears, prepare, len(sources), is_needed, *sources, *weights))
+    return list(_project(linears, prepare, len(sources), is_needed, *sources, *weights))
 
 
 def _same(x: Tensor) -> Tensor:
@@ -143,7 +143,8 @@ class _RmsNorm(torch.autograd.Function):
         # The squares would overflow float16, so they are summed in float32.
         length = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32)
         factor = length.square_().div_(x.shape[-1]).add_(epsilon).rsqrt_().to(x.dtype)
-        ctx.save_for_backward(y := x * factor, factor)
+        y: Tensor = x * factor
+        ctx.save_for_backward(y, factor)
         return y
 
     @staticmethod
@@ -154,8 +155,7 @@ class _RmsNorm(torch.autograd.Function):
 
 
 def rms_norm(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
-    normed: Tensor = _RmsNorm.apply(x, epsilon)
-    return normed * weight.to(x.dtype)
+    return _rms_norm(x, epsilon) * weight.to(x.dtype)
 
 
 class _SwiGlu(torch.autograd.Function):
@@ -171,6 +171,8 @@ class _SwiGlu(torch.autograd.Function):
         return torch.ops.aten.silu_backward(dy.mul_(up), gate, grad_input=dy), dup
 
 
+_project: Callable[..., Sequence[Tensor]] = _Project.apply
+_rms_norm: Callable[[Tensor, float], Tensor] = _RmsNorm.apply
 swiglu: Callable[[Tensor, Tensor], Tensor] = _SwiGlu.apply
 
 

@@ -4,17 +4,26 @@ import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import asdict, replace
+from itertools import chain
 from typing import Any
 
-from arckit.answers.candidates import Cost, Result
+from arckit.answers.candidates import Cost, Learnt, Result
 from arckit.answers.ranking import rank_all
 from arckit.answers.solver import Budget, Setup
 from arckit.config import Config
 from arckit.llm.inference import Inference
 from arckit.llm.model import Model
 from arckit.llm.test_time_training import Adapter
-from arckit.neural.checkpoints import checkpoint_in, read_checkpoint, save_checkpoint
+from arckit.llm.training import is_good
+from arckit.neural.checkpoints import (
+    checkpoint_in,
+    has_room,
+    read_checkpoint,
+    restore,
+    save_checkpoint,
+    snapshot,
+)
 from arckit.support.seeds import seeded
 from arckit.support.settings import Settings, override
 from arckit.tasks.augmentations import View, draw_views
@@ -39,14 +48,16 @@ _SHORTEST = 256  # tokens; a prompt this short is not what fills the memory
 
 
 class LanguageModelSolver:
-    """It trains on a whole shard at once, on each task afresh, or on one task after another."""
+    """It trains on a whole shard at once, on each task, on both in turn, or in one sequence."""
 
     def __init__(self, setup: Setup, model: Model | None = None) -> None:
         self.model, self.config = model or Model.load(setup.model, setup), setup.config
         self.seed, self.checkpoints = setup.seed, setup.checkpoints
         self._adapter = self.model.adapter() if self.config.train.enabled else None
         self._shard: Sequence[Task] = ()  # that the weights belong to
-        self._learnt: list[str] = []  # in sequence
+        self._joint, self._joint_weights = 0.0, dict[str, Any]()  # its sequences for each task
+        self._is_joint = True  # no task's own training has changed the weights since
+        self._in_sequence: list[str] = []
 
     def describe(self) -> dict[str, Any]:
         return self.model.transformer.describe()
@@ -54,53 +65,107 @@ class LanguageModelSolver:
     def prepare(self, tasks: Sequence[Task], budget: Budget = Budget()) -> list[float]:
         if not (adapter := self._adapter):
             return []
-        shard, mode = tuple(tasks) if budget.adapt else (), self.config.train.mode
+        shard, train = tuple(tasks) if budget.adapt else (), self.config.train
         if changed := [task.id for task in shard] != [task.id for task in self._shard]:
             adapter.reset()
-            self._shard, self._learnt = shard, []
-        if shard and changed and mode == "joint":
-            return adapter.train(shard, checkpoint_in(self.checkpoints, "joint", shard), budget)
+            self._shard, self._in_sequence, self._joint, self._is_joint = shard, [], 0, True
+        if shard and changed and train.mode == "joint":
+            losses = adapter.train(shard, checkpoint_in(self.checkpoints, "joint", shard), budget)
+            self._joint = len(losses) * train.batch_size * train.accumulation / len(shard)
+            self._joint_weights = dict(snapshot(adapter.model.trainable)) if train.refine else {}
+            return losses
         # Another worker may have taken the sequence further in the meantime.
-        path = checkpoint_in(self.checkpoints, "sequence", shard) if mode == "sequential" else None
-        if path and path.exists():
-            self._learnt = read_checkpoint(path).restore(adapter.model.trainable).notes["learnt"]
+        if (path := checkpoint_in(self.checkpoints, "sequence", shard)) and path.exists():
+            notes = read_checkpoint(path).restore(adapter.model.trainable).notes
+            self._in_sequence = notes["learnt"]
         return []
 
     def solve(
         self, task: Task, budget: Budget = Budget(), previous: Result | None = None
     ) -> Result:
-        cost, config = Cost(), self._within(budget, task)
-        if self._adapter and budget.adapt:
-            with cost.timing("train"):
-                self._train_on(task, self._adapter, budget)
-        result = self._infer(task, config, budget, previous)
+        cost, config, adapter = Cost(), self._within(budget, task), self._adapter
+        learnt: Learnt | None = Learnt(is_final=True)
+        with cost.timing("train"):
+            if adapter and budget.adapt and config.train.mode == "sequential":
+                learnt = None  # its weights change with every task
+                self._continue_sequence(task, adapter, budget)
+            elif adapter and budget.adapt:
+                learnt = self._learn(task, adapter, budget, cost)
+        start = deepcopy(previous)
+        if start and not (learnt and start.learnt and start.learnt.total == learnt.total):
+            for candidate in chain.from_iterable(start.candidates):
+                candidate.scores = {}  # they were another adapter's
+        result = self._infer(task, config, budget, start)
         result.cost += cost
-        if previous:
-            result.baselines = previous.baselines
-        elif config.search.baselines:
+        result.learnt = learnt and self._keep(task, result, learnt, budget)
+        # A first answer without training would be no fair baseline.
+        if config.search.baselines and budget.sequences != 0 and not (start and start.baselines):
             for searches, is_trained in ((_TRAINED, True), (_UNTRAINED, False)):
-                with nullcontext() if is_trained or not self._adapter else self._adapter.undone():
+                with nullcontext() if is_trained or not adapter else adapter.undone():
                     for name, changes in searches.items():
                         other = override(config, changes)
                         result.baselines[name] = self._infer(task, other, budget, None)
+        elif start:
+            result.baselines = start.baselines
         return result
 
-    def _train_on(self, task: Task, adapter: Adapter, budget: Budget) -> None:
-        mode = self.config.train.mode
-        if mode == "joint" or task.id in self._learnt:
-            return
-        if mode == "per_task":
+    def _learn(self, task: Task, adapter: Adapter, budget: Budget, cost: Cost) -> Learnt:
+        """Go on from the task's kept adapter, or else from the joint or the initial weights."""
+        train, learnt = self.config.train, Learnt(self._joint)
+        if (path := checkpoint_in(self.checkpoints, "adapter", [task])) and path.exists():
+            learnt = Learnt(
+                **read_checkpoint(path).restore(adapter.model.trainable).notes["learnt"]
+            )
+        elif not self._is_joint and train.mode == "joint":
+            restore(adapter.model.trainable, self._joint_weights)
+        elif not self._is_joint:
             adapter.reset()
-        # On a rule that the model knows, training would only fit it to the few demonstrations.
-        if (known := self.config.train.known_loss) and adapter.loss_on(task) < known:
-            return
-        adapter.train([task], checkpoint := checkpoint_in(self.checkpoints, "task", [task]), budget)
-        if mode == "sequential":
-            self._learnt.append(task.id)
-            if sequence := checkpoint_in(self.checkpoints, "sequence", self._shard):
-                save_checkpoint(sequence, adapter.model.trainable, [], learnt=self._learnt)
-        if checkpoint:  # an adapter for each task would fill the disk
+        configured = train.sequences if train.mode == "per_task" else 0
+        wanted = configured if budget.sequences is None else budget.sequences
+        self._is_joint = not learnt.own
+        if learnt.is_final or wanted <= learnt.own:
+            return learnt
+        if not learnt.own and self._knows(task, adapter):
+            return replace(learnt, is_final=True)
+        self._is_joint, seen = False, train.sequences - configured  # in joint training
+        losses = self._train(task, adapter, budget, range(seen + learnt.own, seen + wanted))
+        taken = min(len(losses) * train.batch_size * train.accumulation, wanted - learnt.own)
+        cost.counts["training_sequences"] = taken
+        if is_good(losses, train):  # it ended early, and counts as whole
+            return Learnt(learnt.joint, wanted, is_kept=False, is_final=True)
+        return Learnt(learnt.joint, learnt.own + taken, is_kept=False) if taken else learnt
+
+    def _keep(self, task: Task, result: Result, learnt: Learnt, budget: Budget) -> Learnt:
+        """Save a new adapter if this run may come back to it, or if another is to take it."""
+        path = checkpoint_in(self.checkpoints, "adapter", [task])
+        if learnt.is_kept or not path:
+            return learnt
+        weights, kept = self.model.transformer.trainable, replace(learnt, is_kept=True)
+        may_return = math.isfinite(budget.deadline) and not result.is_sure
+        is_wanted = may_return or self.config.train.keep_adapters
+        is_affordable = is_wanted and has_room(path, sum(w.nbytes for w in weights.values()))
+        if is_affordable and save_checkpoint(path, weights, [], learnt=asdict(kept)):
+            return kept
+        path.unlink(missing_ok=True)  # it is weaker than the result
+        return learnt
+
+    def _continue_sequence(self, task: Task, adapter: Adapter, budget: Budget) -> None:
+        if task.id not in self._in_sequence and not self._knows(task, adapter):
+            self._train(task, adapter, budget, range(self.config.train.sequences))
+            self._in_sequence.append(task.id)
+            if path := checkpoint_in(self.checkpoints, "sequence", self._shard):
+                save_checkpoint(path, adapter.model.trainable, [], learnt=self._in_sequence)
+
+    def _knows(self, task: Task, adapter: Adapter) -> bool:
+        """On a rule that the model knows, training would only fit it to the few demonstrations."""
+        return bool(known := self.config.train.known_loss) and adapter.loss_on(task) < known
+
+    def _train(self, task: Task, adapter: Adapter, budget: Budget, turns: range) -> list[float]:
+        checkpoint = checkpoint_in(self.checkpoints, "task", [task])
+        losses = adapter.train([task], checkpoint, budget, turns)
+        if checkpoint:
             checkpoint.unlink(missing_ok=True)
+        return losses
 
     def _infer(self, task: Task, config: Config, budget: Budget, previous: Result | None) -> Result:
         def views(count: int, purpose: str) -> list[View]:
@@ -113,7 +178,7 @@ class LanguageModelSolver:
             engine = model.new_engine(budget.deadline)
             inference = Inference(task, model.format, engine, config, searching, scoring, self.seed)
             if previous:
-                inference.candidates = deepcopy(previous.candidates)
+                inference.candidates = previous.candidates
             start = len(previous.search_views) if previous and previous.complete else 0
             complete = inference.search(start)
         with cost.timing("score"):

@@ -18,7 +18,7 @@ from arckit.support.seeds import seeded
 from arckit.tasks.augmentations import training_view
 from arckit.tasks.task import Task
 
-_PROBES = 8  # views, one for each symmetry
+_PROBES = 4  # views, on which a task's loss is measured
 
 
 class Adapter:
@@ -31,12 +31,21 @@ class Adapter:
         self._initial = snapshot(model.trainable)
 
     def train(
-        self, tasks: Sequence[Task], checkpoint: Path | None = None, budget: Budget = Budget()
+        self,
+        tasks: Sequence[Task],
+        checkpoint: Path | None = None,
+        budget: Budget = Budget(),
+        turns: range | None = None,
     ) -> list[float]:
-        config = _smaller(self.config, tasks, budget.halvings)
-        examples = demonstrations(tasks, self.model.card.format, config, self.seed)
-        deadline = budget.train_deadline
-        return train(self.model, examples, config.train, checkpoint, deadline, self._on_step)
+        """`turns` are the numbers of the sequences to take of each task, for a task's own round.
+
+        Its checkpoint only guards against a crash.
+        """
+        config = _smaller(_fitted(self.config, turns), tasks, budget.halvings)
+        first = turns.start if turns else 0
+        examples = demonstrations(tasks, self.model.card.format, config, self.seed, first)
+        options = checkpoint, budget.train_deadline, self._on_step
+        return train(self.model, examples, config.train, *options, is_temporary=bool(turns))
 
     def reset(self) -> None:
         restore(self.model.trainable, self._initial)
@@ -62,14 +71,30 @@ class Adapter:
         self.on_progress(note, progress)
 
 
-def demonstrations(tasks: Sequence[Task], format: Format, config: Config, seed: int) -> Examples:
+def demonstrations(
+    tasks: Sequence[Task], format: Format, config: Config, seed: int, first: int = 0
+) -> Examples:
     def make(index: int) -> Example:
-        turn, task = index // len(tasks), tasks[index % len(tasks)]
+        turn, task = first + index // len(tasks), tasks[index % len(tasks)]
         view = training_view(task, turn, config.views, seeded(seed, task.id, "train", turn))
         pairs = view.of(task).train
         return format.example(pairs, config.train.max_tokens, config.train.first_output)
 
     return Examples(len(tasks) * config.train.sequences, make, seed)
+
+
+def _fitted(config: Config, turns: range | None) -> Config:
+    """With the schedule made for so many sequences."""
+    train = config.train
+    if not turns or (train.mode != "joint" and len(turns) == train.sequences):
+        return config
+    if train.warmup >= 1:  # steps, which could outlast a short training
+        share = train.warmup * train.batch_size * train.accumulation / train.sequences
+        train = replace(train, warmup=min(share, 0.5))
+    if train.optimizer == "muon" and turns.stop < train.sequences:  # measured only for Muon
+        boost = min((train.sequences / turns.stop) ** (1 / 3), 2)
+        train = replace(train, learning_rate=boost * train.learning_rate)
+    return replace(config, train=replace(train, sequences=len(turns)))
 
 
 def _smaller(config: Config, tasks: Sequence[Task], halvings: int) -> Config:

@@ -78,7 +78,7 @@ class _Training(Loop):
             parameters["lr"] = peak * rate_factor(self.reached, self.steps, self.config)
         sequences = chain.from_iterable(islice(self._batches, self.config.accumulation))
         self.losses.append(self._descend(list(sequences)))
-        if len(self.losses) >= _RECENT and fmean(self.losses[-_RECENT:]) < self.config.good_loss:
+        if is_good(self.losses, self.config):
             self.reached = self.steps
 
     def _descend(self, sequences: list[Example]) -> float:
@@ -143,9 +143,11 @@ def train(
     deadline: float = math.inf,
     on_step: Callable[[float, float], None] = lambda progress, loss: None,
     group: ProcessGroup = ProcessGroup(),
+    is_temporary: bool = False,
 ) -> list[float]:
     """Train `model.trainable`, from `checkpoint` if it exists. Returns the loss at each step."""
     training = _Training(model, examples, config, checkpoint, group)
+    training.is_temporary = is_temporary
     model.network.train()
     try:
         for _ in training.take_steps(training.step, deadline):
@@ -153,6 +155,10 @@ def train(
     finally:  # a notebook goes on after an interrupt
         model.network.eval().zero_grad()
     return training.losses
+
+
+def is_good(losses: Sequence[float], config: LoopConfig) -> bool:
+    return len(losses) >= _RECENT and fmean(losses[-_RECENT:]) < config.good_loss
 
 
 def step_count(examples: Examples, config: LoopConfig) -> int:

@@ -1,6 +1,7 @@
 """Training state in one safetensors file, replaced atomically. Nothing is pickled."""
 
 import logging
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -93,3 +94,8 @@ def snapshot(weights: Weights) -> Weights:
 def restore(weights: Weights, saved: Weights) -> None:
     for name, weight in weights.items():
         weight.copy_(saved[name])
+
+
+def has_room(path: Path, size: int) -> bool:
+    """For a file that the run can do without. Other workers write too, and results come first."""
+    return shutil.disk_usage(path.parent).free >= max(8 * size, 2**31)

@@ -10,9 +10,11 @@ from typing import Any
 import torch
 
 from arckit.config import LoopConfig, StageConfig
+from arckit.neural.checkpoints import has_room
 from arckit.neural.devices import ProcessGroup, best_device
 
 _PATIENCE = 3  # losses in a row that may overflow; in float16 such a step is skipped
+_DISK_SPEED, _PAYBACK = 200e6, 20  # bytes a second; seconds of work for each second of writing
 
 
 class Loop(ABC):
@@ -20,6 +22,7 @@ class Loop(ABC):
 
     weights: Sequence[torch.Tensor]
     scaler: torch.GradScaler
+    is_temporary = False  # the checkpoint only guards against a crash, and is deleted at the end
 
     def __init__(
         self, steps: int, config: LoopConfig, checkpoint: Path | None, group: ProcessGroup
@@ -47,13 +50,27 @@ class Loop(ABC):
             needed = (self.steps - self.reached) * (now - began) / (deadline - began)
             further = min(self.reached + max(least, needed), self.steps)
             self.reached = self.steps if now >= deadline else further
-            is_late = self.group.any(now >= saved_at + self.config.checkpoint_seconds)
-            self._check_finite(is_due := is_late or self.reached >= until)
-            if is_due and self.checkpoint:
+            is_last, left = self.reached >= until, (until - self.reached) * (now - began)
+            is_due = self.group.any(
+                self._is_worth_saving(now - saved_at, min(left, deadline - now))
+            )
+            self._check_finite(is_due or is_last)
+            if self.checkpoint and (not self.is_temporary if is_last else is_due):
                 state = {"reached": self.reached, "scaler": self.scaler.state_dict()}
                 self.is_saved = self._save(self.checkpoint, losses=self.losses, **state)
                 saved_at = time.time()
             yield
+
+    def _is_worth_saving(self, since: float, left: float) -> bool:
+        """After so many seconds of unsaved work, with so many to go."""
+        if since < (pause := self.config.checkpoint_seconds) or not (pause and self.checkpoint):
+            return since >= pause
+        size = 3 * sum(weight.nbytes for weight in self.weights)  # with the optimizer's state
+        if since < (repaid := _PAYBACK * size / _DISK_SPEED):
+            return False
+        return not self.is_temporary or (
+            left > max(repaid, pause) / 2 and has_room(self.checkpoint, size)
+        )
 
     def _check_finite(self, weights_too: bool) -> None:
         recent = self.losses[-_PATIENCE:]

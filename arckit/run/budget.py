@@ -1,11 +1,16 @@
-"""The time limit, and the budget that each job gets from it at the speed measured so far."""
+"""How a run spends its time. All decisions about it are made here, from the speeds so far.
+
+Every task first gets an answer. Then the time that is left goes round the tasks that can use it,
+in equal parts, because a task's score grows with the logarithm of its time. Each part is split
+between training and views. A new result replaces the old one only if it is no weaker.
+"""
 
 import math
 import re
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from arckit.answers.candidates import Result
+from arckit.answers.candidates import Candidate, Learnt, Result
 from arckit.answers.solver import Budget
 from arckit.config import Config
 from arckit.run.solvers import describe_solver
@@ -16,6 +21,7 @@ _NUMBER = r"(\d+(?:\.\d+)?)"
 _DURATION = re.compile(rf"(?:{_NUMBER}h)?(?:{_NUMBER}m)?(?:{_NUMBER}s)?")
 _MEMORY = 0.8  # of earlier measurements; tasks grow as the run goes, so recent ones count most
 _CAUTION = 0.6  # of a task's time that its first attempt plans to use; refinements get the rest
+_FEWEST_STEPS = 8  # a shorter training does more harm than good
 
 
 @dataclass(frozen=True)
@@ -54,28 +60,42 @@ def parse_duration(duration: str | float | None) -> float:
     raise InputError(f"time limit: expected a duration such as 11h30m or 90s, got {duration!r}")
 
 
+@dataclass
+class Rate:
+    """Seconds for each unit of work, in recent jobs."""
+
+    seconds: float = 0
+    work: float = 0
+
+    def add(self, seconds: float, work: float) -> None:
+        if work > 0:
+            self.seconds, self.work = _MEMORY * self.seconds + seconds, _MEMORY * self.work + work
+
+    def of(self, work: float) -> float:
+        """0 until something has been measured."""
+        return self.work and work * self.seconds / self.work
+
+
 class Pace:
     def __init__(self, config: Config, clock: Clock, workers: int) -> None:
         self.config, self.clock, self.workers = config, clock, workers
-        self.plan = describe_solver(config).plan(config)
-        self._work = self._search_seconds = self._size = self._seconds = 0.0
+        self.plan, self.limited = describe_solver(config).plan(config), math.isfinite(clock.limit)
+        # For a token under all configured views, a token of training, and a token of a whole job.
+        self._searching, self._training, self._whole = Rate(), Rate(), Rate()
 
-    @property
-    def limited(self) -> bool:
-        return math.isfinite(self.clock.limit)
-
-    def measure(self, task: Task, result: Result, effort: float) -> None:
-        searching = result.cost.search + result.cost.score
-        self._work = _MEMORY * self._work + self.plan.size(task) * effort
-        self._search_seconds = _MEMORY * self._search_seconds + searching
-        self._size = _MEMORY * self._size + self.plan.size(task)
-        self._seconds = _MEMORY * self._seconds + searching + result.cost.train
+    def measure(self, task: Task, start: Result | None, result: Result) -> None:
+        size, cost = self.plan.size(task), result.cost
+        effort = result.effort - (start.effort if start and start.complete else 0)
+        self._searching.add(cost.search + cost.score, size * effort)
+        self._training.add(cost.train, self._length(task) * cost.counts["training_sequences"])
+        self._whole.add(cost.train + cost.search + cost.score, size)
 
     def seconds_for(self, size: int) -> float | None:
         """For first attempts at tasks of this total size, at the recent pace."""
-        return size * self._seconds / self._size / self.workers if self._size else None
+        return self._whole.of(size) / self.workers if self._whole.work else None
 
     def training(self, untrained_shards: int) -> Budget:
+        """For joint training."""
         if not self.limited:
             return Budget()
         rounds = math.ceil(untrained_shards / self.workers)
@@ -83,28 +103,107 @@ class Pace:
         return Budget(self.clock.deadline, time.time() + seconds)
 
     def attempt(self, task: Task, waiting_size: int) -> Budget:
-        """As many views as let every waiting task have its turn."""
+        """As many views as let every waiting task have its turn; just one if training follows."""
         if not self.limited:
             return Budget()
-        seconds = self.clock.left * min(self.workers * self.plan.size(task) / waiting_size, 1)
-        effort, views = 1.0, self.plan.views
-        if self._search_seconds and self._work:
-            full = self.plan.size(task) * self._search_seconds / self._work
-            affordable = _CAUTION * (1 - self.plan.per_task) * seconds / full
-            effort = min(max(math.floor(affordable * views), 1), views) / views
-        return self._budget(seconds, effort)
+        plan, views = self.plan, self.plan.views
+        seconds = self.clock.left * min(self.workers * plan.size(task) / waiting_size, 1)
+        if plan.owed:
+            return self._budget(seconds, 1 / views, sequences=0)
+        if full := self._searching.of(plan.size(task)):
+            affordable = _CAUTION * (1 - plan.per_task) * seconds / full
+            return self._budget(seconds, min(max(math.floor(affordable * views), 1), views) / views)
+        return self._budget(seconds, 1)
 
-    def refinement(self, previous: Result, rivals: int) -> Budget:
-        """Twice the views, but no more new ones than the settings name."""
-        effort = previous.effort
+    def urgency(self, task: Task, result: Result, rounds: int) -> tuple[int, float] | None:
+        """The round in which the task is refined, and its place in it; None if it is finished."""
+        learnt, is_owed = self._learnt(result), result.effort < 1 or not result.complete
         if not self.limited:
-            return Budget(effort=max(effort, 1))
-        if previous.complete:
-            effort = min(2 * effort, 1 if effort < 1 else effort + 1, self.config.run.max_effort)
-        return self._budget(self.clock.left * min(self.workers / rivals, 1), effort)
+            return (0, 0) if is_owed or self._wanted(learnt, self.plan.owed) else None
+        if not learnt.own and self._wanted(learnt, self.plan.owed):
+            return -1, self.plan.size(task)  # small tasks gain most from a second
+        can_search = learnt.is_kept and result.effort < self.config.run.max_effort
+        is_useful = not result.is_sure and (can_search or self._wanted(learnt, self._most))
+        if is_useful or (is_owed and learnt.is_kept and not (learnt.own and result.is_sure)):
+            return rounds, -result.doubt / result.effort
+        return None
 
-    def _budget(self, seconds: float, effort: float) -> Budget:
+    def refinement(self, task: Task, old: Result, rivals: int) -> tuple[Budget, Result] | None:
+        """The budget and the result to build on, for one of so many in this round, if any fits."""
+        learnt, effort = self._learnt(old), old.effort
+        seconds = self.clock.left * min(self.workers / rivals, 1)
+        # Votes count for as long as their adapter had its whole first training.
+        start = old if learnt.own >= self.plan.owed else _leads(old)
+        if not self.limited:
+            sequences = learnt.own + self._wanted(learnt, self.plan.owed)
+            budget = Budget(effort=max(effort, 1), sequences=sequences)
+            return budget, start if sequences > learnt.own else old
+        if trained := self._training_round(task, learnt, seconds, start):
+            return trained, start
+        if old.complete:  # twice the views, but no more new ones than the settings name
+            effort = min(2 * effort, 1 if effort < 1 else effort + 1, self.config.run.max_effort)
+        if not learnt.is_kept or (old.complete and effort <= old.effort):
+            return None
+        return self._budget(seconds, effort, learnt.own), old
+
+    def better(self, old: Result | None, new: Result) -> Result:
+        """The one to keep, with the cost of both."""
+        if old is None:
+            return new
+        # A refinement that was cut short has lost its scores, so the earlier ranking is the better.
+        is_worse = self.is_weaker(old, new) or not new.complete
+        return replace(old if old.answered and is_worse else new, cost=old.cost + new.cost)
+
+    def is_weaker(self, old: Result, new: Result) -> bool:
+        return new.learnt is not None and new.learnt.total < self._learnt(old).total
+
+    def _training_round(
+        self, task: Task, learnt: Learnt, seconds: float, start: Result
+    ) -> Budget | None:
+        """At most doubles the training. Half the sequences go with 70% of the views."""
+        plan, share, own = self.plan, self.config.run.train_share, learnt.own
+        most = min(max(own, plan.sequences - own), self._wanted(learnt, self._most))
+        fewest = max(_FEWEST_STEPS * plan.step, own // 2 if learnt.is_kept else own)
+        search = self._searching.of(plan.size(task))
+        # Until training has been measured, a sequence is taken to cost what a view does.
+        sequence = self._training.of(self._length(task)) or search / plan.views
+        if not most or not share:
+            return None
+        for more in [*range(most, fewest, -plan.step), min(fewest, most)]:
+            views = math.ceil(plan.views * min(math.sqrt((own + more) / plan.sequences), 1))
+            training = sequence * (more if learnt.is_kept else own + more)
+            searching = search * views / plan.views
+            if training + searching <= seconds and training <= share * seconds:
+                break
+        if training + 1.5 * searching > self.clock.left:
+            return None
+        budget = self._budget(max(seconds, training + searching), 0, own + more)
+        latest = min(max(2 * training, seconds), self.clock.left - 1.5 * searching)
+        effort = start.effort + views / plan.views
+        return replace(budget, train_deadline=time.time() + latest, effort=effort)
+
+    def _budget(self, seconds: float, effort: float, sequences: int | None = None) -> Budget:
         now = time.time()
         # The bound is loose: it is only there so that no one task can eat the run.
         deadline = min(now + max(3 * seconds, self.clock.limit / 20), self.clock.deadline)
-        return Budget(deadline, now + self.plan.per_task * seconds, effort)
+        return Budget(deadline, now + self.plan.per_task * seconds, effort, sequences=sequences)
+
+    def _learnt(self, result: Result) -> Learnt:
+        """A result of the first release does not say, and is taken to have had all it was owed."""
+        return result.learnt or Learnt(own=self.plan.owed, is_kept=not self.plan.owed)
+
+    def _wanted(self, learnt: Learnt, sequences: int) -> int:
+        return 0 if learnt.is_final else max(sequences - learnt.own, 0)
+
+    @property
+    def _most(self) -> int:
+        return int(self.config.run.max_effort * self.plan.sequences)
+
+    def _length(self, task: Task) -> float:
+        return min(task.size, self.plan.max_tokens)
+
+
+def _leads(result: Result) -> Result:
+    """Its two attempts without their evidence, for a stronger adapter to judge."""
+    leads = [[Candidate(each.grid) for each in rivals[:2]] for rivals in result.candidates]
+    return Result(result.task_id, leads, effort=0, baselines=result.baselines)

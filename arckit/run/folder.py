@@ -1,6 +1,7 @@
 """The run folder: results, each node's journal, and the submission and report made from them."""
 
 import platform
+import shutil
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -79,6 +80,21 @@ class RunFolder:
         self.results[result.task_id] = result
         self._unsaved.add(result.task_id)
         self._save_result(result.task_id)
+
+    def take_adapters(self, other: Path, is_joint: bool) -> str | None:
+        """Link another run's adapters, and for joint ones take its shards. Returns any warning."""
+        found = list(other.glob(f"checkpoints/{'joint' if is_joint else 'adapter'}-*.safetensors"))
+        if is_joint and not self.journal.shares:
+            self.journal.shares = read_as(
+                Journal, other / "nodes" / f"{self.node.rank}.json"
+            ).shares
+        for path in found:
+            if not (own := self.checkpoints / path.name).exists():
+                try:
+                    own.hardlink_to(path)  # safe, as a checkpoint is replaced and never rewritten
+                except OSError:
+                    shutil.copyfile(path, own)
+        return None if found else f"{other} has no adapters; it needed train.keep_adapters=true"
 
     def publish(self) -> None:
         """Bring the submission and everything else on disk up to date."""

@@ -1,6 +1,7 @@
 """Which job comes next, and what to do when one fails.
 
 Joint training comes first, then an attempt at each task from the cheapest, then refinements.
+`budget` decides which tasks are refined and what each job may spend.
 A failed job is tried again, tried smaller, tried without the adapter, or given up.
 """
 
@@ -18,7 +19,6 @@ from arckit.tasks.task import Task
 # A death is seldom the job's fault and costs little; any other cause, at 3, will most likely recur.
 _STRIKES: dict[Cause, int] = {"died": 1, "hung": 2, "out of memory": 2}
 _PATIENCE = 6
-_SURE = 0.1  # with less doubt than this, more views would change nothing
 
 
 class Faults:
@@ -26,6 +26,7 @@ class Faults:
 
     def __init__(self) -> None:
         self._causes: dict[str, list[Cause]] = defaultdict(list)
+        self._untrainable: set[str] = set()
 
     def record(self, subject: str, cause: Cause) -> bool:
         """Returns whether to try again."""
@@ -35,12 +36,17 @@ class Faults:
     def forgive(self, subject: str) -> None:
         self._causes.pop(subject, None)
 
+    def forgo_adapter(self, subject: str) -> None:
+        self.forgive(subject)
+        self._untrainable.add(subject)
+
     def adjust(self, subject: str, budget: Budget) -> Budget:
         """Only a cause that asks for it changes the work, so a killed job gives the same answer."""
         causes = self._causes.get(subject, [])
         # A job that dies again and again is probably being killed for its memory.
         halvings = causes.count("out of memory") + max(causes.count("died") - 3, 0)
-        return replace(budget, halvings=halvings, adapt=budget.adapt and "nan" not in causes)
+        adapt = budget.adapt and "nan" not in causes and subject not in self._untrainable
+        return replace(budget, halvings=halvings, adapt=adapt)
 
 
 def deal(tasks: Sequence[Task], hands: int) -> list[list[Task]]:
@@ -56,7 +62,7 @@ class Schedule:
         self._size = pace.plan.size
         self._waiting = [deque(t for t in shard if t.id not in results) for shard in shards]
         self.waiting_size = sum(self._size(task) for queue in self._waiting for task in queue)
-        self._refinable: dict[str, tuple[float, int, Task]] = {}  # urgency, shard, task
+        self._refinable: dict[str, tuple[tuple[int, float], int, Task]] = {}  # urgency, shard
         self._rounds: Counter[str] = Counter()
         for index, shard in enumerate(shards):
             for task in shard:
@@ -81,25 +87,33 @@ class Schedule:
             self.running.append(job := replace(job, budget=self.faults.adjust(_name(job), budget)))
         return job
 
-    def done(self, job: Job, result: Result | None) -> None:
-        """Call it once `results` is up to date."""
+    def done(self, job: Job, result: Result | None) -> Result | None:
+        """Returns the result that the task has now."""
         self._stop(job)
         if job.task is None or result is None:
             self._untrained.discard(job.shard)
-            return
-        earlier = job.previous.effort if job.previous and job.previous.complete else 0
-        self.pace.measure(job.task, result, result.effort - earlier)
-        self._rounds[job.task.id] += 1
-        if self.pace.limited and not result.problems:  # those wait for the next start
+            return None
+        self.pace.measure(job.task, job.previous, result)
+        old, name = self.results.get(job.task.id), job.task.id
+        self.results[name] = self.pace.better(old, result)
+        self._rounds[name] += 1
+        # A task with problems, or whose adapter is lost, waits for the next start.
+        is_stuck = result.problems or (old and self.pace.is_weaker(old, result))
+        if self.pace.limited and not is_stuck:
             self._offer_refinement(job.shard, job.task)
+        return self.results[name]
 
     def failed(self, job: Job, failure: Failed) -> Incident:
         self._stop(job)
         again = self.faults.record(_name(job), failure.cause)
         if failure.cause == "nan" and job.previous and job.previous.answered:
-            again = False  # the base model would overrule the adapter's answers
+            again = False  # the base model could not improve on it
         retries = {"out of memory": "retried smaller", "nan": "retried without the adapter"}
         action = retries.get(failure.cause, "retried") if again else "gave up"
+        plan, is_memory = self.pace.plan, failure.cause == "out of memory"
+        if is_memory and not again and job.budget.adapt and (plan.owed or plan.is_sequential):
+            again, action = True, retries["nan"]  # searching takes less than training does
+            self.faults.forgo_adapter(_name(job))
         if job.task is None:
             if failure.cause == "nan" or not again:
                 self._untrained.discard(job.shard)
@@ -134,23 +148,22 @@ class Schedule:
     def _refinement(self, own_shard: int | None) -> Job | None:
         if any(self._waiting):
             return None
-        offers = [offer for offer in self._refinable.values() if self._is_open(offer[1])]
-        if not offers:
-            return None
-        _, shard, task = max(offers, key=lambda offer: offer[0] * (1 + (offer[1] == own_shard)))
-        previous = self.results[task.id]
-        budget = self.pace.refinement(previous, len(self._refinable))
-        del self._refinable[task.id]
-        return Job(shard, task, budget, previous)
+        while offers := [offer for offer in self._refinable.values() if self._is_open(offer[1])]:
+            # Changing shards means loading another adapter, if they were trained jointly.
+            is_free = self.pace.plan.joint is None
+            (turn, _), shard, task = min(
+                offers, key=lambda x: (x[0][0], not is_free and x[1] != own_shard, x[0][1])
+            )
+            rivals = sum(urgency[0] <= turn for urgency, *_ in self._refinable.values())
+            del self._refinable[task.id]
+            if work := self.pace.refinement(task, self.results[task.id], rivals):
+                return Job(shard, task, *work)
+        return None
 
     def _offer_refinement(self, shard: int, task: Task) -> None:
-        if not (result := self.results.get(task.id)):
-            return
-        owed = result.effort < 1 or not result.complete
-        useful = result.doubt > _SURE and result.effort < self.pace.config.run.max_effort
-        if owed or (useful and self.pace.limited):
-            spent = result.effort * (1 + self._rounds[task.id])
-            self._refinable[task.id] = result.doubt / spent, shard, task
+        result = self.results.get(task.id)
+        if urgency := result and self.pace.urgency(task, result, self._rounds[task.id]):
+            self._refinable[task.id] = urgency, shard, task
 
     def _is_open(self, shard: int) -> bool:
         if self.pace.plan.is_sequential:  # each task needs the weights that the last one left

@@ -5,13 +5,12 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from statistics import fmean
 
 from tqdm import tqdm
 
-from arckit.answers.candidates import Result
 from arckit.answers.solver import Setup
 from arckit.run.folder import Incident, RunFolder
 from arckit.run.schedule import Schedule
@@ -83,7 +82,6 @@ class Supervisor:
                 self.schedule.faults.forgive(f"worker {index}")
             case Done() if worker.job:
                 self._record(worker.job, message)
-                self.schedule.done(worker.job, message.result)
                 worker.job = None
             case Failed(cause, text) if cause == "refused" or (cause == "bad input" and is_first):
                 raise InputError(text)
@@ -92,8 +90,8 @@ class Supervisor:
 
     def _record(self, job: Job, done: Done) -> None:
         self._stale = True
-        if done.result:
-            self.folder.add(_merged(job.previous, done.result))
+        if (result := self.schedule.done(job, done.result)) and done.result:
+            self.folder.add(result)
             subject = f"task {done.result.task_id}"
             for problem in dict.fromkeys(done.result.problems):
                 self.folder.note(Incident(subject, "no answer", problem, "gave up"))
@@ -144,14 +142,6 @@ class Supervisor:
             # A large submission is written less often, so that writing never takes over.
             pause = max(_PUBLISH_SECONDS, 50 * (time.monotonic() - start))
             self._stale, self._publish_at = False, start + pause
-
-
-def _merged(previous: Result | None, result: Result) -> Result:
-    if previous is None:
-        return result
-    # A refinement that was cut short has lost its scores, so the earlier ranking is the better.
-    best = previous if previous.answered and not result.complete else result
-    return replace(best, cost=previous.cost + result.cost)
 
 
 @contextmanager

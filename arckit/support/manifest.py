@@ -14,8 +14,8 @@ from arckit.support.errors import InputError, RunError
 from arckit.support.files import read_versioned, write_versioned
 from arckit.support.settings import Settings, flatten
 
-# A job has these settings only if the user gives them.
-_OPTIONAL = ("views.extra", "format.")
+# A job has these settings only if they are set.
+_OPTIONAL = ("views.extra", "format.", "train.layers", "train.muon_rounds", "train.refine")
 
 
 @contextmanager
@@ -55,6 +55,12 @@ def claim_for_training(path: Path, job: Mapping[str, Any], out: str, rate: str) 
             if isinstance(error, FloatingPointError):
                 raise RunError(f"{error}; lower {rate}, or set model.dtype") from None
             raise
+
+
+def holds(manifest: Path, job: Settings) -> bool:
+    """Whether the folder was claimed for exactly this job."""
+    stored = json.loads(json.dumps(job)) | {"format_version": 1}
+    return manifest.exists() and read_versioned(manifest) == stored
 
 
 def make_folder(folder: Path) -> None:
