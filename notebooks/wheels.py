@@ -15,10 +15,11 @@
 
 # %% tags=["parameters"]
 out = "runs/wheels"
-requirements = None  # None is the tested transformers, peft, accelerate and bitsandbytes
+requirements = None  # a list, added to the tested transformers, peft, accelerate and bitsandbytes
+unsloth = True  # with what it needs, apart from the packages that would bring another torch
 
 # %%
 from arckit.kaggle import build_wheelhouse
 
-names = build_wheelhouse(out, requirements)
+names = build_wheelhouse(out, requirements, unsloth)
 print(f"{len(names)} wheels", *names, sep="\n")

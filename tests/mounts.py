@@ -4,9 +4,10 @@ import shutil
 import zipfile
 from pathlib import Path
 
-from helpers import small_tasks, write
+from helpers import ROOT, small_tasks, write
 
 from arckit import TaskSet
+from arckit.kaggle.wheels import UNSLOTH
 from arckit.llm.model_files import STARTER
 
 TASKS = TaskSet(task.without_answers() for task in small_tasks(7))
@@ -36,14 +37,24 @@ def mount(layout, save_model=lambda folder: shutil.copytree(STARTER, folder)):
     return folders
 
 
-def make_wheel(folder, name, source="", tag="py3-none-any", requires=()):
-    path, info = Path(folder, f"{name}-1.0-{tag}.whl"), f"{name}-1.0.dist-info"
+def make_index():
+    """Stand-ins for unsloth's packages. Returns the environment that holds pip to them."""
+    declared = ["unsloth_zoo", "torch<1", "torchao>=0.13", "xformers", "helper", "x; extra == 'y'"]
+    for name, version in (pin.split("==") for pin in UNSLOTH):
+        source = (ROOT / "tests/unsloth/stand_in.py").read_text() if name == "unsloth" else ""
+        make_wheel("index", name, source, requires=declared if source else (), version=version)
+    make_wheel("index", "helper")
+    return {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(Path("index").resolve())}
+
+
+def make_wheel(folder, name, source="", tag="py3-none-any", requires=(), version="1.0"):
+    path, info = Path(folder, f"{name}-{version}-{tag}.whl"), f"{name}-{version}.dist-info"
     path.parent.mkdir(parents=True, exist_ok=True)
     needs = "".join(f"Requires-Dist: {other}\n" for other in requires)
     with zipfile.ZipFile(path, "w") as wheel:
         wheel.writestr(f"{name}.py", source)
         wheel.writestr(
-            f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n{needs}"
+            f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}"
         )
         wheel.writestr(f"{info}/WHEEL", f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n")
         wheel.writestr(f"{info}/RECORD", "")

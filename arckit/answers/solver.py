@@ -6,7 +6,7 @@ beforehand, without torch, so that nothing else needs to ask which solver it has
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -106,6 +106,13 @@ class Description(ABC):
 
     def trial(self, config: Config) -> dict[str, Any]:
         """Settings for a short run that still meets whatever could fail in a long one."""
+        return {}
+
+    def fallback(self, config: Config, running: Mapping[str, Any]) -> dict[str, Any]:
+        """Safer settings to go on with, if there are any, when a worker fails.
+
+        `running` is what that worker's solver described, and is empty if it failed to load.
+        """
         return {}
 
     def report(self, config: Config, joint_steps: int, cost: Cost) -> dict[str, Any]:

@@ -1,47 +1,37 @@
-"""What runs on Kaggle: the kernel, and the wheelhouse that gives it packages without internet.
+"""What runs on Kaggle: finding the inputs, and solving with what is attached.
 
 The commit run is short and fails loudly, and the rerun never raises.
 """
 
 import os
 import shutil
-import subprocess
-import sys
-import tempfile
 import time
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from importlib import invalidate_caches
 from pathlib import Path
 from typing import Any
-
-from packaging.tags import sys_tags
-from packaging.utils import parse_wheel_filename
 
 from arckit.answers.candidates import Result
 from arckit.answers.solver import Description
 from arckit.answers.submissions import make_submission, read_submission
 from arckit.config import Config
+from arckit.kaggle.wheels import MARKER, install_wheelhouse
 from arckit.presets import configure
 from arckit.run.budget import parse_duration
-from arckit.run.folder import Run
+from arckit.run.folder import FELL_BACK, Run
+from arckit.run.measurements import as_table, speed
 from arckit.run.solve import solve
 from arckit.run.solvers import describe_solver
-from arckit.support.errors import InputError, RunError
-from arckit.support.files import PathLike, read_json, read_versioned, write_versioned
-from arckit.support.settings import flatten
+from arckit.support.errors import InputError, RunError, one_line, warn
+from arckit.support.files import PathLike
+from arckit.support.settings import as_options, flatten
 from arckit.tasks.load import load_tasks
 from arckit.tasks.task import TaskSet
 
 _TRIAL_SECONDS = 45 * 60  # at most; the commit run ends when its few tasks do
-MARKER = "wheelhouse.json"
-_PINS = "transformers==5.17.0 peft==0.22.0 bitsandbytes==0.50.2 accelerate==1.16.0"
-REQUIREMENTS = tuple(_PINS.split())
-_THE_IMAGES = ("torch", "triton", "nvidia-", "cuda-")  # matched to its GPU driver
-_PIP_SECONDS = 1200
 
 
 @dataclass(frozen=True)
@@ -130,14 +120,37 @@ def _commit_run(tasks: TaskSet, options: dict[str, Any]) -> Run:
     seconds = min(parse_duration(options.get("time_limit")), _TRIAL_SECONDS)
     trial: dict[str, Any] = {"settings": settings, "time_limit": seconds, "limit": None}
     run = solve([*shorter[:3], longest], **options | trial)
-    if incidents := run.report["incidents"]:
+    print(as_table(run.report["measurements"]))
+    if incidents := [i for i in run.report["incidents"] if not i["action"].startswith(FELL_BACK)]:
         trouble = "{subject}: {cause} ({message})".format(**incidents[0])
         raise RunError(f"the commit run had trouble. {trouble}")
     if longest.id not in run.results or not run.results[longest.id].cost.model_calls:
         raise RunError(f"the commit run never got to try the longest task, {longest.id}")
     if not run.report["tasks_answered"] and not solver.needs_training:
         print("WARNING: the model ran but answered none of its trial tasks. Do not submit this.")
+    if not run.report["incidents"] and (fallback := solver.fallback(config, run.report)):
+        _compare(run, fallback, options | trial)
     return run
+
+
+def _compare(first: Run, fallback: dict[str, Any], options: dict[str, Any]) -> None:
+    """The same trial as the rerun would go on with it after a failure, and which is faster."""
+    print(f"The same trial with {as_options(fallback)}:")
+    changes = {"settings": options["settings"] | fallback, "out": options["out"] / "fallback"}
+    options = options | changes | {"started": None, "on_publish": None}
+    try:
+        second = solve(first.tasks, **options)
+    except (InputError, RunError) as error:
+        warn([f"the rerun has nothing to fall back on: {one_line(error)}"])
+        return
+    print(as_table(second.report["measurements"]))
+    warn("{subject}: {cause} ({message})".format(**i) for i in second.report["incidents"][:1])
+    ours, other = (speed(run.report["measurements"], "training") for run in (first, second))
+    if ours and other:
+        faster, slower = (first, second) if ours >= other else (second, first)
+        ratio = f"{max(ours / other, other / ours):.2f} times as fast as {slower.report['backend']}"
+        advice = "" if faster is first else f"; push with --set {as_options(fallback)}"
+        print(f"Faster: {faster.report['backend']} trains {ratio}{advice}.")
 
 
 def kaggle_root() -> Path:
@@ -158,47 +171,3 @@ def find_input(marker: str, source: str = "") -> Path:
     if len(matches := named or found) > 1:
         raise InputError(f"{inputs}: several inputs fit: {', '.join(map(str, matches))}")
     return matches[0]
-
-
-def build_wheelhouse(out: PathLike, requirements: Sequence[str] | None = None) -> list[str]:
-    """Download what this environment lacks of `requirements`. Returns the wheels' names."""
-    out, requirements = Path(out), requirements or REQUIREMENTS
-    out.mkdir(parents=True, exist_ok=True)
-    lacking = _lacking(requirements)
-    if clashes := [pin for pin in lacking if pin.lower().startswith(_THE_IMAGES)]:
-        raise InputError(f"requirements: they would replace the image's torch ({clashes[0]})")
-    with tempfile.TemporaryDirectory(dir=out) as fresh:
-        if lacking:
-            _pip("wheel", "--no-deps", "--wheel-dir", fresh, *lacking)
-        names = [wheel.replace(out / wheel.name).name for wheel in sorted(Path(fresh).iterdir())]
-    write_versioned(out / MARKER, {"wheels": names}, indent=1)
-    return names
-
-
-def install_wheelhouse(marker: Path) -> None:
-    """Install beside the image's packages, not over them, and put ours first on the path."""
-    wheels = [marker.with_name(name) for name in read_versioned(marker)["wheels"]]
-    supported = set(sys_tags())
-    for wheel in wheels:
-        if supported.isdisjoint(parse_wheel_filename(wheel.name)[3]):
-            python = f"{sys.version_info.major}.{sys.version_info.minor}"
-            raise InputError(f"{wheel}: not for Python {python} here; push the wheels kernel again")
-    if wheels:
-        site = tempfile.mkdtemp(prefix="arckit-site-")
-        _pip("install", "--no-index", "--no-deps", "--target", site, *map(str, wheels))
-        sys.path.insert(0, site)
-        invalidate_caches()
-
-
-def _lacking(requirements: Sequence[str]) -> list[str]:
-    with tempfile.TemporaryDirectory() as folder:
-        report = Path(folder, "report.json")  # not stdout, which pip colors in a notebook
-        _pip("install", "--dry-run", "--report", str(report), "--", *requirements)
-        return ["{name}=={version}".format(**p["metadata"]) for p in read_json(report)["install"]]
-
-
-def _pip(*arguments: str) -> None:
-    command = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-color", *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=_PIP_SECONDS)
-    if done.returncode:
-        raise RunError(f"pip {arguments[0]} failed: {' '.join(done.stderr.split())[-500:]}")

@@ -1,6 +1,7 @@
 """What a run knows of a language model without torch: its folder, leakage and use of time."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ _GENERATORS: dict[str, type[Generator]] = {"arc1d": Arc1D, "arc2d": Arc2D}
 
 
 class LanguageModelDescription(Description):
-    name, solver = "llm", "arckit.llm.solver:LanguageModelSolver"
+    name, solver = "llm", "arckit.llm.meter:MeteredSolver"
     settings = ("model.", "format", "views.", "train.", "search.", "score.")
 
     def find_model(self, model: PathLike, config: Config, tasks: TaskSet) -> FoundModel:
@@ -48,6 +49,12 @@ class LanguageModelDescription(Description):
     def trial(self, config: Config) -> dict[str, Any]:
         # Enough steps at the full rate for the optimizer to allocate, and for float16 to overflow.
         return {"train.sequences": 12, "train.warmup": 0.25}
+
+    def fallback(self, config: Config, running: Mapping[str, Any]) -> dict[str, Any]:
+        # unsloth patches transformers for good, so only a new process can do without it.
+        suspect = running["backend"] == "unsloth" if running else find_spec("unsloth")
+        is_free = config.model.backend == "auto"
+        return {"model.backend": "transformers"} if suspect and is_free else {}
 
 
 def leakage_warning(folder: Path, card: Card, tasks: Sequence[Task]) -> str | None:

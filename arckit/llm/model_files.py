@@ -112,6 +112,13 @@ def check_config(folder: Path) -> dict[str, Any]:
     return dict(config)
 
 
+def check_weights(folder: Path, problems: dict[str, Any]) -> None:
+    """Takes transformers' loading info. It fills such gaps with random numbers and carries on."""
+    misfits = [*problems["missing_keys"], *problems["unexpected_keys"]]
+    if misfits := misfits + [name for name, *_ in problems["mismatched_keys"]]:
+        raise InputError(f"{folder}: the weights do not fit config.json, first at {min(misfits)}")
+
+
 def _unimplemented(config: dict[str, Any]) -> str | None:
     is_mistral = config["model_type"] == "mistral"
     window = config.get("sliding_window", 4096)  # transformers' default

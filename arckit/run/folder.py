@@ -27,6 +27,7 @@ MANIFEST, SUBMISSION, REPORT = "run.json", "submission.json", "report.json"
 _RESERVE = 8 * 2**20  # bytes held back, so that a full disk still takes the last submission
 _PACKAGES = "arckit-kaggle numpy torch transformers peft bitsandbytes unsloth openai"
 _DESCRIPTION = ("backend", "quantization", "dtype", "device")
+FELL_BACK = "fell back to"  # an incident's action, before the settings
 _FINAL = ("gave up", "discarded the adapter")
 T = TypeVar("T")
 OnPublish = Callable[[Mapping[str, Result]], None]
@@ -49,6 +50,7 @@ class Journal:
     solver: dict[str, Any] = field(default_factory=dict)
     incidents: list[Incident] = field(default_factory=list)
     seconds: float = 0
+    measurements: list[dict[str, Any]] = field(default_factory=list)  # for each worker's start
 
 
 class RunFolder:
@@ -209,6 +211,8 @@ class Run:
             lines.append(f"Incidents:  {count}, listed in {self.folder / REPORT}")
         final = [i for i in report["incidents"] if i["action"] in _FINAL]
         lines += [f"Lost:       {i['subject']}: {i['cause']} ({i['message']})" for i in final[:3]]
+        for incident in [i for i in report["incidents"] if i["action"].startswith(FELL_BACK)][:1]:
+            lines.append("Fallback:   {subject} {action}: {cause} ({message})".format(**incident))
         lines += [f"Warning:    {warning}" for warning in report["warnings"]]
         return "\n".join(map(printable, lines))
 
@@ -238,6 +242,7 @@ def make_report(folder: RunFolder, config: Config, options: Settings) -> dict[st
         "quantization": None,
         **folder.journal.solver,
         "training": training,
+        "measurements": [entry for journal in journals for entry in journal.measurements],
         "incidents": [asdict(incident) for journal in journals for incident in journal.incidents],
         "skipped": [task.id for task in tasks if task.id not in results],
         "filler": filler,

@@ -8,16 +8,19 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from queue import Empty, SimpleQueue
 from statistics import fmean
+from typing import Any
 
 from tqdm import tqdm
 
 from arckit.answers.candidates import Result
 from arckit.answers.solver import Setup
-from arckit.run.folder import Incident, RunFolder
+from arckit.run.folder import FELL_BACK, Incident, RunFolder
 from arckit.run.schedule import Schedule
+from arckit.run.solvers import describe_solver
 from arckit.run.worker import Beat, Done, Failed, Inbox, Job, Message, Process, Ready
 from arckit.support.errors import InputError, RunError, warn
 from arckit.support.progress import progress_bar
+from arckit.support.settings import as_options, override
 
 _TICK = 0.1
 _PUBLISH_SECONDS = 2
@@ -63,8 +66,8 @@ class Supervisor:
                 worker.kill()
 
     def _start(self, index: int) -> None:
-        start, log = (self.setup, self.schedule.shards), self.folder.log(index)
-        self.workers[index] = Process(start, self.environments[index], log, self._inbox)
+        place = self.environments[index], self.folder.log(index)
+        self.workers[index] = Process(self.setup, self.schedule.shards, *place, self._inbox)
 
     def _handle(self, worker: Process, message: Message) -> None:
         index = next((index for index, known in self.workers.items() if known is worker), None)
@@ -79,13 +82,19 @@ class Supervisor:
                 self._replace(index, Failed("error", "the worker has lost its GPU"))
             case Ready(description):
                 self._device = description.get("device", "")
-                worker.ready, self.folder.journal.solver = True, description
+                worker.description = self.folder.journal.solver = description
+                worker.ready = True
                 self.schedule.faults.forgive(f"worker {index}")
             case Done() if worker.job:
+                if not worker.measured:
+                    self.folder.journal.measurements.append(worker.measured)
+                worker.measured.update(worker=index, **vars(message.measurement))
                 self._record(worker.job, message)
                 self.schedule.done(worker.job, message.result)
                 worker.job = None
-            case Failed(cause, text) if cause == "refused" or (cause == "bad input" and is_first):
+            case Failed(cause, text) if cause == "refused" or (
+                cause == "bad input" and is_first and not self._fallback(worker)
+            ):
                 raise InputError(text)
             case Failed():
                 self._replace(index, message)
@@ -107,7 +116,13 @@ class Supervisor:
         worker = self.workers.pop(index)
         worker.kill()
         self._stale, again, name = True, True, f"worker {index}"
-        if worker.job:
+        if fallback := self._fallback(worker):
+            self.setup = replace(self.setup, config=override(self.setup.config, fallback))
+            if worker.job:  # it is not to blame, so it goes back as after a death: unchanged
+                self.schedule.failed(worker.job, failure._replace(cause="died"))
+            action = f"{FELL_BACK} {as_options(fallback)}"
+            self.folder.note(Incident(name, failure.cause, failure.message, action))
+        elif worker.job:
             self.folder.note(incident := self.schedule.failed(worker.job, failure))
             if incident.action == "gave up" and self.setup.config.plugins and not self._has_warned:
                 self._has_warned = bool(warn([f"{incident.subject}: {incident.message}"]))
@@ -123,6 +138,9 @@ class Supervisor:
         elif not self.workers and not self._resting:
             cause = f"{failure.cause} ({failure.message})"
             raise RunError(f"no worker can start: {cause}; see {self.folder.log(index)}")
+
+    def _fallback(self, worker: Process) -> dict[str, Any]:
+        return describe_solver(worker.config).fallback(worker.config, worker.description)
 
     def _wake_the_resting(self) -> None:
         for index, until in list(self._resting.items()):

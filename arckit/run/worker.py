@@ -18,10 +18,11 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import Any, Literal, NamedTuple
 
-from arckit.answers.candidates import Result
+from arckit.answers.candidates import Cost, Result
 from arckit.answers.ranking import find_rule
 from arckit.answers.solver import Budget, Setup
 from arckit.run import solvers
+from arckit.run.measurements import Measurement
 from arckit.support.errors import InputError, Refused, is_out_of_memory, one_line
 from arckit.support.plugins import mistake
 from arckit.tasks.augmentations import View, with_extra
@@ -57,6 +58,7 @@ class Done(NamedTuple):
     result: Result | None
     losses: list[float]
     seconds: float
+    measurement: Measurement
 
 
 class Failed(NamedTuple):
@@ -102,19 +104,23 @@ class Connection:
 
 
 def work(connection: Connection, setup: Setup, shards: list[list[Task]]) -> None:
+    start = time.perf_counter()
     find_rule(setup.config.score.rule)  # a mistake shows now, and not after hours of training
     for extra in setup.config.views.extra:
         with_extra(View(), extra, Task("", (), ()))
     solver = solvers.make_solver(replace(setup, on_progress=connection.on_progress))
-    _log.info("ready: %s", solver.describe())
-    connection.send(Ready(solver.describe()))
+    _log.info("ready: %s", description := solver.describe())
+    measurement = Measurement(description.get("backend"), time.perf_counter() - start)
+    connection.send(Ready(description))
     while True:
         job: Job = connection.inbox.get()
         _log.info("%s", f"task {job.task.id!r}" if job.task else f"shard {job.shard}")
         start = time.perf_counter()
         losses = solver.prepare(shards[job.shard], job.budget)
         result = solver.solve(job.task, job.budget, job.previous) if job.task else None
-        connection.send(Done(result, losses, time.perf_counter() - start))
+        totals: dict[str, float] = getattr(solver, "measure", dict)()
+        measurement = measurement.after(result.cost if result else Cost(), **totals)
+        connection.send(Done(result, losses, time.perf_counter() - start, measurement))
 
 
 def _cause(error: Exception) -> Cause:
@@ -185,8 +191,17 @@ def _gpus() -> list[str]:
 class Process:
     """Threads do the reading and writing, so a frozen worker never blocks the supervisor."""
 
-    def __init__(self, start: object, environment: dict[str, str], log: Path, inbox: Inbox) -> None:
-        self.ready = False
+    def __init__(
+        self,
+        setup: Setup,
+        shards: list[list[Task]],
+        environment: dict[str, str],
+        log: Path,
+        inbox: Inbox,
+    ) -> None:
+        self.config, self.ready = setup.config, False
+        self.description: dict[str, Any] = {}  # of its solver, once it is ready
+        self.measured: dict[str, Any] = {}  # its entry in the journal
         self.job: Job | None = None
         self.shard: int | None = None  # whose adapter it holds
         self.beat = Beat("loading", None)
@@ -206,7 +221,7 @@ class Process:
                 process_group=0,  # Ctrl-C is for the supervisor to handle
             )
         self._outbox: SimpleQueue[object] = SimpleQueue()
-        self._outbox.put(start)
+        self._outbox.put((setup, shards))
         Thread(target=self._write, daemon=True).start()
         Thread(target=self._read, args=[inbox], daemon=True).start()
 

@@ -2,16 +2,19 @@
 
 The variable holds JSON: `folder` for counting across processes, `fake` for a solver without a
 model, and `faults`, each a place (a task id, `loading`, `training`, `step` or `pass`), a kind,
-and the visits to that place on which it strikes (null for all).
+and the visits to that place on which it strikes (null for all). With `unsloth`, `auto` chooses
+that backend on a CPU too, and a place such as `unsloth step` or `unsloth import` is only there.
 """
 
 import errno
 import json
 import os
+import runpy
 import signal
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 PLAN = json.loads(os.environ.get("ARCKIT_FAULTS", "{}"))
 
@@ -28,7 +31,7 @@ def strikes(place):
 
 
 def visit(place):
-    match strikes(place):
+    match strikes(place) or (PLAN.get("on_unsloth") and strikes(f"unsloth {place}")):
         case "kill":
             os.kill(os.getpid(), signal.SIGKILL)
         case "freeze":
@@ -45,11 +48,18 @@ def visit(place):
             raise ZeroDivisionError("boom")
 
 
+def backend():
+    return "unsloth" if PLAN["on_unsloth"] else "transformers" if "unsloth" in PLAN else "fake"
+
+
 class FakeSolver:
     """Answers with the input, unsure of tasks whose id ends in 1, and logs what it is asked."""
 
     def describe(self):
-        return {"backend": "fake"}
+        return {"backend": backend()}
+
+    def measure(self):
+        return {"training_tokens": 100, "training_seconds": 2 if PLAN["on_unsloth"] else 1}
 
     def prepare(self, tasks, budget):
         self.shard = [task.id for task in tasks]
@@ -71,6 +81,7 @@ class FakeSolver:
 class Faulty:
     def __init__(self, solver):
         self.solver, self.describe, self.shards = solver, solver.describe, []
+        self.measure = getattr(solver, "measure", dict)
 
     def prepare(self, tasks, budget):
         if budget.adapt and tasks not in self.shards:
@@ -103,10 +114,23 @@ def reach_into_the_model():
     training._Training._descend, Decoder._pass = faulty_step, faulty_pass
 
 
+def pretend_to_have_a_gpu():
+    from arckit.llm import backends
+
+    backends.torch = SimpleNamespace(cuda=SimpleNamespace(is_available=lambda: True))
+    if PLAN["unsloth"] == "real":
+        sys.modules["torchao"] = None  # as `choose_backend` has it before unsloth is imported
+        runpy.run_path(Path(__file__).parents[1] / "unsloth/pretend_t4.py")
+
+
 def make_solver(setup):
+    PLAN["on_unsloth"] = "unsloth" in PLAN and setup.config.model.backend != "transformers"
+    visit("import")
     visit("loading")
     if PLAN.get("fake"):
         return Faulty(FakeSolver())
+    if PLAN["on_unsloth"]:
+        pretend_to_have_a_gpu()
     reach_into_the_model()
     return Faulty(real_make_solver(setup))
 

@@ -3,13 +3,13 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import TINY_HRM, fault_environment, read, write
+from helpers import TINY_HRM, fault_environment, write
 from mounts import LAYOUTS, MODEL, TASKS, make_wheel, mount
 
 from arckit import InputError, RunError
 from arckit.answers.submissions import read_submission
 from arckit.hrm.curriculum import pretrain
-from arckit.kaggle import Kernel, build_wheelhouse
+from arckit.kaggle import Kernel
 from arckit.kaggle.kernel import find_input
 from arckit.support.settings import flatten
 
@@ -18,9 +18,11 @@ LONGEST = max(reversed(TASKS), key=lambda task: task.size).id
 
 @pytest.fixture
 def solve(monkeypatch):
-    def solve(rerun, *faults):
-        environment = fault_environment(".", fake=True, faults=faults)
+    def solve(rerun, *faults, **plan):
+        environment = fault_environment(".", fake=True, faults=faults, **plan)
         monkeypatch.syspath_prepend(environment["PYTHONPATH"])
+        if "unsloth" in plan:
+            monkeypatch.syspath_prepend(Path(write("site/unsloth.py", "")).parent.resolve())
         monkeypatch.setenv("ARCKIT_FAULTS", environment["ARCKIT_FAULTS"])
         monkeypatch.setenv("KAGGLE_IS_COMPETITION_RERUN", rerun)
         return Kernel("arc-prize-2024", "someone/arckit-wheels").solve(model=MODEL)
@@ -102,15 +104,14 @@ def test_a_second_try_keeps_the_first_ones_answers(solve):
     assert run.tasks.ids == [LONGEST] and len(answered()) == 7
 
 
-def test_the_wheelhouse_holds_what_is_lacking_but_never_torch(monkeypatch):
-    make_wheel("index", "wanted", requires=["helper", "torch"])
-    make_wheel("index", "helper")
-    make_wheel("index", "greedy", requires=["torch==1.0"])
-    make_wheel("index", "torch")
-    monkeypatch.setenv("PIP_NO_INDEX", "1")
-    monkeypatch.setenv("PIP_FIND_LINKS", str(Path("index").resolve()))
-    names = build_wheelhouse("out", ["wanted"])
-    assert [name.split("-")[0] for name in names] == ["helper", "wanted"]
-    assert read("out/wheelhouse.json")["wheels"] == names and Path("out", names[0]).exists()
-    with pytest.raises(InputError, match="replace the image's torch"):
-        build_wheelhouse("out", ["greedy"])
+def test_the_commit_run_says_which_backend_trains_faster(solve, capsys):
+    mount("new")
+    solve("", unsloth=True)
+    advice = "; push with --set model.backend=transformers"
+    assert f"transformers trains 2.00 times as fast as unsloth{advice}" in capsys.readouterr().out
+
+
+def test_a_broken_unsloth_does_not_fail_the_commit_run(solve):
+    mount("new")
+    run = solve("", ("unsloth import", "crash", None), unsloth=True)
+    assert len(answered()) == 4 and "Fallback:   worker 0 fell back to" in str(run)

@@ -12,14 +12,15 @@ import venv
 from pathlib import Path
 
 import pytest
-from helpers import read
-from mounts import LAYOUTS, TASKS, make_wheel, mount
+from helpers import fault_environment, read
+from mounts import LAYOUTS, TASKS, make_index, make_wheel, mount
 from networks import save_released_stand_in
 
 from arckit.answers.submissions import read_submission
 from arckit.cli import main
 
 pytestmark = pytest.mark.slow
+REAL = os.environ.get("ARCKIT_WHEELHOUSE")
 
 # Python imports a module of this name on starting, so it shows which processes got the wheel.
 WITNESS = "import os, sys\nopen(os.environ['WITNESS'], 'a').write(' '.join(sys.orig_argv) + '\\n')"
@@ -33,13 +34,31 @@ def python(tmp_path_factory):
     [site] = image.glob("lib/*/site-packages")
     (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))  # but not its .pth files
     python = image / "bin/python"
-    assert subprocess.run([python, "-c", "import arckit"], cwd=image).returncode == 1
+    assert subprocess.run([python, "-c", "import arckit"], cwd=image, env={}).returncode == 1
     return python
 
 
 def execute(python, notebook, folder, *parameters, **environment):
     command = [python, "-m", "papermill", Path(notebook).resolve(), "__notebook__.ipynb"]
-    subprocess.run([*command, *parameters], cwd=folder, env=os.environ | environment, check=True)
+    subprocess.run(
+        [*command, *parameters],
+        cwd=folder,
+        env=os.environ | {"PYTHONPATH": ""} | environment,
+        check=True,
+    )
+
+
+def fill(python, wheels, parameters):
+    if REAL:
+        shutil.copytree(REAL, wheels, dirs_exist_ok=True)
+    else:
+        execute(python, "build/wheels/wheels.ipynb", wheels, "-y", parameters, **make_index())
+
+
+def run_kernel(python, rerun, **environment):
+    environment |= {"ARCKIT_KAGGLE_ROOT": str(Path("kaggle").resolve()), "PIP_NO_INDEX": "1"}
+    environment |= {"KAGGLE_IS_COMPETITION_RERUN": rerun, "HF_HUB_OFFLINE": "1"}
+    execute(python, "build/submit.ipynb", "kaggle/working", **environment)
 
 
 def snapshot():
@@ -56,32 +75,37 @@ def test_rehearsal(built, python, layout, rerun):
         *_, wheels = mount(layout)
     suits_the_starter = ["views.keep_rows=true", "views.colors=keep_black", "train.sequences=4"]
     assert main(["kaggle", "build", "--set", *suits_the_starter, "run.max_effort=1"]) == 0
-    index = make_wheel("index", "sitecustomize", WITNESS).parent.resolve()
-    if real := os.environ.get("ARCKIT_WHEELHOUSE"):
-        shutil.copytree(real, wheels, dirs_exist_ok=True)
-    else:
-        wanted = ["-y", "requirements: [sitecustomize]"]
-        offline = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(index)}
-        execute(python, "build/wheels/wheels.ipynb", wheels, *wanted, **offline)
+    make_wheel("index", "sitecustomize", WITNESS)
+    fill(python, wheels, "requirements: [sitecustomize]\nunsloth: false")
     before = snapshot()  # root may write anywhere, so permissions alone would prove nothing
     for path in before:
         path.chmod(0o555)
 
-    execute(
-        python,
-        "build/submit.ipynb",
-        "kaggle/working",
-        ARCKIT_KAGGLE_ROOT=str(Path("kaggle").resolve()),
-        KAGGLE_IS_COMPETITION_RERUN=rerun,
-        WITNESS=str(Path("witness").resolve()),
-        HF_HUB_OFFLINE="1",
-    )
+    run_kernel(python, rerun, WITNESS=str(Path("witness").resolve()))
 
     submission = read_submission("kaggle/working/submission.json", TASKS)
     report = read("kaggle/working/run/report.json")
     assert (report["tasks"], report["skipped"]) == (7 if rerun else 4, [])
     assert (report["quantization"], report["incidents"]) == ("nf4", [])
     assert report["training"] and snapshot() == before
-    assert real or "arckit.run.worker" in Path("witness").read_text()
+    assert REAL or "arckit.run.worker" in Path("witness").read_text()
     if layout == "new":
         assert sum(first.size > 1 for [(first, _)] in submission.values()) == report["tasks"]
+
+
+def test_a_rerun_goes_on_with_the_adapter_that_unsloth_left(built, python):
+    *_, wheels = mount("new", lambda folder: save_released_stand_in(folder, nf4=False))
+    small = ["model.nf4=false", "model.dtype=float16", "train.max_tokens=128", "train.sequences=1"]
+    small += ["train.batch_size=1", "train.accumulation=1", "train.checkpoint_seconds=0"]
+    small += ["search.views=1", "search.greedy_fallback=true", "score.views=1", "run.max_effort=1"]
+    assert main(["kaggle", "build", "--set", *small]) == 0
+    fill(python, wheels, "unsloth: true")
+
+    plan = {"unsloth": "real" if REAL else True, "faults": [("unsloth step", "crash", [4])]}
+    run_kernel(python, "1", **fault_environment(".", **plan))
+
+    report = read("kaggle/working/run/report.json")
+    [incident], [training], [plain] = (report[k] for k in ("incidents", "training", "measurements"))
+    assert "boom" in incident["message"] and plain["backend"] == "transformers"
+    assert (report["tasks_answered"], training["steps"]) == (7, 7)
+    assert Path("kaggle/working/run/logs/worker-0.log").read_text().count(" training ") == 7

@@ -28,6 +28,8 @@ def stage(monkeypatch):
     def stage(*faults, **plan):
         environment = fault_environment(".", fake=True, faults=faults, **plan)
         monkeypatch.syspath_prepend(environment["PYTHONPATH"])
+        if "unsloth" in plan:
+            monkeypatch.syspath_prepend(Path(write("site/unsloth.py", "")).parent.resolve())
         for name, value in environment.items():
             monkeypatch.setenv(name, value)
 
@@ -66,6 +68,26 @@ def test_a_failed_task_is_retried(stage, kind, cause, action, halvings, adapt):
     assert report["tasks_answered"] == 6 and ("task t2", cause, action) in incidents(report)
     assert [(job["halvings"], job["adapt"]) for job in jobs("t2")] == [(halvings, adapt)]
     assert all(job["adapt"] and not job["halvings"] for job in jobs() if job["task"] != "t2")
+
+
+@pytest.mark.parametrize(
+    ("place", "kind"),
+    [("import", "refuse"), ("import", "kill"), ("training", "nan"), ("t2", "oom"), ("t2", "crash")],
+)
+def test_whatever_goes_wrong_with_unsloth_costs_no_answer_and_no_adapter(stage, place, kind):
+    stage((f"unsloth {place}", kind, None), unsloth=True)
+    report = solve(workers=2)
+    assert report["tasks_answered"] == 6 and report["backend"] == "transformers"
+    assert {action for *_, action in incidents(report)} == {
+        "fell back to model.backend=transformers"
+    }
+    assert all(job["adapt"] and not job["halvings"] for job in jobs())
+
+
+def test_unsloth_stays_if_it_was_asked_for(stage):
+    stage(("unsloth import", "refuse", None), unsloth=True)
+    with pytest.raises(InputError, match="unreadable"):
+        solve(settings={"model.backend": "unsloth"})
 
 
 def test_a_task_that_keeps_failing_costs_only_itself(stage):

@@ -7,13 +7,14 @@ import pretend_t4  # noqa: F401  # isort: skip
 
 import inspect
 import os
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import grid, read
+from helpers import grid, read, write
 from networks import our_pass
 from unsloth import FastLanguageModel
 
@@ -23,6 +24,7 @@ from arckit.llm.model_files import ARCHITECTURES
 from arckit.llm.pretraining import pretrain
 from arckit.llm.solver import LanguageModelSolver
 from arckit.llm.transformer import Transformer
+from arckit.neural.checkpoints import read_checkpoint
 from arckit.presets import configure
 
 MODELS = Path(os.environ["MODELS"])
@@ -124,3 +126,21 @@ def test_pretraining_exports_a_model_folder():
 def test_inputs_that_unsloth_would_cut_are_refused():
     with pytest.raises(InputError, match=r"train\.max_tokens: unsloth takes at most 2048"):
         Transformer.load(MODELS / "llama", CONFIG.model, replace(CONFIG.train, max_tokens=4096))
+
+
+def test_missing_weights_are_refused():
+    shutil.copytree(MODELS / "llama", "short")
+    write("short/config.json", read("short/config.json") | {"num_hidden_layers": 3})
+    with pytest.raises(InputError, match=r"do not fit config\.json, first at model\.layers\.2"):
+        Transformer.load("short", CONFIG.model, CONFIG.train)
+
+
+@pytest.mark.parametrize("name", ["llama", "nvarc"])
+def test_an_adapter_of_the_plain_backend_loads(name):
+    """The same names with the same meaning, so it loads the other way round too."""
+    model, expected = load(name), read(MODELS / f"{name}-adapted.json")
+    model.adapt(CONFIG.train, seed=1)
+    path = MODELS / f"{name}.safetensors"
+    assert set(read_checkpoint(path).restore(model.trainable).weights) == set(model.trainable)
+    ours = our_pass(model.network, expected["tokens"], expected["tokens"], torch.float16)
+    np.testing.assert_allclose(ours, expected["log_probs"], atol=0.03)

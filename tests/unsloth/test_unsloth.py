@@ -3,11 +3,14 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import torch
 from helpers import ROOT, write
 from networks import LLAMA3_ROPE, full_pass, save_base, save_nvarc_stand_in, save_released_stand_in
 
+from arckit.config import LoopConfig
 from arckit.llm.model_files import ARCHITECTURES
 from arckit.llm.transformer import Transformer
+from arckit.neural.checkpoints import save_checkpoint
 
 PYTHON = ROOT / ".venv-unsloth/bin/python"
 
@@ -24,6 +27,13 @@ def test_the_contract_with_unsloth(tmp_path):
     for folder in list(Path("models").iterdir()):
         expected = full_pass(Transformer.load(folder).network, tokens, positions)
         write(f"{folder}.json", [tokens, positions, expected.tolist()])
+    for name in ("llama", "nvarc"):
+        (model := Transformer.load(Path("models", name))).adapt(LoopConfig(lora_rank=4), seed=0)
+        for weight in model.trainable.values():
+            weight.data += torch.randn_like(weight) / 50
+        save_checkpoint(Path(f"models/{name}.safetensors"), model.trainable, [])
+        expected = full_pass(model.network, tokens, tokens).tolist()
+        write(f"models/{name}-adapted.json", {"tokens": tokens, "log_probs": expected})
 
     contract = Path(__file__).with_name("contract.py")
     environment = os.environ | {"MODELS": str(tmp_path / "models"), "HF_HUB_OFFLINE": "1"}

@@ -1,13 +1,16 @@
 """unsloth, whose kernels train faster and in less memory on a GPU."""
 
 import os
+from contextlib import AbstractContextManager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
 from arckit.llm.format import Format
+from arckit.llm.model_files import check_weights
 from arckit.neural.devices import best_device
 from arckit.support.errors import InputError
 from arckit.support.files import read_json
@@ -24,6 +27,8 @@ except Exception as error:  # it raises many kinds on a machine that it does not
     advice = "set model.backend=transformers"
     raise InputError(f"unsloth does not import ({cause}); {advice}") from error
 
+from transformers import AutoModelForCausalLM  # noqa: E402
+
 from arckit.llm.vocabulary import make_tokenizer  # noqa: E402
 
 NAME = "unsloth"
@@ -37,19 +42,33 @@ def load(folder: Path, format: Format, nf4: bool, dtype: torch.dtype, limit: int
     # A longer tokenizer, or one without a pad token, would make it add rows to the embedding.
     tokenizer = Path(_scratch.name, "tokenizer")
     make_tokenizer(format).save_pretrained(tokenizer)
-    network, _ = FastLanguageModel.from_pretrained(
-        model_name=str(folder),
-        tokenizer_name=str(tokenizer),
-        max_seq_length=limit,
-        dtype=dtype,
-        load_in_4bit=nf4 or "quantization_config" in config,
-        device_map={"": best_device().index if torch.cuda.is_available() else "cpu"},
-        use_exact_model_name=True,
-        fix_tokenizer=False,
-        use_gradient_checkpointing=True,  # its default, "unsloth", writes into the model folder
-        local_files_only=True,
-    )
+    with _checking_weights(folder):
+        network, _ = FastLanguageModel.from_pretrained(
+            model_name=str(folder),
+            tokenizer_name=str(tokenizer),
+            max_seq_length=limit,
+            dtype=dtype,
+            load_in_4bit=nf4 or "quantization_config" in config,
+            device_map={"": best_device().index if torch.cuda.is_available() else "cpu"},
+            use_exact_model_name=True,
+            fix_tokenizer=False,
+            use_gradient_checkpointing=True,  # its default, "unsloth", writes into the model folder
+            local_files_only=True,
+        )
     return network
+
+
+def _checking_weights(folder: Path) -> AbstractContextManager[object]:
+    """unsloth drops what transformers says of missing weights, so we listen in between."""
+    load: Any = AutoModelForCausalLM.from_pretrained
+
+    def checked(*arguments: Any, **options: Any) -> Any:
+        options |= {"output_loading_info": True, "ignore_mismatched_sizes": True}
+        network, problems = load(*arguments, **options)
+        check_weights(folder, problems)
+        return network
+
+    return patch.object(AutoModelForCausalLM, "from_pretrained", checked)
 
 
 def add_lora(network: Any, lora: dict[str, Any], checkpointing: bool) -> Any:
