@@ -13,7 +13,7 @@ TINY = {
         {"settings": {"sequences": 32, "validation.tasks": 2}},
         "--model runs/pretrain/model",
     ),
-    "wheels": ({"requirements": ["numpy"]}, "0 wheels"),
+    "wheels": ({"requirements": ["numpy"], "unsloth": False}, "0 wheels"),
     "benchmark": (
         {"one_d": 2, "scaling": [1], "pass_model": "starter", "batches": [2], "threads": 1},
         "2 of 2",

@@ -108,4 +108,4 @@ def test_a_rerun_goes_on_with_the_adapter_that_unsloth_left(built, python):
     [incident], [training], [plain] = (report[k] for k in ("incidents", "training", "measurements"))
     assert "boom" in incident["message"] and plain["backend"] == "transformers"
     assert (report["tasks_answered"], training["steps"]) == (7, 7)
-    assert Path("kaggle/working/run/logs/worker-0.log").read_text().count(" training ") == 7
+    assert Path("kaggle/working/run/logs/worker-0.log").read_text().count("%, loss ") == 7
