@@ -1,7 +1,8 @@
 """What a run knows of a language model without torch: its folder, leakage and use of time."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -55,7 +56,14 @@ class LanguageModelDescription(Description):
 
     def trial(self, config: Config) -> dict[str, Any]:
         # Enough steps at the full rate for the optimizer to allocate, and for float16 to overflow.
-        return {"train.sequences": 12, "train.warmup": 0.25}
+        refine = {"train.refine": 12} if config.train.refine else {}
+        return {"train.sequences": 12, "train.warmup": 0.25, **refine}
+
+    def fallback(self, config: Config, running: Mapping[str, Any]) -> dict[str, Any]:
+        # unsloth patches transformers for good, so only a new process can do without it.
+        suspect = running["backend"] == "unsloth" if running else find_spec("unsloth")
+        is_free = config.model.backend == "auto"
+        return {"model.backend": "transformers"} if suspect and is_free else {}
 
 
 def leakage_warning(folder: Path, card: Card, tasks: Sequence[Task]) -> str | None:

@@ -62,6 +62,11 @@ class LanguageModelSolver:
     def describe(self) -> dict[str, Any]:
         return self.model.transformer.describe()
 
+    def measure(self) -> dict[str, float]:
+        steady = self.model.transformer.timed_steps[1:]  # the first compiles and allocates
+        seconds, tokens = (sum(step[part] for step in steady) for part in (0, 1))
+        return {"training_seconds": seconds, "training_tokens": tokens}
+
     def prepare(self, tasks: Sequence[Task], budget: Budget = Budget()) -> list[float]:
         if not (adapter := self._adapter):
             return []

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from statistics import fmean
+from time import perf_counter
 from typing import Any
 
 import torch
@@ -76,8 +77,10 @@ class _Training(Loop):
     def step(self) -> None:
         for parameters, peak in self._peaks:
             parameters["lr"] = peak * rate_factor(self.reached, self.steps, self.config)
-        sequences = chain.from_iterable(islice(self._batches, self.config.accumulation))
-        self.losses.append(self._descend(list(sequences)))
+        sequences = list(chain.from_iterable(islice(self._batches, self.config.accumulation)))
+        began, tokens = perf_counter(), sum(len(example.tokens) for example in sequences)
+        self.losses.append(self._descend(sequences))
+        self.model.timed_steps.append((perf_counter() - began, tokens))
         if is_good(self.losses, self.config):
             self.reached = self.steps
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -32,6 +32,7 @@ class Transformer:
     backend: ModuleType
     dtype: torch.dtype  # to compute in; weights that train may be more precise
     is_compiled: bool = False
+    timed_steps: list[tuple[float, int]] = field(default_factory=list)  # seconds and tokens
 
     @classmethod
     def create(

@@ -10,8 +10,8 @@ from transformers.integrations.sdpa_attention import repeat_kv, sdpa_attention_f
 from transformers.masking_utils import sdpa_mask
 
 from arckit.llm.format import Format
+from arckit.llm.model_files import check_weights
 from arckit.neural.devices import best_device
-from arckit.support.errors import InputError
 
 NAME = "transformers"
 
@@ -31,10 +31,7 @@ def load_on(device: torch.device, folder: Path, nf4: bool, dtype: torch.dtype) -
     network, problems = loader.from_pretrained(
         folder, dtype=dtype, device_map={"": device}, attn_implementation=attention(), **options
     )
-    # transformers fills such gaps with random numbers and carries on.
-    misfits = [*problems["missing_keys"], *problems["unexpected_keys"]]
-    if misfits := misfits + [name for name, *_ in problems["mismatched_keys"]]:
-        raise InputError(f"{folder}: the weights do not fit config.json, first at {min(misfits)}")
+    check_weights(folder, problems)
     return network
 
 
