@@ -34,12 +34,12 @@ _SMALL_STAGE = {
     "warmup": 0.02,
 }
 _SMALL_OVERFIT = {"steps": 200, "batch_size": 16, "learning_rate": 5e-4, "weight_decay": 1}
-_PER_TASK: dict[str, object] = {
+_PER_TASK = {
     "train.mode": "per_task",
     "train.batch_size": 1,
     "train.accumulation": 1,
+    "run.train_share": 0.95,
 }
-_PER_TASK |= {"run.train_share": 0.95}
 
 PRESETS: dict[str, Settings] = {
     "starter": {
@@ -65,7 +65,7 @@ PRESETS: dict[str, Settings] = {
         "search.greedy_fallback": True,
         "score.views": 16,
         "score.rule": "architects",
-        "run.train_share": 0.95,
+        "run.train_share": 0.85,
         "run.threads": 1,
     },
     "architects-2024": _ON_KAGGLE,

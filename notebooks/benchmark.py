@@ -7,10 +7,10 @@
 # ---
 
 # %% [markdown]
-# # Benchmark search and scoring
+# # Benchmark search, scoring and training
 #
-# The default engine against the ARChitects' procedure, transformers' `generate` and the floor, in
-# one run and on the same weights. Let nothing else run meanwhile.
+# Our code runs against its yardsticks in one run and on the same weights. Let nothing else run
+# meanwhile.
 
 # %% tags=["parameters"]
 model = "starter"
@@ -22,6 +22,9 @@ scaling = [100, 1000]  # generated tasks
 pass_model = "HuggingFaceTB/SmolLM2-135M"
 batches = [1, 4, 16]
 drafts = [1, 4, 16, 64]
+dry_lengths = 8  # at which the dry run counts a training step; 0 skips the dry run
+lora_turns = 4
+release = None  # a checkout of an earlier release, to compare with
 settings: dict[str, object] = {}
 threads = 2  # of the CPU
 
@@ -29,7 +32,8 @@ threads = 2  # of the CPU
 import torch
 
 import arckit
-from arckit.lab import benchmark
+from arckit.lab import benchmark, training_benchmark, yardsticks
+from arckit.support.table import Table
 
 torch.set_num_threads(threads)
 weights = arckit.load_model(model)
@@ -86,3 +90,32 @@ print(benchmark.time_loading(many), benchmark.time_objects(many), sep="\n\n")
 # %%
 for name in [pass_model, "8b"] if torch.cuda.is_available() else [pass_model]:
     print(name, benchmark.measure_passes(name, batches, drafts), sep="\n")
+
+# %% [markdown]
+# ## Training
+#
+# Our forward pass must give the losses and gradients of stock transformers with peft. The table
+# has the largest relative error.
+
+# %%
+small = arckit.Arc2D(sides=(5,)).tasks(max(lora_turns, 3))
+print(training_benchmark.check_gradients(small))
+
+# %% [markdown]
+# The dry run counts memory and work at full size, without a GPU and without computing anything.
+# The stock method is transformers with peft, which recomputes every layer.
+
+# %%
+if dry_lengths:
+    real = arckit.load_tasks(f"{data}/arc-agi-1/evaluation") if data else small
+    print(training_benchmark.count_steps(real, dry_lengths))
+    print(Table(training_benchmark.count_fit(*fit) for fit in training_benchmark.FITS))
+
+# %% [markdown]
+# These steps are timed: first LoRA against the stock method, then the starter against a release.
+
+# %%
+print(training_benchmark.time_lora(pass_model, small, lora_turns))
+if release:
+    joint = ["--set", "train.mode=joint", "train.good_loss=0", "search.views=1", "score.views=0"]
+    print(yardsticks.against_release(release, small[:2], joint, turns=3))

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from arckit.answers.candidates import Candidate, Result
+from arckit.answers.regularities import violations
 from arckit.support.errors import InputError
 from arckit.support.plugins import Plugin, as_plugin, check_signature, defined_at
 from arckit.support.settings import unknown
@@ -20,6 +21,7 @@ Rule = Callable[[Candidate, Sequence[Candidate], Any, int], float]  # the third 
 
 # What the ARChitects credit a candidate for each sighting, before subtracting its NLL.
 _SIGHTING = 3
+_PENALTY = 0.5  # for each broken regularity and each further demonstration that shows it
 
 
 def _search_prob(candidate: Candidate) -> float:
@@ -39,17 +41,26 @@ def _similarity(candidate: Candidate, rivals: Sequence[Candidate]) -> float:
     )
 
 
-RULES: dict[str, Callable[[Candidate, Sequence[Candidate]], float]] = {
-    "search_prob": lambda c, _: _search_prob(c),
-    "similarity": _similarity,
-    "max_prob": lambda c, _: max(_scores(c)),
-    "min_prob": lambda c, _: min(_scores(c)),
-    "sum_prob": lambda c, _: float(np.logaddexp.reduce(_scores(c))),
-    "sum_log_prob": lambda c, _: sum(_scores(c)),
-    "architects": lambda c, _: sum(_SIGHTING + x for x in [*c.found.values(), *c.scores.values()]),
-    "nvarc": lambda c, _: len(c.found) + fmean(_scores(c)),
+def _consistent(candidate: Candidate, _: object, task: Task | None, test: int) -> float:
+    if task is None:
+        raise InputError("rule consistent: it reads the demonstrations, so give rank the task")
+    # A penalty rather than a filter: two demonstrations have much in common by chance.
+    penalty = _PENALTY * (len(task.train) - 1) * len(violations(candidate.grid, task, test))
+    return RULES["nvarc"](candidate) - penalty
+
+
+RULES: dict[str, Callable[..., float]] = {
+    "search_prob": lambda c, *_: _search_prob(c),
+    "similarity": lambda c, rivals, *_: _similarity(c, rivals),
+    "max_prob": lambda c, *_: max(_scores(c)),
+    "min_prob": lambda c, *_: min(_scores(c)),
+    "sum_prob": lambda c, *_: float(np.logaddexp.reduce(_scores(c))),
+    "sum_log_prob": lambda c, *_: sum(_scores(c)),
+    "architects": lambda c, *_: sum(_SIGHTING + x for x in [*c.found.values(), *c.scores.values()]),
+    "nvarc": lambda c, *_: len(c.found) + fmean(_scores(c)),
     # The second term is under one, so it only breaks ties.
-    "votes": lambda c, _: len(c.found) + c.mass / (len(c.found) + 1),
+    "votes": lambda c, *_: len(c.found) + c.mass / (len(c.found) + 1),
+    "consistent": _consistent,
 }
 
 
@@ -66,7 +77,7 @@ def rank(
     Args:
         candidates: The rivals for one test input.
         rule: A built-in rule's name, or your own `merit(candidate, rivals, task, test)`.
-        task: The task, for a rule of your own, which sees it without its test outputs.
+        task: For `consistent` or a rule of your own, which sees it without its test outputs.
         test: The index of the test input.
         scores: What `model.score` gave for these candidates, to use in place of theirs.
 
@@ -100,7 +111,7 @@ def find_rule(rule: str | Rule) -> Rule:
     if isinstance(rule, str) and ":" not in rule and not isinstance(rule, Plugin):
         if rule not in RULES:
             raise unknown("rule", rule, RULES)
-        return lambda candidate, rivals, *_: RULES[rule](candidate, rivals)
+        return RULES[rule]
     merit: Rule = as_plugin(rule).load() if isinstance(rule, str) else rule
     check_signature(merit, "merit(candidate, rivals, task, test)")
     return merit

@@ -1,6 +1,7 @@
 """What all the demonstrations of a task have in common, which its answer should have too."""
 
 from collections.abc import Callable, Hashable
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ def _counts(grid: Grid) -> tuple[int, ...]:
     return tuple(np.bincount(grid.ravel(), minlength=COLORS).tolist())
 
 
-def _in_place(test: Callable[[Grid, Grid], object]) -> Callable[[Grid, Grid], bool]:
+def _in_place(test: Callable[[Grid, Grid], Any]) -> Callable[[Grid, Grid], bool]:
     return lambda before, after: before.shape == after.shape and bool(np.all(test(before, after)))
 
 

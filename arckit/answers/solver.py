@@ -45,9 +45,7 @@ class Budget:
     effort: float = 1  # times the configured number of views
     halvings: int = 0  # of the size of the work, after running out of memory
     adapt: bool = True  # false once test-time training has failed
-    sequences: int | None = (
-        None  # to have trained on the task itself, in all; None is as configured
-    )
+    sequences: int | None = None  # to have trained on the task in all; None is as configured
 
 
 class Solver(Protocol):

@@ -23,6 +23,7 @@ from arckit.answers.candidates import Cost, Result
 from arckit.answers.solver import Setup
 from arckit.answers.submissions import make_submission, score_submission
 from arckit.config import ModelConfig
+from arckit.lab.dry_run import SHAPES
 from arckit.lab.yardsticks import floor, generate, seconds
 from arckit.llm.model import Model
 from arckit.llm.search.decoder import Decoder
@@ -39,16 +40,6 @@ from arckit.tasks.load import load_tasks
 from arckit.tasks.task import COLORS, COMPETITION_SIDE, Task
 
 SHORTCUTS = ("score.on_search_views=true", "search.agreement=4", "score.drop_hopeless=true")
-_MINITRON_8B = {
-    "vocab_size": 64,
-    "num_hidden_layers": 40,
-    "hidden_size": 4096,
-    "intermediate_size": 11520,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-    "head_dim": 128,
-    "sliding_window": None,
-}
 
 
 def workloads(folder: PathLike, counts: Mapping[str, int]) -> dict[str, Sequence[Task]]:
@@ -162,7 +153,7 @@ def measure_passes(name: str, batches: list[int], drafts: list[int], context: in
 def _network(name: str, dtype: torch.dtype) -> Any:
     if name != "8b":
         return Transformer.load(name).network
-    config = transformers.AutoConfig.for_model("mistral", **_MINITRON_8B)
+    config = transformers.AutoConfig.for_model(**SHAPES["8b"])
     with best_device():
         return transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
 

@@ -206,11 +206,7 @@ def dry_run(shape: dict[str, Any], config: Config, gpu: Gpu) -> Iterator[DryRun]
     # Asked without a device, torch answers for CUDA, and peft would then copy to float32.
     autocast = patch("torch.is_autocast_enabled", partial(_asks_cpu, torch.is_autocast_enabled))
     with Meter() as meter, autocast:
-        model = Transformer(
-            _network(shape, config.model.nf4, gpu.dtype), Card(Format()), plain, gpu.dtype
-        )
-        model.adapt(config.train, seed=0)
-        run = DryRun(model, config, gpu, meter)
+        run = DryRun(random_model(shape, config, gpu.dtype), config, gpu, meter)
         with patch("arckit.llm.training.free_memory", run.free):
             yield run
 
@@ -219,19 +215,19 @@ def _asks_cpu(is_enabled: Callable[[str], bool], device: str = "cpu") -> bool:
     return is_enabled(device)
 
 
-def _network(shape: dict[str, Any], nf4: bool, dtype: torch.dtype) -> Any:
-    config = transformers.AutoConfig.for_model(**shape)
-    network = transformers.AutoModelForCausalLM.from_config(
-        config, dtype=dtype, attn_implementation=plain.attention()
-    )
-    for name, linear in list(network.named_modules()) if nf4 else ():
+def random_model(shape: dict[str, Any], config: Config, dtype: torch.dtype) -> Transformer:
+    """On the CPU, quantized and adapted as `config` asks."""
+    options = {"dtype": dtype, "attn_implementation": plain.attention()}
+    architecture = transformers.AutoConfig.for_model(**shape)
+    network = transformers.AutoModelForCausalLM.from_config(architecture, **options)
+    for name, linear in list(network.named_modules()) if config.model.nf4 else ():
         if name.endswith("_proj"):
             from bitsandbytes.nn.modules import Linear4bit
 
-            packed = Linear4bit(
-                linear.in_features, linear.out_features, False, dtype, quant_type="nf4"
-            )
+            sizes = linear.in_features, linear.out_features, linear.bias is not None
+            packed = Linear4bit(*sizes, dtype, quant_type="nf4")
             packed.support_avx512bf16_for_cpu = False
             network.set_submodule(name, packed.to(dtype).to("cpu"))
-    network.is_loaded_in_4bit = nf4
-    return network.eval()
+    network.is_loaded_in_4bit = config.model.nf4
+    (model := Transformer(network.eval(), Card(Format()), plain, dtype)).adapt(config.train, seed=0)
+    return model

@@ -25,8 +25,8 @@ from arckit.tasks.load import TaskSource, as_tasks
 from arckit.tasks.task import Task, TaskSet, as_items, identify
 
 _Z = NormalDist().inv_cdf(0.975)
-# From a task's result and the index of a test input, to the candidates that count.
-Choice = Callable[[Result, int], Sequence[Candidate]]
+# From a task, its result and the index of a test input, to the candidates that count.
+Choice = Callable[[Task, Result, int], Sequence[Candidate]]
 
 
 @dataclass(frozen=True)
@@ -68,13 +68,13 @@ def open_run(
     return Run(folder, own, results, report)
 
 
-def best_two(result: Result, test: int) -> Sequence[Candidate]:
+def best_two(task: Task, result: Result, test: int) -> Sequence[Candidate]:
     return result.candidates[test][:2]
 
 
 def task_score(run: Run, task: Task, choose: Choice = best_two) -> float:
     result = run.results.get(task.id)
-    chosen = (choose(result, test) if result else () for test in range(len(task.test)))
+    chosen = (choose(task, result, test) if result else () for test in range(len(task.test)))
     return score_task([tuple(c.grid for c in rivals) for rivals in chosen], task, attempts=None)
 
 

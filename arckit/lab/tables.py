@@ -17,6 +17,7 @@ from arckit.lab.runs import score
 from arckit.run.folder import Run
 from arckit.run.solvers import SOLVERS
 from arckit.support.table import Table
+from arckit.tasks.task import Task
 
 _NOT_RUN = "no search.baselines"
 _TABLE_6 = {
@@ -39,14 +40,14 @@ class Ablation:
     cutoff: float = 0
     attempts: int | None = 2
 
-    def __call__(self, result: Result, test: int) -> Sequence[Candidate]:
+    def __call__(self, task: Task, result: Result, test: int) -> Sequence[Candidate]:
         def narrowed(candidate: Candidate) -> Candidate:
             hits = candidate.found.items()
             return replace(candidate, found={v: p for v, p in hits if v < self.views and p > least})
 
         least = math.log(self.cutoff) if self.cutoff else -math.inf
         kept = [c for c in map(narrowed, self.source(result).candidates[test]) if c.found]
-        return (rank(kept, self.rule) if self.rule else kept)[: self.attempts]
+        return (rank(kept, self.rule, task, test) if self.rule else kept)[: self.attempts]
 
     def source(self, result: Result) -> Result:
         return result.baselines[self.baseline] if self.baseline else result
@@ -98,7 +99,7 @@ def strategies(run: Run) -> Table:
 
 
 def ranking_rules(run: Run) -> Table:
-    """Table 6, with the two rules of the competitors' code."""
+    """Table 6, with the rules of the competitors' code and our own."""
     return Table(_row(rule, Ablation(rule=rule), _TABLE_6.get(rule, ()), run) for rule in RULES)
 
 

@@ -1,7 +1,12 @@
-"""What the engines are held against: transformers' `generate`, and the floor."""
+"""What we are held against: transformers' `generate`, the floor, and an earlier release."""
 
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import fmean
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -13,7 +18,10 @@ from arckit.llm.model import Model
 from arckit.llm.search import Tokens
 from arckit.llm.search.decoder import CHUNK
 from arckit.llm.search.kv_cache import Span
-from arckit.tasks.task import Task
+from arckit.run.folder import REPORT
+from arckit.support.files import PathLike, read_json, write_json
+from arckit.support.table import Table
+from arckit.tasks.task import Task, TaskSet
 
 _CACHE_BYTES = 2**30
 
@@ -91,3 +99,21 @@ def seconds(work: Callable[..., object], *arguments: object) -> float:
     if torch.cuda.is_available():
         torch.cuda.synchronize()
     return time.perf_counter() - start
+
+
+def against_release(
+    release: PathLike, tasks: Sequence[Task], options: Sequence[str] = (), turns: int = 1
+) -> Table:
+    """`arckit solve` with these options, in turns from this copy and from a release's checkout."""
+    table, copies = Table(), {"this": Path(__file__).parents[2], "release": Path(release).resolve()}
+    for name, copy in [*copies.items()] * turns:
+        with TemporaryDirectory() as folder:
+            write_json(file := Path(folder, "tasks.json"), TaskSet(tasks).to_json())
+            command = [sys.executable, "-m", "arckit", "solve", file, "--out", folder, *options]
+            subprocess.run(command, cwd=copy, capture_output=True, check=True)
+            report = read_json(Path(folder, REPORT))
+        table.append({"copy": name, "answered": report["tasks_answered"], "score": report["score"]})
+        table[-1] |= {f"seconds, {part}": x for part, x in report["seconds"].items()}
+        if report["training"]:
+            table[-1]["last loss"] = fmean(joint["last_loss"] for joint in report["training"])
+    return table

@@ -142,7 +142,8 @@ class _RmsNorm(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, epsilon: float) -> Tensor:
         # The squares would overflow float16, so they are summed in float32.
         length = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32)
-        factor = length.square_().div_(x.shape[-1]).add_(epsilon).rsqrt_().to(x.dtype)
+        squares = length.new_full((), epsilon).addcmul(length, length, value=1 / x.shape[-1])
+        factor = squares.rsqrt_().to(x.dtype)
         y: Tensor = x * factor
         ctx.save_for_backward(y, factor)
         return y

@@ -66,7 +66,7 @@ def test_what_is_derived_equals_a_run_with_those_settings(run, variant, settings
     saved = lab.open_run(run.folder, TASKS)
     for task in TASKS:
         direct = solver.solve(task.without_answers()).candidates[0]
-        derived = replace(variant, attempts=None)(saved.results[task.id], 0)
+        derived = replace(variant, attempts=None)(task, saved.results[task.id], 0)
         assert [c.grid.tolist() for c in derived] == [c.grid.tolist() for c in direct]
 
 

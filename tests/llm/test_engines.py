@@ -1,7 +1,6 @@
 """Both engines against brute force through transformers, on a vocabulary of four tokens."""
 
 import math
-import weakref
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
@@ -12,9 +11,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from networks import full_pass, tiny_network
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
+from arckit.lab.dry_run import Meter
 from arckit.llm.search import Prompt, Scoring, Search
 from arckit.llm.search.batched import BatchedEngine
 from arckit.llm.search.decoder import Decoder
@@ -145,31 +143,14 @@ def test_out_of_memory_for_good_is_raised():
         search(BatchedEngine(Full(NETWORK)), greedy)
 
 
-class Allocations(TorchDispatchMode):
-    """The most bytes that the tensors made under it held at once."""
-
-    def __init__(self, weights):
-        super().__init__()
-        self.peak, self.live = 0, {id(weight.untyped_storage()): 0 for weight in weights}
-
-    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
-        made = operation(*arguments, **options or {})
-        for tensor in filter(torch.is_tensor, tree_leaves(made)):
-            if id(storage := tensor.untyped_storage()) not in self.live:
-                self.live[id(storage)] = storage.nbytes()
-                weakref.finalize(storage, self.live.pop, id(storage))
-        self.peak = max(self.peak, sum(self.live.values()))
-        return made
-
-
 @pytest.mark.parametrize("memory", [2**20, 2**21, 2**22])
 def test_real_allocations_stay_within_the_budget(memory):
     def peak(memory):
         engine = BatchedEngine(Decoder(NETWORK), memory=memory)
-        with Allocations(NETWORK.parameters()) as meter:
+        with Meter(is_dry=False) as meter:
             engine.search([Search(p, Short(), Threshold(0.01), lambda *_: None) for p in prompts])
             engine.score([Scoring(p, REPLIES[:60], lambda *_: None) for p in prompts])
-        return meter.peak
+        return meter.work.peak
 
     tokens = np.random.default_rng(0).integers(END, size=(16, 300)).tolist()
     prompts = [Prompt(tuple(row), positions, index) for index, row in enumerate(tokens)]

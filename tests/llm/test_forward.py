@@ -9,7 +9,7 @@ from networks import ALIGNED, LLAMA3_ROPE, save_base
 
 from arckit import RunError
 from arckit.config import LoopConfig, ModelConfig
-from arckit.lab.training_benchmark import gradient_error
+from arckit.lab.training_benchmark import PLANS, gradient_error
 from arckit.llm import training
 from arckit.llm.forward import Recompute, plan_recomputation
 from arckit.llm.model_files import ARCHITECTURES, Card
@@ -19,7 +19,6 @@ from arckit.presets import configure
 
 EXAMPLES = demonstrations(small_tasks(4), ALIGNED, configure(settings={"train.sequences": 2}), 0)
 LORA = LoopConfig(lora_rank=4, gradient_checkpointing=True, learning_rate=1e-2, accumulation=1)
-PLANS = [Recompute(), Recompute(True), Recompute(True, 1), Recompute(True, 2)]
 
 
 def adapted(config=LORA, kind="llama", nf4=False, dtype="float32"):

@@ -1,4 +1,6 @@
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -164,3 +166,42 @@ def test_halvings_make_the_work_smaller():
     )
     one = solver({**QUICK, "train.mode": "per_task"})
     assert one.solve(task, Budget(halvings=2)).cost.tokens < one.solve(task).cost.tokens
+
+
+OWN = QUICK | {"train.mode": "per_task", "train.sequences": 8}
+TIMED = Budget(deadline=1e12)  # so that the run may come back to the task
+
+
+def test_a_kept_adapter_is_trained_further_by_another_worker():
+    first = solver(OWN, Path()).solve(SQUARE, TIMED)
+    second = solver(OWN, Path()).solve(SQUARE, replace(TIMED, sequences=12), first)
+    assert (first.learnt.own, second.learnt.own) == (8, 12)
+    assert second.cost.counts["training_sequences"] == 4
+
+
+def test_scores_are_kept_only_while_the_adapter_is_the_same():
+    one = solver(OWN, Path())
+    first = one.solve(SQUARE, TIMED)
+    first.candidates[0][0].scores[0] = marked = -123.0
+    for sequences, is_kept in ((8, True), (12, False)):
+        later = one.solve(SQUARE, replace(TIMED, sequences=sequences), first)
+        assert (marked in evidence(later).values()) == is_kept
+
+
+def test_no_adapter_is_written_that_nothing_will_read(monkeypatch):
+    assert not solver(OWN, Path()).solve(SQUARE).learnt.is_kept
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=2**20))
+    assert not solver(OWN, Path()).solve(SQUARE, TIMED).learnt.is_kept
+    assert not list(Path().glob("*.safetensors"))
+
+
+def test_each_doubtful_task_is_refined_from_the_joint_adapter():
+    def weights_after(order):
+        (one := solver(QUICK | {"train.refine": 4})).prepare(TASKS)
+        for index, sequences in order:
+            one.solve(TASKS[index], Budget(sequences=sequences))
+        return weights(one.model.transformer)
+
+    assert torch.equal(weights_after([(0, 4), (1, 4)]), weights_after([(1, 4)]))
+    assert torch.equal(weights_after([(0, 4), (1, 0)]), joint := weights_after([]))
+    assert not torch.equal(weights_after([(1, 4)]), joint)

@@ -4,11 +4,13 @@ from itertools import chain
 from pathlib import Path
 from statistics import fmean
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import torch
 from helpers import small_tasks
 from networks import ALIGNED, full_pass, tiny_model, weights
+from torch.autograd.graph import saved_tensors_hooks
 
 from arckit import InputError, load_tasks
 from arckit.config import LoopConfig
@@ -86,12 +88,12 @@ def test_embeddings_have_their_own_rate_and_the_base_stays():
 
 def test_float16_trains_float32_adapters_on_float16_activations():
     model, seen = replace(tiny_model(), dtype=torch.float16), set()
-    model.network.half().model.layers[1].register_forward_pre_hook(
-        lambda _, x: seen.add(x[0].dtype)
-    )
+    model.network.half()
     model.adapt(LORA, seed=0)
-    losses = train(model, EXAMPLES, LORA)
-    assert seen == {torch.float16} and weights(model).dtype == torch.float32
+    with saved_tensors_hooks(lambda x: seen.add((x.dtype, x.shape[1:])) or x, lambda x: x):
+        losses = train(model, EXAMPLES, LORA)
+    assert {dtype for dtype, width in seen if width == (48,)} == {torch.float16}
+    assert weights(model).dtype == torch.float32
     assert losses[-1] < 0.8 * losses[0]
 
 
@@ -151,3 +153,16 @@ def test_batches_cover_everything_with_little_padding(share, shared):
     lengths = [[len(example.tokens) for example in batch] for batch in examples.batches(4)]
     assert len(list(chain(*lengths))) == examples.count
     assert sum(map(sum, lengths)) > 0.95 * sum(max(batch) * len(batch) for batch in lengths)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "is_temporary", "saves"), [(120, True, 0), (120, False, 1), (1e-9, True, 0)]
+)
+def test_a_checkpoint_is_written_only_if_it_is_worth_its_time(
+    seconds, is_temporary, saves, monkeypatch
+):
+    monkeypatch.setattr("arckit.neural.loop._DISK_SPEED", 1)
+    monkeypatch.setattr("arckit.llm.training.save_checkpoint", save := Mock())
+    (model := tiny_model()).adapt(config := replace(LORA, checkpoint_seconds=seconds), seed=0)
+    train(model, EXAMPLES, config, Path("checkpoint"), is_temporary=is_temporary)
+    assert save.call_count == saves

@@ -1,52 +1,97 @@
 """Whole runs against a simulated clock."""
 
+import math
 import time
-from types import SimpleNamespace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-import numpy as np
 import pytest
+from helpers import ROOT, read
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from simulation import SPEEDS, Simulation, sized_tasks
 
-from arckit import Pair, Task
-from arckit.answers.candidates import Cost, Result
 from arckit.presets import configure
-from arckit.run.budget import Clock, Pace
+from arckit.run.budget import Clock, Pace, parse_duration
 from arckit.run.schedule import Schedule, deal
 from arckit.run.worker import Failed
 
-PAIRS = [(Pair(*np.zeros((2, side, side), np.int8)),) for side in (9, 3, 30, 15, 20, 6) * 10]
-TASKS = [Task(str(index), pairs, pairs) for index, pairs in enumerate(PAIRS)]
-SECONDS_A_TOKEN = 0.01
-FULL = SECONDS_A_TOKEN * sum(task.size for task in TASKS)
+TASKS, HOUR = sized_tasks(60), 3600
+T4 = SPEEDS["architects-plus", "T4"]
+PER_TASK = ("poe-2025", {})
+KINDS = [("architects-2024", {}), ("architects-plus", {}), PER_TASK, ("starter", {})]
 
 
-def simulate(limit, mode, monkeypatch):
-    """One worker whose training would take forever. Returns the jobs and when they end."""
-    now, results, jobs = time.time(), {}, []
-    monkeypatch.setattr("arckit.run.budget.time", SimpleNamespace(time=lambda: now))
-    started, config = now, configure("architects-2024", {"train.mode": mode})
-    schedule = Schedule(deal(TASKS, 1), results, Pace(config, Clock(now, limit), 1))
-    while not schedule.finished:
-        jobs.append(job := schedule.take(0))
-        now, result = max(now, job.budget.train_deadline), None
-        if job.task:
-            effort = job.budget.effort - (job.previous.effort if job.previous else 0)
-            seconds = min(SECONDS_A_TOKEN * job.task.size * effort, job.budget.deadline - now)
-            now += seconds
-            result = Result(job.task.id, [[]], cost=Cost(search=seconds), effort=job.budget.effort)
-            results[job.task.id] = result
-        schedule.done(job, result)
-    return [job for job in jobs if job.task], now - started
+def assert_never_weaker(history):
+    learnt = {}
+    for _, result in history:
+        assert result.learnt.total >= learnt.get(result.task_id, 0)
+        learnt[result.task_id] = result.learnt.total
 
 
-@pytest.mark.parametrize("mode", ["joint", "per_task", "sequential"])
-@pytest.mark.parametrize("limit", [FULL / 3, FULL, 4 * FULL])
-def test_everyone_gets_an_attempt_first_and_the_time_is_used(limit, mode, monkeypatch):
-    jobs, seconds = simulate(limit, mode, monkeypatch)
-    attempts, refinements = jobs[: len(TASKS)], jobs[len(TASKS) :]
-    assert [job.task.size for job in attempts] == sorted(task.size for task in TASKS)
-    assert not any(job.previous for job in attempts)
-    assert refinements and all(job.budget.effort > job.previous.effort for job in refinements)
-    assert 0.85 * limit < seconds < limit
+@pytest.mark.parametrize("search_cost", [1, 3])
+def test_the_default_kernel_spends_its_time_on_the_doubtful_tasks(search_cost):
+    parameters = read(ROOT / "kernel-parameters.json")
+    config, limit = configure(parameters["preset"]), parse_duration(parameters["time_limit"])
+    world = Simulation(sized_tasks(100), config, (T4[0], search_cost * T4[1]), Path(), workers=2)
+    assert world.run(limit) > 0.85 * limit and world.now < limit
+    for result in world.results.values():
+        assert result.learnt.joint == 32 and bool(result.learnt.own) != result.is_sure
+    assert len(world.results) == 100
+
+
+@pytest.mark.parametrize("has_room", [True, False])
+@pytest.mark.parametrize("search_cost", [1, 3])
+def test_nvarc_answers_every_task_and_never_weakens_an_adapter(search_cost, has_room):
+    training, search = SPEEDS["nvarc-2025", "L4"]
+    tasks, speeds = sized_tasks(240), (training, search_cost * search)
+    world = Simulation(tasks, configure("nvarc-2025"), speeds, Path(), 4, has_room)
+    world.run(11.5 * HOUR)
+    assert len(world.results) == 240 and world.now < 11.5 * HOUR
+    assert all(r.answered and r.learnt.own >= 64 for r in world.results.values())
+    assert_never_weaker(world.history)
+
+
+@pytest.mark.parametrize(
+    "kind", [*KINDS, ("architects-2024", {"train.mode": "sequential"})], ids=str
+)
+@pytest.mark.parametrize("hours", [0.3, 1, 2])
+def test_everyone_gets_an_answer_first_and_the_time_is_used(kind, hours):
+    world = Simulation(TASKS, configure(*kind), T4, Path())
+    assert 0.85 * hours * HOUR < world.run(hours * HOUR) < hours * HOUR
+    first = [job for job, _ in world.history[: len(TASKS)]]
+    assert [job.task.size for job in first] == sorted(task.size for task in TASKS)
+    assert not any(job.previous for job in first)
+
+
+@pytest.mark.parametrize("hours", [0.1, 0.5])
+def test_training_too_short_to_help_is_not_begun(hours):
+    (world := Simulation(TASKS, configure(*PER_TASK), T4, Path())).run(hours * HOUR)
+    assert min(filter(None, (result.learnt.own for result in world.results.values()))) >= 8
+
+
+@given(
+    kind=st.sampled_from(KINDS),
+    limits=st.lists(st.floats(20, 20_000) | st.just(math.inf), min_size=2, max_size=4),
+    workers=st.integers(1, 2),
+    has_room=st.booleans(),
+)
+@settings(max_examples=40)
+def test_further_time_never_leaves_a_result_from_less_training(kind, limits, workers, has_room):
+    with TemporaryDirectory() as folder:
+        world = Simulation(TASKS[:6], configure(*kind), T4, Path(folder), workers, has_room)
+        for limit in limits:
+            world.run(limit)
+    assert_never_weaker(world.history)
+
+
+def test_training_that_runs_out_of_memory_for_good_leaves_a_search_without_it():
+    schedule = Schedule([TASKS[:1]], {}, Pace(configure(*PER_TASK), Clock(0), 1))
+    jobs = []
+    while job := schedule.take(0):
+        jobs.append((job.budget.adapt, job.budget.halvings))
+        schedule.failed(job, Failed("out of memory", ""))
+    assert jobs == [(adapt, halvings) for adapt in (True, False) for halvings in range(3)]
 
 
 def test_a_retry_gets_no_more_training_time():

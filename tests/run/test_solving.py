@@ -8,7 +8,9 @@ import pytest
 from helpers import QUICK, grid, read, small_tasks, write
 
 import arckit
+from arckit import lab, solve
 from arckit.answers.submissions import read_submission
+from arckit.support.errors import InputError
 
 TASKS = small_tasks(4, tests=2)
 OPTIONS = {"settings": QUICK, "workers": 2}
@@ -70,3 +72,21 @@ def test_a_result_of_a_later_release_is_refused_and_kept(run):
 def test_the_starter_solves_public_tasks(shared):
     tasks = arckit.load_tasks(shared / "data/1d-arc")[::20]
     assert arckit.solve(tasks, settings={"train.enabled": False}).score >= 0.6
+
+
+@pytest.mark.parametrize("mode", ["joint", "per_task"])
+def test_a_sweep_takes_the_adapters_of_an_earlier_run(mode):
+    tasks, settings = small_tasks(2), QUICK | {"train.mode": mode, "train.keep_adapters": True}
+    first = solve(tasks, settings=settings, out="a", workers=1)
+    more = settings | {"search.min_probability": 0.01}
+    second = solve(tasks, settings=more, out="b", workers=1, adapters="a")
+    assert "training" in Path("a/logs/worker-0.log").read_text()
+    assert "training" not in Path("b/logs/worker-0.log").read_text()
+    for name, result in first.results.items():
+        scores = (each.candidates[0][0].scores for each in (result, second.results[name]))
+        assert next(scores) == pytest.approx(next(scores), abs=1e-4)
+    table = lab.sweep([first, second])
+    assert [row["search.min_probability"] for row in table] == ["0.05", "0.01"]
+    assert "train.mode" not in table[0]
+    with pytest.raises(InputError, match=r"a was trained with train\.sequences = 2, not 3"):
+        solve(tasks, settings=settings | {"train.sequences": 3}, adapters="a")

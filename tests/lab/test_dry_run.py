@@ -1,0 +1,76 @@
+"""The dry run against real runs, and then the full-size presets against their cards."""
+
+from contextlib import suppress
+from dataclasses import replace
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+import torch
+from helpers import small_tasks
+from simulation import SPEEDS
+from torch.utils.flop_counter import FlopCounterMode
+
+from arckit.hrm.model import Hrm
+from arckit.hrm.training import Training
+from arckit.lab.dry_run import GIB, GPUS, SHAPES, DryRun, Meter, dry_run, random_model
+from arckit.lab.training_benchmark import FITS, count_fit, count_steps
+from arckit.presets import PRESETS, configure
+from arckit.tasks.task import Pair, Task
+
+SMALL = SHAPES["8b"] | {"num_hidden_layers": 2, "hidden_size": 256, "intermediate_size": 512}
+SMALL |= {"num_attention_heads": 2, "num_key_value_heads": 1}
+ROOM = 1.2  # GiB, for CUDA's own memory and for fragmentation
+
+
+def test_a_dry_step_counts_what_a_real_one_does():
+    config = configure("architects-2024", {"model.nf4": False, "train.optimizer": "adamw"})
+    gpu = GPUS["L4"]._replace(dtype=torch.float32)
+    with dry_run(SMALL, config, gpu) as run:
+        dry = run.step(800)
+    with Meter(is_dry=False) as meter:
+        real = DryRun(random_model(SMALL, config, gpu.dtype), config, gpu, meter).step(800)
+    assert vars(dry) == pytest.approx(vars(real), rel=0.01)
+
+
+def test_flops_are_those_that_torch_counts():
+    layer, x = torch.nn.Linear(300, 500), torch.ones(400, 300, requires_grad=True)
+    with FlopCounterMode(display=False) as theirs:
+        layer(x).sum().backward()
+    with Meter() as ours:
+        layer(x).sum().backward()
+    assert ours.work.flops == theirs.get_total_flops() > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fit", FITS, ids=lambda fit: f"{fit[0]}-{fit[2]}")
+def test_every_preset_fits_its_card(fit):
+    counted = count_fit(*fit)
+    assert 4 < counted["training GiB"] < GPUS[fit[2]].gib - ROOM
+    assert 4 < counted["search GiB"] < GPUS[fit[2]].gib - ROOM
+    assert counted["operations a search pass"] <= 2400
+    if speeds := SPEEDS.get((fit[0], fit[2])):
+        calculated = counted["calculated ms a token in training"], counted["in a prompt"]
+        assert speeds == pytest.approx(calculated, rel=0.15)
+
+
+def test_every_preset_for_a_large_model_has_a_card():
+    large = {name for name in PRESETS if configure(name).train.gradient_checkpointing}
+    assert large == {preset for preset, *_ in FITS}
+
+
+@pytest.mark.slow
+def test_the_hrm_fits_a_t4():
+    config = configure("hrm", {"model.dtype": "float16", "hrm.variants": 1})
+    with Meter() as meter, suppress(KeyboardInterrupt):
+        training = Training(Hrm(config), small_tasks(1), replace(config.hrm.finetune, steps=1))
+        training.run(on_pass=Mock(side_effect=[None, KeyboardInterrupt]))
+    assert 5 < meter.work.peak / GIB < GPUS["T4"].gib - ROOM
+
+
+@pytest.mark.slow
+def test_a_median_task_takes_a_fifth_less_work_than_the_stock_way():
+    pair = Pair(*np.zeros((2, 17, 17), np.int8))
+    ours, stock = count_steps([Task("median", (pair,) * 3, (pair,))], lengths=1)
+    assert ours["TFLOP a step"] < 0.8 * stock["TFLOP a step"]
+    assert ours["GB moved a step"] < 0.8 * stock["GB moved a step"]
