@@ -59,12 +59,13 @@ PRESETS: dict[str, Settings] = {
         "train.accumulation": 1,
         "train.first_output": False,
         "train.max_tokens": 640,
-        "train.known_loss": 0.05,
+        "train.known_loss": 0.12,
         "train.good_loss": 0.002,
         "search.min_probability": 0.05,
         "search.greedy_fallback": True,
         "score.views": 16,
-        "score.rule": "architects",
+        "score.rule": "consistent",
+        "score.on_search_views": True,
         "run.train_share": 0.85,
         "run.threads": 1,
     },
@@ -123,7 +124,16 @@ PRESETS: dict[str, Settings] = {
 }
 
 # How a preset differed in each earlier release. A run that began with those values keeps them.
-_EARLIER: dict[str, list[Settings]] = {"starter": [{"train.muon_rounds": None}]}
+_EARLIER: dict[str, list[Settings]] = {
+    "starter": [
+        {
+            "train.muon_rounds": None,
+            "train.known_loss": 0.05,
+            "score.rule": "architects",
+            "score.on_search_views": False,
+        }
+    ]
+}
 
 
 def editions(preset: str, settings: Settings | None) -> list[Config]:

@@ -21,7 +21,7 @@ Rule = Callable[[Candidate, Sequence[Candidate], Any, int], float]  # the third 
 
 # What the ARChitects credit a candidate for each sighting, before subtracting its NLL.
 _SIGHTING = 3
-_PENALTY = 0.5  # for each broken regularity and each further demonstration that shows it
+_PENALTY = 1.5  # for each broken regularity and each further demonstration that shows it
 
 
 def _search_prob(candidate: Candidate) -> float:

@@ -20,21 +20,29 @@ def _in_place(test: Callable[[Grid, Grid], Any]) -> Callable[[Grid, Grid], bool]
     return lambda before, after: before.shape == after.shape and bool(np.all(test(before, after)))
 
 
+def _rearranges(axis: int) -> Callable[[Grid, Grid], bool]:
+    return lambda before, after: np.array_equal(np.sort(before, axis), np.sort(after, axis))
+
+
 # Each describes a pair from its input and output. False says nothing, and is never a regularity.
 FEATURES: dict[str, Callable[[Grid, Grid], Hashable]] = {
     "keeps the shape": lambda a, b: a.shape == b.shape,
-    "has one shape": lambda a, b: a.shape != b.shape and b.shape,
     "is no copy": lambda a, b: not np.array_equal(a, b),
     "is not blank": lambda a, b: bool(b.any()),
     "keeps each color's count": lambda a, b: _counts(a) == _counts(b),
+    "keeps the counts, in any colors": lambda a, b: sorted(_counts(a)) == sorted(_counts(b)),
     "keeps the count of black": lambda a, b: _counts(a)[0] == _counts(b)[0],
     "adds these colors": lambda a, b: _colors(b) - _colors(a),
     "drops these colors": lambda a, b: _colors(a) - _colors(b),
+    "has so many colors": lambda a, b: len(_colors(b)),
+    "gains so many colors": lambda a, b: len(_colors(b)) - len(_colors(a)),
     "keeps the foreground": _in_place(lambda a, b: (a == b) | (a == 0)),
     "keeps the background": _in_place(lambda a, b: (a > 0) | (b == 0)),
-    "erases nothing": _in_place(lambda a, b: (a == 0) | (b > 0)),
+    "rearranges each column": _rearranges(0),
+    "rearranges each row": _rearranges(1),
     "mirrors left and right": lambda a, b: np.array_equal(b, b[:, ::-1]),
     "mirrors up and down": lambda a, b: np.array_equal(b, b[::-1]),
+    "is the same after a half turn": lambda a, b: np.array_equal(b, b[::-1, ::-1]),
 }
 
 

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import torch
@@ -19,6 +20,7 @@ from arckit.tasks.augmentations import training_view
 from arckit.tasks.task import Task
 
 _PROBES = 4  # views, on which a task's loss is measured
+_FOCUS = 32  # tokens an output, at most; or a large grid's easy background would hide any mistake
 
 
 class Adapter:
@@ -55,7 +57,8 @@ class Adapter:
         examples = demonstrations([task], self.model.card.format, self.config, self.seed)
         probes = list(map(examples.make, range(_PROBES)))
         total = sum(summed_loss(self.model, [probe]).item() for probe in probes)
-        return total / max(sum(sum(probe.learn) for probe in probes), 1)
+        outputs = sum(after > before for p in probes for before, after in pairwise(p.learn))
+        return total / max(min(sum(sum(probe.learn) for probe in probes), _FOCUS * outputs), 1)
 
     @contextmanager
     def undone(self) -> Iterator[None]:

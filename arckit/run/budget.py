@@ -108,12 +108,15 @@ class Pace:
             return Budget()
         plan, views = self.plan, self.plan.views
         seconds = self.clock.left * min(self.workers * plan.size(task) / waiting_size, 1)
-        if plan.owed:
-            return self._budget(seconds, 1 / views, sequences=0)
-        if full := self._searching.of(plan.size(task)):
-            affordable = _CAUTION * (1 - plan.per_task) * seconds / full
-            return self._budget(seconds, min(max(math.floor(affordable * views), 1), views) / views)
-        return self._budget(seconds, 1)
+        view = self._searching.of(plan.size(task)) / views
+        if not plan.owed:
+            count = _CAUTION * (1 - plan.per_task) * seconds / view if view else views
+        elif 0 < seconds < view * _FEWEST_STEPS * plan.step:  # its training may never come
+            count = min((1 - _CAUTION) * seconds / view, views / 2)
+        else:
+            count = 1
+        effort = min(max(math.floor(count), 1), views) / views
+        return self._budget(seconds, effort, 0 if plan.owed else None)
 
     def urgency(self, task: Task, result: Result, rounds: int) -> tuple[int, float] | None:
         """The round in which the task is refined, and its place in it; None if it is finished."""
@@ -121,7 +124,7 @@ class Pace:
         if not self.limited:
             return (0, 0) if is_owed or self._wanted(learnt, self.plan.owed) else None
         if not learnt.own and self._wanted(learnt, self.plan.owed):
-            return -1, self.plan.size(task)  # small tasks gain most from a second
+            return -1, self.plan.size(task) / max(result.doubt, 0.5)  # they gain most a second
         can_search = learnt.is_kept and result.effort < self.config.run.max_effort
         is_useful = not result.is_sure and (can_search or self._wanted(learnt, self._most))
         if is_useful or (is_owed and learnt.is_kept and not (learnt.own and result.is_sure)):

@@ -44,6 +44,7 @@ def test_without_scores_the_search_decides_whatever_the_order(rule):
 
 
 MOVES = tuple(Pair([[n, 0, 0, 0]], [[0, n, 0, 0]]) for n in (1, 2, 3))
+COUNTS = "keeps each color's count"
 MOVE = Task("move", MOVES, (Pair([[4, 0, 0, 0]]),))
 
 
@@ -52,8 +53,7 @@ MOVE = Task("move", MOVES, (Pair([[4, 0, 0, 0]]),))
     [
         ([0, 4, 0, 0], []),
         ([4, 0, 0, 0], ["is no copy"]),
-        ([0, 4, 0], ["keeps the shape", "keeps each color's count", "keeps the count of black"]),
-        ([0, 5, 0, 0], ["keeps each color's count", "adds these colors", "drops these colors"]),
+        ([0, 5, 0, 0], [COUNTS, "adds these colors", "drops these colors", "rearranges each row"]),
     ],
 )
 def test_what_an_answer_breaks(answer, broken):

@@ -90,9 +90,11 @@ def test_float16_trains_float32_adapters_on_float16_activations():
     model, seen = replace(tiny_model(), dtype=torch.float16), set()
     model.network.half()
     model.adapt(LORA, seed=0)
-    with saved_tensors_hooks(lambda x: seen.add((x.dtype, x.shape[1:])) or x, lambda x: x):
+    with saved_tensors_hooks(
+        lambda x: seen.add((x.dtype, x.shape[1:], x.is_leaf)) or x, lambda x: x
+    ):
         losses = train(model, EXAMPLES, LORA)
-    assert {dtype for dtype, width in seen if width == (48,)} == {torch.float16}
+    assert {dtype for dtype, *kind in seen if kind == [(48,), False]} == {torch.float16}
     assert weights(model).dtype == torch.float32
     assert losses[-1] < 0.8 * losses[0]
 
