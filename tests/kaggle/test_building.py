@@ -34,7 +34,7 @@ def edit(path, old, new, modified):
 def test_a_fresh_clone_builds_the_winners_run_but_has_no_owner(clone, capsys):
     assert main(["kaggle", "build"]) == 0
     names = parameters()
-    assert (names["preset"], names["time_limit"]) == ("architects-2024", "11h30m")
+    assert (names["preset"], names["time_limit"]) == ("architects-plus", "11h30m")
     assert (names["competition"], names["workers"]) == ("arc-prize-2024", None)
     assert names["model"].startswith("dfranzen/")
     assert "placeholder" in refusal("check", capsys)
