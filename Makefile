@@ -32,7 +32,7 @@ lint: $(INSTALLED)
 
 # The newer file of each pair wins.
 sync: $(INSTALLED)
-	$(BIN)/jupytext --sync $(sort $(patsubst %.ipynb,%.py,$(wildcard notebooks/*.py notebooks/*.ipynb)))
+	$(BIN)/arckit sync
 
 # Python's own pip resolves slowly, and any pip compiles on one core. Like pip, we pass over the
 # files that are written for a later Python.

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from arckit.answers.pictures import as_text
 from arckit.answers.submissions import read_submission, score_submission
 from arckit.kaggle.commands import add_commands
+from arckit.kaggle.project import init, sync
 from arckit.run.folder import warnings_beside
 from arckit.run.solve import solve
 from arckit.run.worker import Node
@@ -67,6 +68,12 @@ def _hrm_stage(options: argparse.Namespace) -> None:
 
     job = {name: _arguments(options)[name] for name in ("model", "preset", "settings", "seed")}
     _show_model(getattr(curriculum, options.stage)(options.out, _tasks(options), **job).folder)
+
+
+def _init(options: argparse.Namespace) -> None:
+    print(
+        f"Wrote {len(init(options.folder))} files. In {options.folder}, try `arckit kaggle build`."
+    )
 
 
 def _show_model(folder: Path) -> None:
@@ -186,5 +193,11 @@ def _parser() -> argparse.ArgumentParser:
     show.add_argument("--submission", metavar="FILE", help="add its attempts, wrong cells marked")
     show.add_argument("--png", metavar="FILE", help="write a picture instead of printing")
 
-    add_commands(commands.add_parser("kaggle", help="build, check and push the Kaggle kernel"))
+    starting = commands.add_parser("init", help="write the notebooks and the kernel's files")
+    starting.set_defaults(command=_init)
+    starting.add_argument("folder", metavar="DIR", help="files that are already there are kept")
+    pairing = commands.add_parser("sync", help="bring each notebook and its .py file into step")
+    pairing.set_defaults(command=lambda _: sync())
+
+    add_commands(commands.add_parser("kaggle", help="build, rehearse, push and fetch the kernel"))
     return parser

@@ -10,23 +10,31 @@
 # # Solve ARC tasks
 #
 # Train on the tasks' demonstrations, search for every likely answer under many views, rank the
-# answers under more views, and write `submission.json`. With the defaults, the starter model
-# solves a generated practice set on the CPU. The parameters are the options of `arckit solve`.
+# answers under more views, and write `submission.json`. The parameters are the options of
+# `arckit solve`.
+#
+# On Kaggle, saving a version starts a short trial, which ends with a forecast for the hidden
+# tasks. Submitting that version starts the full run, which is scored.
+
+# %% [markdown] tags=["local"]
+# With the defaults, the starter model solves a generated practice set on the CPU.
+# `arckit kaggle build` fills in the parameters for Kaggle, and leaves out the cells tagged `local`.
 
 # %% tags=["parameters"]
-tasks = None  # a path or a dataset; None is the practice set
+tasks = None  # a path or a dataset; None is the practice set, or on Kaggle the competition's
 solutions = None  # Kaggle's solutions file, to get a score
-model = "starter"  # or a model folder or hub name
+model = "starter"  # a folder, a hub name or an attached model
 preset = "starter"
 settings: dict[str, object] = {}  # dotted keys, such as {"train.enabled": False}
-out = None  # None picks a folder under runs/; running again resumes there
+out = None  # the run's folder; running again resumes there
 workers = 2  # None is one for each GPU
-time_limit = None  # such as "11h30m", counted from the next cell
+time_limit = None  # such as "11h30m"
 limit = None  # only the first so many tasks
 seed = 0
 skip_faulty = False  # leave out tasks that cannot be read
-competition = None  # `arckit kaggle build` sets these two, and leaves out the cells tagged local
-wheels = None
+competition = None  # the rest is for Kaggle alone
+wheels = None  # the kernel that made the wheelhouse
+evaluate = None  # score so many of the public evaluation tasks, or all with True
 
 # %%
 import time
@@ -35,16 +43,16 @@ started = time.time()
 
 # %%
 import arckit
+
+# %% [markdown] tags=["local"]
+# ## The tasks
+# %% tags=["local"]
 from arckit import plots
 from arckit.kaggle import Kernel
 
 grids = arckit.Arc2D(("fall", "symmetrize", "stamp", "move"), sides=(5,)).tasks(4)
-
-# %% [markdown] tags=["local"]
-# ## The tasks
-
-# %% tags=["local"]
 given = tasks and arckit.load_tasks(tasks, solutions, skip_faulty=skip_faulty)
+tasks = tasks or (None if competition else [*grids, *arckit.Arc1D().tasks(18)])
 plots.task((given or grids)[0])
 
 # %% [markdown]
@@ -55,10 +63,9 @@ plots.task((given or grids)[0])
 # short and lets it fail loudly; in the rerun it never raises.
 
 # %%
-solve = Kernel(competition, wheels).solve if competition else arckit.solve
-practice = None if tasks or competition else [*grids, *arckit.Arc1D().tasks(18)]
+solve = Kernel(competition, wheels, evaluate).solve if competition else arckit.solve
 run = solve(
-    tasks or practice,
+    tasks,
     solutions=solutions,
     model=model,
     preset=preset,
@@ -82,3 +89,7 @@ plots.answers(run.tasks, run.submission)
 
 # %%
 print(run)
+if competition and run and run.score is not None:
+    from arckit import lab
+
+    print(lab.misses(run))

@@ -49,14 +49,13 @@ class Simulation:
         self.now, busy = 0, 0
         with ExitStack() as stack:
             for name, fake in {
-                "arckit.run.budget.time": SimpleNamespace(time=lambda: self.now),
                 "arckit.answers.candidates.perf_counter": lambda: self.now,
                 "arckit.llm.solver.has_room": lambda *_: self.has_room,
             }.items():
                 stack.enter_context(patch(name, fake))
             shards, pace = (
                 deal(self.tasks, self.workers),
-                Pace(self.config, Clock(0, limit), self.workers),
+                Pace(self.config, Clock(0, limit, lambda: self.now), self.workers),
             )
             schedule, order = Schedule(shards, self.results, pace), count()
             idle, working = {Pretender(self): None for _ in shards}, []

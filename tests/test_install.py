@@ -4,10 +4,12 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 from helpers import ROOT, read, small_tasks, write
+from mounts import mount
 
 pytestmark = pytest.mark.slow
 
@@ -36,3 +38,35 @@ def test_an_installed_copy_solves(source, tmp_path):
     tasks = write("tasks.json", small_tasks(2).to_json())
     run("site/bin/arckit", "solve", tasks, "--out", "out", env=environment)
     assert read("out/report.json")["score"] == 1
+    if source == "wheel":
+        an_entry_of_ones_own(partial(run, tmp_path / "site/bin/arckit", env=environment))
+
+
+def an_entry_of_ones_own(arckit):
+    arckit("init", "entry")
+    Path("entry/mine.py").write_text("import seven\nsolve = lambda task: [[seven.GRID]]")
+    Path("entry/seven.py").write_text("GRID = [[7]]")
+    options = ["--owner", "someone", "--model", "", "--set", "solver=mine.py:solve"]
+    assert "Carried seven.py" in arckit("kaggle", "build", *options, cwd="entry")
+    assert "Ready to push" in arckit("kaggle", "check", cwd="entry")
+    assert "Answered:   8 of 8" in arckit("kaggle", "rehearse", cwd="entry")
+
+    notebook = shutil.move("entry/build/submit.ipynb", Path.cwd())
+    for folder in ("entry", "site"):
+        shutil.rmtree(folder)
+    mount("old")
+    kaggle = {
+        "ARCKIT_KAGGLE_ROOT": str(Path("kaggle").resolve()),
+        "KAGGLE_IS_COMPETITION_RERUN": "1",
+    }
+    run(
+        sys.executable,
+        "-m",
+        "papermill",
+        notebook,
+        "out.ipynb",
+        cwd="kaggle/working",
+        env=os.environ | kaggle,
+    )
+    answers = read("kaggle/working/submission.json").values()
+    assert [first["attempt_1"] for [first] in answers] == [[[7]]] * 7

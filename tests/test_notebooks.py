@@ -33,7 +33,7 @@ def test_pairs_are_in_step(name):
         notebook = jupytext.read(NOTEBOOKS / f"{name}.{suffix}")
         return [(c.cell_type, c.source, c.metadata.get("tags")) for c in notebook.cells]
 
-    assert cells("py") == cells("ipynb"), "run `make sync`"
+    assert cells("py") == cells("ipynb"), "run `arckit sync`"
     assert sum(tags == ["parameters"] for *_, tags in cells("py")) == 1
 
 

@@ -81,6 +81,7 @@ class Plan:
     is_sequential: bool = False
     is_flat: bool = False  # all tasks cost the same
     sequences: int = 0  # in one round of training on a task itself, if a budget may choose them
+    shared: int = 0  # sequences of each task, for an adapter that tasks share
     step: int = 1  # sequences in a training step
     max_tokens: float = math.inf  # in a sequence
 

@@ -19,7 +19,7 @@ from arckit.tasks.task import Task, TaskSet
 MODEL = "hrm.safetensors"
 _OFFICIAL = "checkpoint"  # as the file is named in the authors' releases
 _TRIAL_STEPS = 8  # of each stage
-_TRAINING = ("train.at_once", "train.compile", "train.checkpoint_seconds")
+_TRAINING = ("train.at_once", "train.compile", "train.checkpoint_seconds", "train.keep_adapters")
 _VIEWS = [f"views.{key}" for key in vars(ViewConfig()) if key != "extra"]
 
 

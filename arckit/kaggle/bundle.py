@@ -1,198 +1,201 @@
-"""A kernel's two files in the project folder, and the notebooks that are built from them.
+"""The notebooks that are pushed.
 
-Kaggle accepts a single notebook, so the library is embedded and the parameters are written in.
+Kaggle accepts a single notebook, so the parameters are written into it, and the library and the
+user's own modules travel as text, in collapsed cells.
 """
 
+import ast
 import base64
-import io
 import re
-import zipfile
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from importlib.util import decode_source
 from pathlib import Path
 from typing import Any
 
-from arckit.config import Config
-from arckit.presets import configure
+from arckit.kaggle.project import KERNELSPEC, METADATA, Project, assignments, needed, read_cells
 from arckit.support.errors import InputError
-from arckit.support.files import read_json, replacing, write_json
-from arckit.support.settings import unknown
+from arckit.support.files import replacing, write_json
+from arckit.support.plugins import as_plugin, imported_files, is_library
 
-METADATA, PARAMETERS = "kernel-metadata.json", "kernel-parameters.json"
-PLACEHOLDER = "YOUR_USERNAME"
-SLUG = r"[A-Za-z0-9][\w.-]*"
-EDITIONS = {  # the competition, and its machine
-    "2024": ("arc-prize-2024", "NvidiaTeslaT4"),
-    "2025": ("arc-prize-2025", "NvidiaL4"),
-    "2026": ("arc-prize-2026-arc-agi-2", "NvidiaL4"),
-}
-WHEELS = Path("build", "wheels")
 _PACKAGE = Path(__file__).parents[1]
-_CARRIED = ("**/*.py", "support/*.json", "llm/public/*.npy")
-_KERNELSPEC = {"name": "python3", "display_name": "Python 3", "language": "python"}
-_UNPACK = """\
-# The arckit library. A push uploads this notebook and nothing else.
-import base64, io, sys, tempfile, zipfile
-_library = tempfile.mkdtemp(prefix="arckit-")
-zipfile.ZipFile(io.BytesIO(base64.b64decode("{}"))).extractall(_library)
-sys.path.insert(0, _library)"""
+_TEXT, _DATA = ("**/*.py", "support/*.json", "tasks/*.txt"), "llm/public/*.npy"
+_ABOUT = """\
+## The source
+
+A push uploads one notebook, so the collapsed cells below hold the arckit library, one folder in
+each, and any modules of your own. You can edit them or the parameters above, and run all again."""
+_SETUP = """\
+# `%%source PATH` saves its cell as a module. In a folder's cell, a heading begins each file.
+import base64, pathlib, re, sys, tempfile
+from IPython.core.magic import no_var_expand, register_cell_magic
+
+_library = pathlib.Path(tempfile.mkdtemp(prefix="arckit-"))
+sys.path.insert(0, str(_library))
 
 
-@dataclass
-class Project:
-    folder: Path
-    metadata: dict[str, Any]
-    parameters: dict[str, Any]
-
-    @classmethod
-    def read(cls, folder: Path) -> "Project":
-        if not (folder / METADATA).exists():
-            raise InputError(f"{folder / METADATA}: no such file; run this in a clone of arckit")
-        return cls(folder, _read_object(folder / METADATA), _read_object(folder / PARAMETERS))
-
-    def save(self) -> None:
-        for name, data in ((METADATA, self.metadata), (PARAMETERS, self.parameters)):
-            if data != read_json(self.folder / name):
-                write_json(self.folder / name, data, indent=2)
-
-    @property
-    def config(self) -> Config:
-        given = self.parameters
-        return configure(str(given.get("preset", "starter")), given.get("settings"))
-
-    @property
-    def owner(self) -> str:
-        return str(self.metadata.get("id")).partition("/")[0]
-
-    @property
-    def notebook(self) -> Path:
-        name = self.metadata.get("code_file")
-        # It is overwritten by each build, so it must never be a source.
-        if not isinstance(name, str) or not re.fullmatch(rf"build/{SLUG}\.ipynb", name):
-            raise InputError(f"{self.folder / METADATA}: code_file must be build/NAME.ipynb")
-        return self.folder / name
-
-    @property
-    def wheels(self) -> str | None:
-        return next((name for name in self.sources("kernel") if "wheel" in name), None)
-
-    def sources(self, kind: str) -> list[str]:
-        names = self.metadata.get(f"{kind}_sources", [])
-        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-            raise InputError(f"{self.folder / METADATA}: {kind}_sources must be a list of names")
-        return names
-
-    def set_owner(self, owner: str) -> None:
-        if not re.fullmatch(SLUG, owner):
-            raise InputError(f"owner: expected a Kaggle user name, got {owner!r}")
-        old = (f"{self.owner}/", f"{PLACEHOLDER}/")
-
-        def owned(name: str) -> str:
-            return f"{owner}/{name.partition('/')[2]}" if name.startswith(old) else name
-
-        self.metadata["kernel_sources"] = list(map(owned, self.sources("kernel")))
-        self.metadata["id"] = owned(str(self.metadata.get("id")))
-
-    def set_edition(self, edition: str) -> None:
-        competition, self.metadata["machine_shape"] = EDITIONS[edition]
-        self.metadata["competition_sources"] = [competition]
+def _save(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
 
 
-def _read_object(path: Path) -> dict[str, Any]:
-    if not isinstance(data := read_json(path), dict):
-        raise InputError(f"{path}: expected a JSON object")
-    return data
+@register_cell_magic("source")
+@no_var_expand
+def _source(path, text):
+    if path.endswith("/"):
+        _, *parts = re.split(r"(?m)^# ==> (.+) <==\\n", text)
+        for name, content in zip(parts[::2], parts[1::2]):
+            _save(_library / path / name, content.encode())
+    else:
+        _save(pathlib.Path(path), text.encode())
+    package = re.split("[/.]", path)[0]  # forget what an earlier run of this cell imported
+    for module in [name for name in sys.modules if name.split(".")[0] == package]:
+        del sys.modules[module]"""
+_COLLAPSED = {"jupyter": {"source_hidden": True}, "_kg_hide-input": True}
 
 
-def build(project: Project) -> list[Path]:
-    """Write the kernel, and the one that builds its wheelhouse."""
-    notebooks = {project.notebook: submit_notebook(project)}
+def build(project: Project, evaluation: Mapping[str, Any] | None = None) -> list[Path]:
+    """Write the kernel, the one for its wheelhouse, and one with the parameters `evaluation`."""
+    written = [_write(project.notebook, submit_notebook(project))]
     if project.wheels:
-        wheels = project.folder / WHEELS
-        notebooks[wheels / "wheels.ipynb"] = _bundle(project, "wheels", {"out": "."})
-    for path, text in notebooks.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as partial:
-            partial.write_text(text)
-    if project.wheels:
-        write_json(wheels / METADATA, _wheels_metadata(project), indent=2)
-    return list(notebooks)
+        # The same image as the kernel, so that the wheels fit it; only a GPU gets the GPU image.
+        same = (
+            "language",
+            "kernel_type",
+            "enable_gpu",
+            "docker_image",
+            "docker_image_pinning_type",
+        )
+        metadata = {key: project.metadata[key] for key in same if key in project.metadata}
+        text = _bundle(project.folder / "notebooks" / "wheels.py", {"out": "."}, {})
+        written.append(_write_kernel(project, "wheels", text, metadata | {"enable_internet": True}))
+    if evaluation:
+        if "evaluate" not in project.parameters:
+            raise InputError(
+                f"{project.script}: has no parameter evaluate to give to Kernel, as submit.py has"
+            )
+        text = submit_notebook(project, evaluation)
+        written.append(_write_kernel(project, "evaluate", text, project.metadata))
+    return written
 
 
-def submit_notebook(project: Project) -> str:
-    attached = {
-        "competition": next(iter(project.sources("competition")), None),
-        "model": next(iter(project.sources("model")), ""),
-        "wheels": project.wheels,
-        "workers": None,
+def kernel_id(project: Project, kind: str) -> str:
+    own = str(project.metadata.get("id"))
+    if kind == "wheels" and not project.wheels:
+        raise InputError(f"{METADATA}: kernel_sources names no wheels kernel")
+    if kind == "wheels":
+        return "/".join(f"{project.wheels}/".split("/")[:2])
+    owner, _, slug = own.partition("/")
+    return own if kind == "submit" else f"{owner}/{slug[:41].rstrip('-')}-{kind}"  # 50 at most
+
+
+def _write_kernel(project: Project, kind: str, text: str, metadata: dict[str, Any]) -> Path:
+    path, name = (
+        _write(project.folder / "build" / kind / f"{kind}.ipynb", text),
+        kernel_id(project, kind),
+    )
+    own = {"id": name, "title": name.partition("/")[2].replace("-", " "), "code_file": path.name}
+    write_json(path.with_name(METADATA), {"is_private": True} | metadata | own, indent=2)
+    return path
+
+
+def _write(path: Path, text: str) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as partial:
+        partial.write_text(text, "utf-8")
+    return path
+
+
+def submit_notebook(project: Project, changes: Mapping[str, Any] | None = None) -> str:
+    return _bundle(project.script, {**project.parameters, **(changes or {})}, own_files(project))
+
+
+def own_files(project: Project) -> dict[str, Path]:
+    """The user's modules that the settings name or the cells import, by path in the kernel."""
+    root, plugins, files = project.folder.resolve(), project.config.plugins, dict[Path, Path]()
+    for value in project.parameters["settings"].values():
+        if re.search(r"(^|[\s,'\"\[])(/|~|\.\./)[^:,]*\.py:", str(value)):
+            raise InputError(f"{project.place('settings')}: {value} must be a path within {root}")
+    for cell in _pushed_cells(project.script):
+        if cell.cell_type == "code" and not cell.source.startswith("%%"):
+            python = re.sub(r"(?m)^(\s*)[%!]\w.*", r"\1pass", cell.source)
+            try:
+                code = compile(python, root / "cell", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+                for folder in (
+                    root / "notebooks",
+                    root,
+                ):  # Jupyter starts in one, papermill in the other
+                    files |= dict.fromkeys(imported_files(code, folder), folder)
+            except SyntaxError as error:
+                place = error.filename if Path(str(error.filename)).is_file() else project.script
+                raise InputError(
+                    f"{place}: {error.msg}, at {(error.text or '').strip()!r}"
+                ) from None
+            for name in re.findall(r"[\"']([\w/-]+\.py:\w+)[\"']", python):
+                with suppress(InputError):  # it may be just text
+                    plugins.append(as_plugin(name))
+    files |= {
+        Path(file): root for plugin in plugins for file in plugin.files if not is_library(file)
     }
-    return _bundle(project, "submit", attached | project.parameters)
+    if outside := [file for file in files if not file.is_relative_to(root)]:
+        raise InputError(
+            f"{outside[0]}: the kernel imports it, but carries only files within {root}"
+        )
+    relative = (f.relative_to(top if f.is_relative_to(top) else root) for f, top in files.items())
+    return dict(sorted(zip(map(Path.as_posix, relative), files, strict=True)))
 
 
-def _wheels_metadata(project: Project) -> dict[str, Any]:
-    owner, slug, *_ = f"{project.wheels}/".split("/")
-    # The same image as the kernel, so that the wheels fit it; only a GPU gets the GPU image.
-    same = ("language", "kernel_type", "enable_gpu", "docker_image", "docker_image_pinning_type")
-    return {
-        "id": f"{owner}/{slug}",
-        "title": slug.replace("-", " "),
-        "code_file": "wheels.ipynb",
-        "is_private": True,
-        "enable_internet": True,
-        **{key: project.metadata[key] for key in same if key in project.metadata},
-    }
+def _pushed_cells(script: Path) -> list[Any]:
+    return [cell for cell in read_cells(script) if "local" not in cell.metadata.get("tags", [])]
 
 
-def _bundle(project: Project, name: str, parameters: Mapping[str, Any]) -> str:
-    source, cells = _source_cells(project.folder / "notebooks" / f"{name}.py"), []
-    import nbformat  # it comes with jupytext
-
-    for cell in source:
-        if "local" not in (tags := cell.metadata.get("tags", [])):
-            cells.append(cell)
-        if "parameters" in tags:
-            known = re.findall(r"^(\w+)\s*[:=]", cell.source, re.MULTILINE)
-            if foreign := [key for key in parameters if key not in known]:
-                problem = unknown("parameter", foreign[0], known)
-                raise InputError(f"{project.folder / PARAMETERS}: {problem}")
-            lines = (f"{key} = {value!r}" for key, value in parameters.items())
-            cell.source = "\n".join([cell.source, "", "# On Kaggle", *lines])
-            cells.append(nbformat.v4.new_code_cell(_UNPACK.format(_library())))
+def _bundle(script: Path, parameters: Mapping[str, Any], own: Mapping[str, Path]) -> str:
+    new, cells = needed("nbformat").v4, _pushed_cells(script)
+    for cell in cells:
+        cell.metadata = {"tags": cell.metadata.get("tags", [])}
+        if "parameters" in cell.metadata["tags"]:
+            cell.source = _assigned(cell.source, parameters, script)
+    carried = [
+        new.new_code_cell(text, metadata=_COLLAPSED | {"tags": []}) for text in _sources(own)
+    ]
+    code = [index for index, cell in enumerate(cells) if cell.cell_type == "code"]
+    at = code[0] + ("parameters" in cells[code[0]].metadata["tags"])
+    cells[at:at] = [new.new_markdown_cell(_ABOUT, metadata={"tags": []}), *carried]
     for index, cell in enumerate(cells):  # random ids would make each build differ
-        cell.update(id=f"cell-{index}", metadata={"tags": cell.metadata.get("tags", [])})
-    notebook = nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": _KERNELSPEC})
-    return str(nbformat.writes(notebook))
+        cell.id = f"cell-{index}"
+    notebook = new.new_notebook(cells=cells, metadata={"kernelspec": KERNELSPEC})
+    return str(new.writes(notebook, split_lines=False))  # as the client sends it
 
 
-def _source_cells(script: Path) -> list[Any]:
-    """Always from the script. An edit that only the paired notebook has must not be lost."""
-    try:
-        import jupytext
-    except ImportError:
-        raise InputError("building needs jupytext: pip install '.[kaggle]'") from None
-
-    def read(path: Path) -> list[Any]:
-        try:
-            return list(jupytext.read(path).cells)
-        except Exception as error:
-            raise InputError(f"{path}: cannot read the notebook ({error})") from None
-
-    def content(cells: list[Any]) -> list[Any]:
-        return [(cell.cell_type, cell.source, cell.metadata.get("tags", [])) for cell in cells]
-
-    cells, paired = read(script), script.with_suffix(".ipynb")
-    is_newer = paired.exists() and paired.stat().st_mtime > script.stat().st_mtime
-    if is_newer and content(read(paired)) != content(cells):
-        raise InputError(f"{paired}: has edits that {script.name} lacks; run `make sync`")
-    if sum("parameters" in tags for *_, tags in content(cells)) != 1:
-        raise InputError(f"{script}: needs exactly one cell tagged parameters")
-    return cells
+def _assigned(source: str, values: Mapping[str, Any], script: Path) -> str:
+    """The cell with these values in place of its own."""
+    lines = source.encode().split(b"\n")  # ast counts in bytes
+    nodes = sorted(
+        assignments(source, script).items(), key=lambda x: (x[1].lineno, x[1].col_offset)
+    )
+    for name, node in reversed(nodes):
+        if name in values:
+            first, last = node.lineno - 1, node.end_lineno or node.lineno
+            before, after = lines[first][: node.col_offset], lines[last - 1][node.end_col_offset :]
+            lines[first:last] = [before + repr(values[name]).encode() + after]
+    return b"\n".join(lines).decode()
 
 
-def _library() -> str:
-    """The sources, without weights. The same sources give the same bytes."""
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        for path in sorted(path for pattern in _CARRIED for path in _PACKAGE.glob(pattern)):
-            entry = zipfile.ZipInfo(path.relative_to(_PACKAGE.parent).as_posix())
-            archive.writestr(entry, path.read_bytes(), zipfile.ZIP_DEFLATED)
-    return base64.b64encode(buffer.getvalue()).decode()
+def _sources(own: Mapping[str, Path]) -> Iterator[str]:
+    yield _SETUP
+    folders: dict[str, list[str]] = defaultdict(list)
+    for path in sorted(path for pattern in _TEXT for path in _PACKAGE.glob(pattern)):
+        folder = path.parent.relative_to(_PACKAGE.parent).as_posix()
+        folders[folder].append(f"# ==> {path.name} <==\n{path.read_text('utf-8')}")
+    yield from (f"%%source {folder}/\n{''.join(files)}" for folder, files in folders.items())
+    lines = ["# Hashes of the public sets' pairs, for the warning about leakage."]
+    for path in sorted(_PACKAGE.glob(_DATA)):
+        name, data = (
+            path.relative_to(_PACKAGE.parent).as_posix(),
+            base64.encodebytes(path.read_bytes()),
+        )
+        lines.append(f'_save(_library / "{name}", base64.b64decode("""\n{data.decode()}"""))')
+    yield "\n".join(lines)
+    for name, path in own.items():  # IPython refuses a cell with nothing below its magic
+        yield f"%%source {name}\n{decode_source(path.read_bytes()).rstrip() or '#'}\n"

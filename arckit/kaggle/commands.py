@@ -1,153 +1,103 @@
-"""`arckit kaggle`: building, checking and pushing with Kaggle's own client.
-
-Options are saved to the project's two kernel files, so they stay in force. The check finds what
-Kaggle would reject without a word, or accept to our cost.
-"""
+"""`arckit kaggle`. The options of `build` and `push` are saved, so they stay in force."""
 
 import argparse
 import re
 import shlex
-from collections.abc import Iterator
+from itertools import count
 from pathlib import Path
 from typing import Any
 
-from arckit.kaggle import bundle
-from arckit.kaggle.bundle import EDITIONS, METADATA, PARAMETERS, PLACEHOLDER, SLUG, Project
+from arckit.kaggle import bundle, client
+from arckit.kaggle.checks import check, check_parameters, check_time
+from arckit.kaggle.kernel import TASKS
+from arckit.kaggle.project import (
+    DEMO,
+    EDITIONS,
+    PARAMETERS,
+    PLACEHOLDER,
+    Project,
+    user_name,
+)
+from arckit.kaggle.rehearsal import rehearse
 from arckit.llm.model_files import read_card
 from arckit.run.budget import parse_duration
-from arckit.run.solvers import SOLVERS, describe_solver
-from arckit.support.errors import InputError, RunError
-from arckit.support.files import write_json
-from arckit.support.settings import add_set_option, check_whole, flatten, unknown
+from arckit.run.folder import REPORT, Run
+from arckit.run.solvers import SOLVERS
+from arckit.support.errors import InputError, RunError, printable
+from arckit.support.files import read_versioned, safe_name, write_json
+from arckit.support.settings import add_set_option, check_whole, flatten
+from arckit.tasks.generators.arc1d import Arc1D
+from arckit.tasks.load import as_tasks, load_tasks
 
-_MAX_BYTES = 1_000_000
-_MAX_HOURS = 12
-_T4 = "NvidiaTeslaT4"  # which every edition allows
-_REQUIRED = {
-    "language": ("python", "the kernel is in Python"),
-    "kernel_type": ("notebook", "the kernel is a notebook"),
-    "enable_internet": ("false", "Kaggle's default is on, and such a kernel cannot be submitted"),
-    "enable_gpu": ("true", "the model needs a GPU"),
-}
-_SOURCES = {
-    "competition": (SLUG, "a competition's slug"),
-    "dataset": (rf"{SLUG}/{SLUG}(/\d+)?", "owner/slug"),
-    "kernel": (rf"{SLUG}/[\w-]{{5,}}(/\d+)?", "owner/slug"),
-    "model": (rf"{SLUG}/{SLUG}/[A-Z]\w*/{SLUG}/\d+", "owner/model/Framework/variation/N"),
-}
-_KEYS = [
-    *("id", "title", "code_file", "is_private", "machine_shape", "enable_tpu", "keywords"),
-    *("docker_image", "docker_image_pinning_type", *_REQUIRED),
-    *(f"{kind}_sources" for kind in _SOURCES),
-]
-
-
-def check(project: Project) -> None:
-    check_parameters(project)
-    if problems := list(_metadata_problems(project)):
-        raise InputError(f"{project.folder / METADATA}: {'; '.join(problems)}")
-    if problems := list(_local_parameters(project.parameters)):
-        raise InputError(f"{project.folder / PARAMETERS}: {'; '.join(problems)}")
-    notebook = project.notebook
-    if not notebook.exists() or notebook.read_bytes() != bundle.submit_notebook(project).encode():
-        raise InputError(f"{notebook}: missing or out of date; run `arckit kaggle build`")
-    if (size := notebook.stat().st_size) >= _MAX_BYTES:
-        raise InputError(f"{notebook}: {size:,} bytes, but Kaggle takes under {_MAX_BYTES:,}")
-
-
-def check_parameters(project: Project) -> None:
-    given = project.parameters
-    try:
-        describe_solver(project.config)
-        check_whole(0, seed=given.get("seed"))
-        check_whole(workers=given.get("workers"), limit=given.get("limit"))
-        if parse_duration(given.get("time_limit")) > _MAX_HOURS * 3600:
-            raise InputError(f"time_limit must be set, and at most {_MAX_HOURS}h")
-        if not str(given["time_limit"])[-1].isalpha():
-            raise InputError("time_limit needs a unit, as in 11.5h")
-    except InputError as error:
-        raise InputError(f"{project.folder / PARAMETERS}: {error}") from None
-
-
-def _local_parameters(given: dict[str, Any]) -> Iterator[str]:
-    if given.get("limit") is not None:
-        yield "remove limit, or the rerun would leave the other tasks unsolved"
-    if given.get("skip_faulty"):
-        yield "remove skip_faulty: a submission that lacks a task is not scored"
-    training = flatten(given.get("settings") or {}).get("hrm.training_tasks") or None
-    paths = {name: given.get(name) for name in ("tasks", "solutions", "model", "out")}
-    for name, path in (paths | {"hrm.training_tasks": training}).items():
-        if path is not None and not str(path).startswith("/kaggle/"):
-            yield f"{name} must be a path under /kaggle/, or be left out"
-
-
-def _metadata_problems(project: Project) -> Iterator[str]:
-    metadata = project.metadata
-    for key in metadata:
-        if key == "id_no":
-            yield "remove id_no, which would overwrite that kernel whatever id says"
-        elif key not in _KEYS:
-            yield f"{unknown('key', key, _KEYS)} (Kaggle would ignore it)"
-    for key, (value, reason) in _REQUIRED.items():
-        if str(metadata.get(key)).lower() != value:
-            yield f"{key} must be {value}: {reason}"
-    if str(metadata.get("is_private", True)).lower() not in ("true", "false"):
-        yield "is_private must be true or false"
-    if metadata.get("docker_image_pinning_type") not in (None, "original", "latest"):
-        yield "docker_image_pinning_type must be original or latest"
-    yield from _name_problems(project)
-    yield from _source_problems(project)
-
-
-def _name_problems(project: Project) -> Iterator[str]:
-    name, title = str(project.metadata.get("id")), str(project.metadata.get("title", ""))
-    owners = [source.partition("/")[0] for source in [name, *project.sources("kernel")]]
-    if any(owner == PLACEHOLDER or owner.startswith("INSERT_") for owner in owners):
-        yield "the owner is a placeholder: give --owner YOUR_KAGGLE_NAME"
-    if not re.fullmatch(rf"{SLUG}/[\w-]{{5,}}", name):
-        yield "id must be owner/slug, with a slug of 5 or more characters"
-    elif not 5 <= len(title) <= 50:
-        yield "title must have 5 to 50 characters"
-    elif "-".join(re.findall(r"[a-z0-9]+", title.lower())) != name.partition("/")[2].lower():
-        yield "title must spell the slug in id, or Kaggle makes a kernel of another name"
-
-
-def _source_problems(project: Project) -> Iterator[str]:
-    for kind, (pattern, form) in _SOURCES.items():
-        for source in project.sources(kind):
-            if not re.fullmatch(pattern, source):
-                yield f"{kind}_sources has {source}, which is not {form}"
-    machines, competitions = dict(EDITIONS.values()), project.sources("competition")
-    if len(competitions) != 1 or competitions[0] not in machines:
-        yield f"competition_sources must hold one of {', '.join(machines)}"
-    elif project.metadata.get("machine_shape") not in (shapes := {_T4, machines[competitions[0]]}):
-        yield f"machine_shape must be {' or '.join(sorted(shapes))} for {competitions[0]}"
-    if "model" not in project.parameters:
-        models, solver = project.sources("model"), describe_solver(project.config)
-        if solver.framework != "Transformers" and any("/Transformers/" in m for m in models):
-            yield "model_sources has a language model; to start from random weights give --model ''"
-        elif len(models) != 1 and (models or solver.needs_model):
-            yield "model_sources must hold exactly one model"
+_KINDS = ("submit", "evaluate", "wheels")
+_LAST_PUSH = Path("build", "last-push")
+_SHORTEST = 30 * 60  # seconds for an evaluation, which must install and load too
 
 
 def add_commands(parser: argparse.ArgumentParser) -> None:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    building = commands.add_parser("build", help="write the notebooks that Kaggle accepts")
-    checking = commands.add_parser("check", help="find what Kaggle would silently get wrong")
-    pushing = commands.add_parser("push", help="build, check and upload")
-    model = commands.add_parser("model", help="write the metadata for uploading a model folder")
-    actions = {building: _build, checking: _check, pushing: _push, model: _model}
-    for command, action in actions.items():
-        command.set_defaults(command=action)
-    for command in (building, pushing):
-        add = command.add_argument
+
+    def command(name: str, action: object, help: str) -> argparse.ArgumentParser:
+        (own := commands.add_parser(name, help=help, description=help)).set_defaults(command=action)
+        return own
+
+    building = command("build", _build, "write the notebooks that Kaggle accepts")
+    command("check", _check, "find what Kaggle would silently get wrong")
+    rehearsing = command("rehearse", _rehearse, "run the built notebook here, as Kaggle would")
+    pushing = command("push", _push, "build, check and upload")
+    asking = command("status", _status, "say how the last pushed kernel is doing")
+    fetching = command("fetch", _fetch, "download the last pushed kernel's run folder")
+    model = command("model", _model, "write the metadata for uploading a model folder")
+    for each in (building, pushing):
+        add = each.add_argument
         add("--owner", metavar="NAME", help="your Kaggle user name")
         add("--edition", choices=EDITIONS, help="which competition, with its machine")
         add("--model", metavar="SOURCE", help="owner/model/Framework/variation/N, or '' for none")
         add("--preset", metavar="NAME")
-        add("--time-limit", metavar="DURATION")
-        add_set_option(command)
-    pushing.add_argument("--wheels", action="store_true", help="push the wheelhouse kernel instead")
+        add("--time-limit", metavar="DURATION", help="with --evaluate, for that kernel alone")
+        add_set_option(each)
+        add(
+            "--unset",
+            action="extend",
+            nargs="+",
+            default=[],
+            metavar="KEY",
+            help="take back a --set",
+        )
+        kind = each.add_mutually_exclusive_group().add_argument
+        kind(
+            "--evaluate",
+            type=int,
+            nargs="?",
+            const=True,
+            metavar="N",
+            help="a kernel that scores the first N public evaluation tasks, or all",
+        )
+    kind("--wheels", action="store_true", help="push the wheelhouse kernel instead")
+    add = rehearsing.add_argument
+    add("tasks", nargs="?", metavar="TASKS", help="default: a few generated ones, for a minute")
+    add("--solutions", metavar="FILE", help="their test outputs, to get a score")
+    add("--limit", type=int, metavar="N", help="only the first N tasks")
+    add(
+        "--model",
+        default="",
+        metavar="NAME_OR_DIR",
+        help="plays the attached model; default: starter",
+    )
+    add("--time-limit", metavar="DURATION", help="for this rehearsal alone")
+    for each in (asking, fetching):
+        kind = each.add_mutually_exclusive_group().add_argument
+        for name in _KINDS:
+            kind(
+                f"--{name}",
+                dest="kind",
+                action="store_const",
+                const=name,
+                help="this kernel instead",
+            )
+    fetching.add_argument(
+        "--out", type=Path, metavar="DIR", help="default: a new folder under runs/"
+    )
     model.add_argument("folder", type=Path, metavar="DIR")
     model.add_argument("--owner", metavar="NAME", help="default: the kernel's")
     model.add_argument("--slug", default="arckit-model", help="default: %(default)s")
@@ -162,18 +112,54 @@ def _build(options: argparse.Namespace) -> Project:
         project.set_edition(options.edition)
     if options.model is not None:
         project.metadata["model_sources"] = [options.model] if options.model else []
-    for name in ("preset", "time_limit"):
-        if value := getattr(options, name):
-            project.parameters[name] = value
-    if options.settings and isinstance(saved := project.parameters.get("settings") or {}, dict):
-        project.parameters["settings"] = flatten(saved) | dict(options.settings)
+    asked = {
+        "preset": options.preset,
+        "time_limit": None if options.evaluate else options.time_limit,
+    }
+    project.saved |= (asked := {name: value for name, value in asked.items() if value is not None})
+    if (options.settings or options.unset) and isinstance(
+        saved := project.saved.get("settings") or {}, dict
+    ):
+        project.saved["settings"] = settings = flatten(saved) | dict(options.settings)
+        for key in options.unset:
+            if settings.pop(key, ...) is ... and project.saved.pop(key, ...) is ...:
+                raise InputError(f"--unset: {PARAMETERS} has no {key}")
+    for name, value in (asked | {"model": options.model}).items():
+        if value is not None and (own := project.parameters.get(name, value)) != value:
+            raise InputError(f"{project.place(name)}: sets {name} to {own!r}, so change it there")
     check_parameters(project)
-    for path in bundle.build(project):
-        print(f"Built {path} ({path.stat().st_size:,} bytes)")
+    evaluation = _evaluation(project, options)
+    built = bundle.build(project, evaluation)
     project.save()
-    if project.owner == PLACEHOLDER:
-        print("Before pushing, give --owner YOUR_KAGGLE_NAME.")
+    _show(project, evaluation, built)
     return project
+
+
+def _evaluation(project: Project, options: argparse.Namespace) -> dict[str, Any]:
+    """By default, each of N tasks gets the time that a hidden one would."""
+    if options.evaluate is None:
+        return {}
+    limit = options.time_limit
+    if options.evaluate is not True:
+        check_whole(evaluate=options.evaluate)
+        hidden = 100 if project.parameters.get("competition") == EDITIONS["2024"][0] else 240
+        whole = parse_duration(project.parameters.get("time_limit"))
+        limit = limit or f"{min(max(whole * options.evaluate / hidden, _SHORTEST), whole):.0f}s"
+    check_time(limit := limit or project.parameters.get("time_limit"))
+    return {"evaluate": options.evaluate, "time_limit": limit}
+
+
+def _show(project: Project, evaluation: dict[str, Any], built: list[Path]) -> None:
+    lines = ["In force:"]
+    for key, (value, place) in project.given.items():
+        if place != str(project.script) or value != DEMO.get(key, ...):
+            lines.append(f"  {key.removeprefix('settings.')} = {value!r}, from {place}")
+    lines += [f"  {key} = {x!r}, in the evaluation kernel alone" for key, x in evaluation.items()]
+    lines += [f"Carried {name}" for name in bundle.own_files(project)]
+    lines += [f"Built {path} ({path.stat().st_size:,} bytes)" for path in built]
+    if project.owner == PLACEHOLDER:
+        lines.append("Before pushing, give --owner YOUR_KAGGLE_NAME.")
+    print(*map(printable, lines), sep="\n")
 
 
 def _check(options: argparse.Namespace) -> None:
@@ -181,31 +167,67 @@ def _check(options: argparse.Namespace) -> None:
     print("Ready to push.")
 
 
+def _rehearse(options: argparse.Namespace) -> None:
+    check_whole(limit=options.limit)
+    check_parameters(project := Project.read(Path()))
+    tasks = as_tasks(options.tasks or Arc1D(max_width=12).tasks(8), options.solutions)
+    parse_duration(limit := options.time_limit or (None if options.tasks else "1m"))
+    bundle.build(project)
+    rehearse(project, tasks[: options.limit], options.model, {"time_limit": limit} if limit else {})
+
+
 def _push(options: argparse.Namespace) -> None:
     check(project := _build(options))
-    if options.wheels:
-        if not project.wheels:
-            raise InputError("kernel-metadata.json: kernel_sources names no wheels kernel")
-        url, _ = _upload(project.folder / bundle.WHEELS)
-        print(f"Pushed {url}\nOnce it has run:\narckit kaggle push")
-        return
-    url, version = _upload(project.folder)
+    kind = "wheels" if options.wheels else "evaluate" if options.evaluate else "submit"
+    name = bundle.kernel_id(project, kind)
+    url, version = client.push(
+        project.folder if kind == "submit" else project.folder / "build" / kind
+    )
+    _LAST_PUSH.write_text(kind)
     submit = ["kaggle", "competitions", "submit", project.sources("competition")[0]]
-    submit += ["-k", project.metadata["id"], "-v", str(version), "-f", "submission.json"]
+    submit += ["-k", name, "-v", str(version), "-f", "submission.json"]
     submit += ["-m", f"arckit {project.parameters.get('preset', 'starter')}"]
-    print(f"Pushed {url}\nOnce its commit run has succeeded:\n{shlex.join(submit)}")
+    then = {
+        "wheels": "arckit kaggle push",
+        "evaluate": "arckit kaggle fetch",
+        "submit": shlex.join(submit),
+    }
+    print(f"Pushed {url}\nOnce `arckit kaggle status` says that it is complete:\n{then[kind]}")
+
+
+def _chosen(options: argparse.Namespace) -> str:
+    last = _LAST_PUSH.read_text() if _LAST_PUSH.exists() else "submit"
+    user_name((project := Project.read(Path())).owner)
+    return bundle.kernel_id(project, options.kind or last)
+
+
+def _status(options: argparse.Namespace) -> None:
+    state, failure = client.status(kernel := _chosen(options))
+    if failure:
+        raise RunError(f"{kernel}: {state} ({failure}); `arckit kaggle fetch` gets its log")
+    print(f"{kernel}: {state}")
+
+
+def _fetch(options: argparse.Namespace) -> None:
+    kernel = _chosen(options)
+    folders = (Path("runs", f"{safe_name(kernel.partition('/')[2])}-{n}") for n in count(1))
+    out = options.out or next(folder for folder in folders if not any(folder.glob("*")))
+    if failure := client.fetch(kernel, out):
+        raise RunError(f"{kernel} failed ({failure}); its output and log are in {out}")
+    print(f"Fetched {out}")
+    if (out / REPORT).exists() and (out / TASKS).exists():
+        print(Run(out, load_tasks(out / TASKS), {}, read_versioned(out / REPORT)))
 
 
 def _model(options: argparse.Namespace) -> None:
     """Write the two files that `kaggle models` needs, and print the commands to run."""
-    folder, slug, owner = options.folder, options.slug, options.owner or Project.read(Path()).owner
+    folder, slug = options.folder, options.slug
+    owner = user_name(options.owner or Project.read(Path()).owner)
     fitting = [s.framework for s in SOLVERS.values() if (folder / s.marker).exists()]
     if (framework := min(fitting, default="Transformers")) == "Transformers":
         read_card(folder)
-    if owner == PLACEHOLDER or not re.fullmatch(SLUG, owner):
-        raise InputError("owner: give --owner YOUR_KAGGLE_NAME")
-    if not re.fullmatch(r"[a-z0-9][a-z0-9-]*", slug):
-        raise InputError(f"slug: expected lower-case letters, digits and hyphens, got {slug!r}")
+    if not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", slug):
+        raise InputError(f"slug: expected lower-case words with single hyphens, got {slug!r}")
     model = {"ownerSlug": owner, "slug": slug, "title": slug, "isPrivate": True}
     model["description"] = "A model for ARC tasks, to be run with arckit."
     instance = {"ownerSlug": owner, "modelSlug": slug, "instanceSlug": "default"}
@@ -218,24 +240,3 @@ def _model(options: argparse.Namespace) -> None:
     path = shlex.quote(str(folder.resolve()))
     print(f"kaggle models create -p {path}\nkaggle models instances create -p {path}")
     print(f"arckit kaggle push --model {owner}/{slug}/{framework}/default/1")
-
-
-def _upload(folder: Path) -> tuple[str, int]:
-    try:
-        import kaggle  # late, because importing it authenticates
-    except ImportError:
-        raise InputError("pushing needs Kaggle's client: pip install '.[kaggle]'") from None
-    if not kaggle.api.config_values.get("username"):
-        raise InputError("no Kaggle credentials: run `kaggle auth login`, or set KAGGLE_API_TOKEN")
-    try:
-        response = kaggle.api.kernels_push(str(folder))
-    except (OSError, ValueError) as error:
-        raise RunError(f"the push failed: {error}") from None
-    # The client exits 0 on all of these, and does not even print a rejected model.
-    if response.error:
-        raise RunError(f"Kaggle refused the kernel: {response.error}")
-    for kind in ("competition", "dataset", "kernel", "model"):
-        if rejected := getattr(response, f"invalid_{kind}_sources"):
-            advice = "; has `arckit kaggle push --wheels` run?" if kind == "kernel" else ""
-            raise RunError(f"Kaggle rejected the {kind} source {', '.join(rejected)}{advice}")
-    return response.url, response.version_number

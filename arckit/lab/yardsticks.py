@@ -109,8 +109,8 @@ def against_release(
     for name, copy in [*copies.items()] * turns:
         with TemporaryDirectory() as folder:
             write_json(file := Path(folder, "tasks.json"), TaskSet(tasks).to_json())
-            command = [sys.executable, "-m", "arckit", "solve", file, "--out", folder, *options]
-            subprocess.run(command, cwd=copy, capture_output=True, check=True)
+            command = [sys.executable, "-m", "arckit", "solve", str(file), "--out", folder]
+            subprocess.run([*command, *options], cwd=copy, capture_output=True, check=True)
             report = read_json(Path(folder, REPORT))
         table.append({"copy": name, "answered": report["tasks_answered"], "score": report["score"]})
         table[-1] |= {f"seconds, {part}": x for part, x in report["seconds"].items()}

@@ -45,13 +45,12 @@ class LanguageModelDescription(Description):
         train, plan = config.train, Plan(config.search.views)
         if not train.enabled:
             return plan
+        step, share = train.batch_size * train.accumulation, config.run.train_share
+        plan = replace(plan, step=step, max_tokens=train.max_tokens)
         if train.mode == "sequential":
-            return replace(plan, per_task=config.run.train_share, is_sequential=True)
-        plan = replace(
-            plan, step=train.batch_size * train.accumulation, max_tokens=train.max_tokens
-        )
+            return replace(plan, per_task=share, shared=train.sequences, is_sequential=True)
         if train.mode == "joint":
-            return replace(plan, joint=config.run.train_share, sequences=train.refine or 0)
+            return replace(plan, joint=share, shared=train.sequences, sequences=train.refine or 0)
         return replace(plan, sequences=train.sequences)
 
     def trial(self, config: Config) -> dict[str, Any]:

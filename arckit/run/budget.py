@@ -8,6 +8,7 @@ between training and views. A new result replaces the old one only if it is no w
 import math
 import re
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from arckit.answers.candidates import Candidate, Learnt, Result
@@ -28,6 +29,7 @@ _FEWEST_STEPS = 8  # a shorter training does more harm than good
 class Clock:
     started: float
     limit: float = math.inf
+    now: Callable[[], float] = time.time  # a forecast has a clock of its own
 
     @property
     def margin(self) -> float:
@@ -45,7 +47,7 @@ class Clock:
 
     @property
     def left(self) -> float:
-        return max(self.deadline - time.time(), 0)
+        return max(self.deadline - self.now(), 0)
 
 
 def parse_duration(duration: str | float | None) -> float:
@@ -100,7 +102,7 @@ class Pace:
             return Budget()
         rounds = math.ceil(untrained_shards / self.workers)
         seconds = (self.plan.joint or 0) * self.clock.left / rounds
-        return Budget(self.clock.deadline, time.time() + seconds)
+        return Budget(self.clock.deadline, self.clock.now() + seconds)
 
     def attempt(self, task: Task, waiting_size: int) -> Budget:
         """As many views as let every waiting task have its turn; just one if training follows."""
@@ -183,10 +185,10 @@ class Pace:
         budget = self._budget(max(seconds, training + searching), 0, own + more)
         latest = min(max(2 * training, seconds), self.clock.left - 1.5 * searching)
         effort = start.effort + views / plan.views
-        return replace(budget, train_deadline=time.time() + latest, effort=effort)
+        return replace(budget, train_deadline=self.clock.now() + latest, effort=effort)
 
     def _budget(self, seconds: float, effort: float, sequences: int | None = None) -> Budget:
-        now = time.time()
+        now = self.clock.now()
         # The bound is loose: it is only there so that no one task can eat the run.
         deadline = min(now + max(3 * seconds, self.clock.limit / 20), self.clock.deadline)
         return Budget(deadline, now + self.plan.per_task * seconds, effort, sequences=sequences)

@@ -201,7 +201,7 @@ class Run:
     def __str__(self) -> str:
         # A merged or reranked run has no workers' entries in its report.
         report: dict[str, Any] = defaultdict(tuple, self.report)
-        answered = sum(result.answered for result in self.results.values())
+        answered = report["tasks_answered"] or sum(r.answered for r in self.results.values())
         time = f" in {report['seconds']['total']:.0f} s" if report["seconds"] else ""
         score = "unknown without the test outputs" if self.score is None else f"{self.score:.1%}"
         lines = [

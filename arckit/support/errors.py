@@ -16,6 +16,10 @@ class Refused(InputError):
     """Found in the middle of a run, and no other task would fare better: a wrong key, say."""
 
 
+class OtherJob(InputError):
+    """The folder holds the work of another job."""
+
+
 class NewerFormat(InputError):
     """A file from a later release, which must not be taken for a damaged one and replaced."""
 

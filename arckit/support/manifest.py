@@ -10,7 +10,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from arckit.support.errors import InputError, RunError
+from arckit.support.errors import InputError, OtherJob, RunError
 from arckit.support.files import read_versioned, write_versioned
 from arckit.support.settings import Settings, flatten
 
@@ -78,4 +78,4 @@ def _check_same(manifest: Path, job: Mapping[str, Any]) -> None:
         # A setting that is newer than the folder does not lock the folder's owner out.
         if old != new and ((key in before and key in now) or key.startswith(_OPTIONAL)):
             cause = f"holds a run with {key} = {old}, not {new}"
-            raise InputError(f"{manifest.parent}: {cause}; choose another folder")
+            raise OtherJob(f"{manifest.parent}: {cause}; choose another folder")

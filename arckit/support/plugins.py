@@ -92,6 +92,11 @@ def check_signature(function: Any, form: str) -> None:
         raise InputError(f"{defined_at(function)}: expected a function {form}") from None
 
 
+def imported_files(code: CodeType, root: Path) -> set[Path]:
+    """The user's files that this code imports, however deeply, if it runs in `root`."""
+    return set(_sources(_imports(code, root), root))
+
+
 def _place(file: str, line: int | None, function: str) -> str:
     return f"{'notebook cell' if 'ipykernel_' in file else file}, line {line}, in {function}"
 
@@ -138,7 +143,7 @@ def _imports(code: CodeType, root: Path) -> Iterator[Path]:
             for path, name in product(near or [root, *map(Path, sys.path)], names.argval or [""]):
                 for part in f"{step.argval}.{name}".split("."):
                     files = path / f"{part}.py", (path := path / part) / "__init__.py"
-                    yield from (f.resolve() for f in files if not _is_library(f) and f.is_file())
+                    yield from (f.resolve() for f in files if not is_library(f) and f.is_file())
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
@@ -149,7 +154,7 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
             yield step
 
 
-def _is_library(file: object) -> bool:
+def is_library(file: object) -> bool:
     return str(file).startswith(_LIBRARIES) or "-packages" in str(file)
 
 
@@ -200,7 +205,7 @@ class _Hasher(_Pickler):
         if hasattr(type(thing), "detach"):  # a tensor's pickle has its address
             return thing.detach().cpu().double().numpy()
         if isinstance(thing, CodeType):
-            self.files |= set() if _is_library(thing.co_filename) else {thing.co_filename}
+            self.files |= set() if is_library(thing.co_filename) else {thing.co_filename}
             imported = self._read(_imports(thing, Path()))
             return thing.co_code, thing.co_consts, thing.co_names, imported
         if not isinstance(thing, ModuleType | FunctionType | type):
@@ -211,7 +216,7 @@ class _Hasher(_Pickler):
         self._seen.add(thing)
         if module and module.__spec__ and module.__name__ != "__main__" and "<" not in name:
             file = Path(getattr(module, "__file__", None) or "")  # the worker imports it
-            is_own = file.suffix == ".py" and not _is_library(file)
+            is_own = file.suffix == ".py" and not is_library(file)
             return module.__name__, name, is_own and self._read([file])
         if isinstance(thing, FunctionType):
             names = (s.argval for s in _instructions(thing.__code__) if s.opname in _LOADS)

@@ -1,16 +1,11 @@
-import shutil
-
 import pytest
-from helpers import ROOT
 
 from arckit.cli import main
 
 
 @pytest.fixture
 def clone(in_scratch_folder):
-    shutil.copytree(ROOT / "notebooks", "notebooks")
-    for name in ("kernel-metadata.json", "kernel-parameters.json"):
-        shutil.copy(ROOT / name, name)
+    assert main(["init", "."]) == 0
 
 
 @pytest.fixture

@@ -3,10 +3,10 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import TINY_HRM, fault_environment, write
+from helpers import TINY_HRM, fault_environment, read, small_tasks, write
 from mounts import LAYOUTS, MODEL, TASKS, make_wheel, mount
 
-from arckit import InputError, RunError
+from arckit import InputError, RunError, TaskSet
 from arckit.answers.submissions import read_submission
 from arckit.hrm.curriculum import pretrain
 from arckit.kaggle import Kernel
@@ -18,14 +18,16 @@ LONGEST = max(reversed(TASKS), key=lambda task: task.size).id
 
 @pytest.fixture
 def solve(monkeypatch):
-    def solve(rerun, *faults, **plan):
+    def solve(rerun, *faults, evaluate=None, options=None, **plan):
         environment = fault_environment(".", fake=True, faults=faults, **plan)
         monkeypatch.syspath_prepend(environment["PYTHONPATH"])
         if "unsloth" in plan:
             monkeypatch.syspath_prepend(Path(write("site/unsloth.py", "")).parent.resolve())
         monkeypatch.setenv("ARCKIT_FAULTS", environment["ARCKIT_FAULTS"])
         monkeypatch.setenv("KAGGLE_IS_COMPETITION_RERUN", rerun)
-        return Kernel("arc-prize-2024", "someone/arckit-wheels").solve(model=MODEL)
+        return Kernel("arc-prize-2024", "someone/arckit-wheels", evaluate).solve(
+            model=MODEL, **options or {}
+        )
 
     monkeypatch.setenv("ARCKIT_KAGGLE_ROOT", "kaggle")
     return solve
@@ -37,9 +39,11 @@ def answered():
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_the_commit_run_is_short_and_tries_the_longest_task(solve, layout):
+def test_the_commit_run_is_short_and_tries_the_longest_task(solve, layout, capsys):
     mount(layout)
     solve("")
+    shown = capsys.readouterr().out
+    assert "is a trial on 4 of 7 tasks" in shown and "peak GiB" in shown and "hours used" in shown
     assert len(answered()) == 4 and LONGEST in answered()
 
 
@@ -48,7 +52,15 @@ def test_the_named_model_is_picked_and_a_tie_is_an_error(solve):
     shutil.copytree(model, "kaggle/input/models/other/model/transformers/default/1")
     assert find_input("config.json", MODEL).parent.resolve() == model
     with pytest.raises(InputError, match=r"several inputs fit: .*dfranzen.*other"):
-        find_input("config.json", "a/b/Transformers/default/1")
+        find_input("config.json")
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("wanted", ["a/b/Transformers/default/1", MODEL[:-1] + "2", "starter"])
+def test_a_model_that_is_not_mounted_is_not_replaced_by_another(solve, layout, wanted):
+    mount(layout)
+    with pytest.raises(InputError, match=f"no config.json in {wanted}; .* Others have one"):
+        find_input("config.json", wanted)
 
 
 @pytest.mark.parametrize(("rerun", "attached"), [("", False), ("1", True)])
@@ -81,7 +93,7 @@ def lose_a_wheel(data, model, wheels):
         (
             lambda data, *_: write(data / "arc-agi_test_challenges.json", 1),
             [],
-            "expected an object with train",
+            "no tasks found",
             0,
         ),
         (lambda *_: None, [(LONGEST, "oom", None)], "out of memory", 6),
@@ -115,3 +127,58 @@ def test_a_broken_unsloth_does_not_fail_the_commit_run(solve):
     mount("new")
     run = solve("", ("unsloth import", "crash", None), unsloth=True)
     assert len(answered()) == 4 and "Fallback:   worker 0 fell back to" in str(run)
+
+
+@pytest.mark.parametrize("has_sample", [True, False])
+def test_a_malformed_hidden_task_costs_only_itself(solve, has_sample):
+    data, *_ = mount("new")
+    tasks, pair = TASKS.to_json(), {"input": [[1]], "output": [[1]]}
+    tasks["ragged"] = {"train": [pair], "test": [{"input": [[1, 2], [3]]}, {"input": [[1]]}]}
+    tasks["ten"] = {"train": [pair | {"output": [[10]]}], "test": [pair] * 3}
+    tasks |= {"bare": {"train": [], "test": [pair]}, "nothing": None}
+    write(data / "arc-agi_test_challenges.json", tasks)
+    if not has_sample:
+        (data / "sample_submission.json").unlink()
+    solve("1")
+    submission, filler = (
+        read("kaggle/working/submission.json"),
+        {"attempt_1": [[0]], "attempt_2": [[0]]},
+    )
+    for name, count in {"ragged": 2, "ten": 3, "bare": 1, "nothing": 1}.items():
+        assert submission.pop(name) == [filler] * count
+    assert list(submission) == TASKS.ids and [filler] not in submission.values()
+
+
+def test_an_evaluation_scores_the_public_tasks_with_the_real_settings(solve):
+    data, *_ = mount("old")
+    tasks = small_tasks(9)
+    write(
+        data / "arc-agi_evaluation_challenges.json",
+        TaskSet(t.without_answers() for t in tasks).to_json(),
+    )
+    write(
+        data / "arc-agi_evaluation_solutions.json",
+        {t.id: [t.test[0].input.tolist()] for t in tasks},
+    )
+    run = solve("", evaluate=6)
+    assert (len(run.results), run.score, run.report["config"]["train"]["sequences"]) == (6, 1, 320)
+    assert not Path("kaggle/working/submission.json").exists()
+    assert len(solve("", evaluate=True, options={"seed": 1}).results) == 9  # as after an edit
+    assert read("kaggle/working/run-earlier-1/report.json")["tasks"] == 6
+
+
+@pytest.mark.parametrize("is_asked", [False, True])
+def test_adapters_stay_out_of_the_output_unless_asked_for(solve, is_asked):
+    mount("new")
+    adapter = Path(write("kaggle/working/run/checkpoints/joint-0.safetensors", ""))
+    solve("1", options={"settings": {"train.keep_adapters": is_asked}})
+    assert adapter.exists() == is_asked
+
+
+def test_the_forecast_warns_of_tasks_that_would_go_unanswered(solve, capsys):
+    data, *_ = mount("new")
+    tasks = small_tasks(300)
+    write(data / "arc-agi_test_challenges.json", tasks.to_json())
+    options = {"settings": {"search.views": 1}, "time_limit": "20s", "workers": 1}
+    solve("", seconds=dict.fromkeys(tasks.ids, 0.2), options=options)
+    assert "tasks would go unanswered" in capsys.readouterr().out

@@ -4,12 +4,14 @@ import json
 import os
 import subprocess
 import sys
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from functools import partial
 from pathlib import Path
-from threading import Thread
+from types import SimpleNamespace
 
 import pytest
+from helpers import serving, small_tasks, write
 
+from arckit import lab, solve
 from arckit.cli import main
 
 CLIENT = """
@@ -29,32 +31,38 @@ sys.exit(main())
 """
 
 
-class StandIn(BaseHTTPRequestHandler):
-    def do_POST(self):
-        self.server.requests.append(
-            json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+def respond(server, request):
+    if request.command == "GET":
+        name = request.path.removeprefix("/files/")
+        return 404 if name in server.expired else 200, Path("output", name).read_bytes(), {}
+    server.requests.append(
+        asked := json.loads(request.rfile.read(int(request.headers["Content-Length"])))
+    )
+    reply = {"url": "https://kaggle.invalid/kernel", "versionNumber": 7, **server.reply}
+    if request.path.endswith("ListKernelSessionOutput"):
+        names = sorted(
+            p.relative_to("output").as_posix() for p in Path("output").rglob("*") if p.is_file()
         )
-        reply = {"url": "https://kaggle.invalid/kernel", "versionNumber": 7, **self.server.reply}
-        self.send_response(self.server.status)
-        self.send_header("Content-Type", "application/json")
-        self.end_headers()
-        self.wfile.write(json.dumps(reply).encode())
+        start = int(asked.get("pageToken") or 0)
+        files = [
+            {"url": f"{server.address}/files/{n}", "fileName": n} for n in names[start : start + 3]
+        ]
+        reply = {"files": files, "log": "the log"}
+        reply |= {"nextPageToken": str(start + 3)} if names[start + 3 :] else {}
+    return server.status, json.dumps(reply).encode(), {"Content-Type": "application/json"}
 
 
 @pytest.fixture
 def server(built):
-    with HTTPServer(("127.0.0.1", 0), StandIn) as server:
-        server.requests, server.reply, server.status = [], {}, 200
-        Thread(target=server.serve_forever, daemon=True).start()
+    server = SimpleNamespace(requests=[], reply={}, status=200, expired=[])
+    with serving(partial(respond, server)) as server.address:
         yield server
-        server.shutdown()
 
 
 def kaggle(server, *arguments, login=True):
     environment = {"PATH": os.environ["PATH"], "HOME": str(Path.cwd())}
     environment |= {"KAGGLE_USERNAME": "someone", "KAGGLE_KEY": "made-up"} if login else {}
-    address = f"http://127.0.0.1:{server.server_port}"
-    command = [sys.executable, "-c", CLIENT, address, "kaggle", *arguments]
+    command = [sys.executable, "-c", CLIENT, server.address, "kaggle", *arguments]
     return subprocess.run(command, env=environment, capture_output=True, text=True)
 
 
@@ -89,3 +97,47 @@ def test_nothing_is_sent_without_credentials_or_a_passed_check(server):
     assert "no Kaggle credentials" in kaggle(server, "push", login=False).stderr
     assert main(["kaggle", "build", "--model", "not/a/model"]) == 0
     assert kaggle(server, "push").returncode == 2 and server.requests == []
+
+
+def test_an_evaluation_is_a_kernel_of_its_own_and_leaves_the_submission_alone(server):
+    assert kaggle(server, "push", "--evaluate", "20", "--time-limit", "1h").returncode == 0
+    assert "queued" in kaggle(server, "status").stdout  # which a reply says by having no status
+    assert (
+        kaggle(server, "push", "--evaluate", "20").returncode
+        == kaggle(server, "push").returncode
+        == 0
+    )
+    short, asked, fair, real = server.requests
+    assert (short["slug"], asked["kernelSlug"]) == (
+        "someone/arckit-submit-evaluate",
+        "arckit-submit-evaluate",
+    )
+    assert short["modelDataSources"] == real["modelDataSources"] and not short["enableInternet"]
+    for pushed, evaluate, limit in ((short, 20, "1h"), (fair, 20, "8280s"), (real, None, "11h30m")):
+        assert f"evaluate = {evaluate}" in pushed["text"] and f"limit = '{limit}'" in pushed["text"]
+
+
+def test_what_is_fetched_is_a_run_folder(server):
+    tasks = small_tasks(3)
+    run = solve(
+        tasks, settings={"solver": lambda t: [[t.test[0].input]]}, out="output/run", workers=1
+    )
+    write("output/run/tasks.json", tasks.to_json())
+    server.reply = {"status": "RUNNING"}
+    assert "running, so there is nothing to fetch yet" in kaggle(server, "fetch").stderr
+    server.reply, server.expired = {"status": "COMPLETE"}, ["run/tasks.json"]
+    assert "404" in kaggle(server, "fetch").stderr
+    server.expired = []
+    assert "Answered:   3 of 3" in kaggle(server, "fetch").stdout
+    folder = "runs/arckit-submit-1"
+    assert lab.open_run(folder, tasks).submission.to_json() == run.submission.to_json()
+    assert main(["rerank", folder, f"{folder}/tasks.json", "--rule", "votes", "--out", "new"]) == 0
+    assert "not empty" in kaggle(server, "fetch", "--out", folder).stderr
+
+
+def test_a_failed_kernel_says_why_and_gives_its_log(server):
+    server.reply = {"status": "ERROR", "failureMessage": "out of time"}
+    for command in ("status", "fetch"):
+        done = kaggle(server, command)
+        assert done.returncode == 1 and "out of time" in done.stderr
+    assert Path("runs/arckit-submit-1/kernel/arckit-submit.log").read_text() == "the log"

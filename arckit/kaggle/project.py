@@ -1,0 +1,272 @@
+"""An entry's folder: its paired notebooks, its two kernel files, and the parameters in force.
+
+A parameter can be set in the notebook's parameters cell or in a kernel file. What the user wrote
+wins over what we ship, and two different values from the user are refused.
+"""
+
+import ast
+import json
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from arckit.config import Config
+from arckit.presets import configure
+from arckit.support.errors import InputError
+from arckit.support.files import PathLike, read_json, write_json
+from arckit.support.manifest import make_folder
+from arckit.support.settings import flatten, unknown
+
+METADATA, PARAMETERS = "kernel-metadata.json", "kernel-parameters.json"
+PLACEHOLDER = "YOUR_USERNAME"
+SLUG = r"[A-Za-z0-9][\w.-]*"
+EDITIONS = {  # the competition, and its machine
+    "2024": ("arc-prize-2024", "NvidiaTeslaT4"),
+    "2025": ("arc-prize-2025", "NvidiaL4"),
+    "2026": ("arc-prize-2026-arc-agi-2", "NvidiaL4"),
+}
+KERNELSPEC = {"name": "python3", "display_name": "Python 3", "language": "python"}
+# As we ship them: in the cell, which suits the demo, and for Kaggle.
+DEMO: dict[str, Any] = {"model": "starter", "preset": "starter", "settings": {}, "workers": 2}
+DEMO |= {"seed": 0, "skip_faulty": False} | dict.fromkeys(["tasks", "solutions", "out", "limit"])
+DEMO |= dict.fromkeys(["time_limit", "competition", "wheels", "evaluate"])
+SHIPPED: dict[str, Any] = {"preset": "architects-plus", "time_limit": "11h30m", "seed": 0}
+SHIPPED |= {"model": "dfranzen/wb55l_nemomini_fulleval/Transformers/default/1", "workers": None}
+_OTHER_FILES = {
+    ".gitignore": "build/\nruns/\n__pycache__/\n.ipynb_checkpoints/\n",
+    "jupytext.toml": 'formats = "ipynb,py:percent"\n'
+    'notebook_metadata_filter = "kernelspec,-jupytext"\ncell_metadata_filter = "tags,-all"\n',
+}
+
+
+class Given(NamedTuple):
+    value: Any
+    place: str
+
+
+@dataclass
+class Project:
+    folder: Path
+    metadata: dict[str, Any]
+    saved: dict[str, Any]  # the parameters file
+
+    @classmethod
+    def read(cls, folder: Path) -> "Project":
+        if not (folder / METADATA).exists():
+            raise InputError(f"{folder / METADATA}: no such file; `arckit init .` writes it")
+        return cls(folder, _read_object(folder / METADATA), _read_object(folder / PARAMETERS))
+
+    def save(self) -> None:
+        for name, data in ((METADATA, self.metadata), (PARAMETERS, self.saved)):
+            if data != read_json(self.folder / name):
+                write_json(self.folder / name, data, indent=2)
+
+    @cached_property
+    def given(self) -> dict[str, Given]:
+        """The parameters in force, with each setting by its own dotted key after `settings.`."""
+        written = cell_values(self.script)
+        if foreign := [k for k, x in self.saved.items() if k not in written and x != _usual(k)]:
+            raise InputError(
+                f"{self.folder / PARAMETERS}: {unknown('parameter', foreign[0], DEMO | written)}"
+            )
+        attached = {
+            "competition": next(iter(self.sources("competition")), None),
+            "model": next(iter(self.sources("model")), ""),
+            "wheels": self.wheels,
+        }
+        given = {"workers": Given(None, "the default on Kaggle")}
+        given |= {key: Given(x, METADATA) for key, x in attached.items()}
+        given |= _dotted(self.saved, PARAMETERS)
+        given = {key: x for key, x in given.items() if key.partition(".")[0] in written}
+        for key, own in _dotted(written, str(self.script)).items():
+            other = given.setdefault(key, own)
+            if key in DEMO and own.value == DEMO[key]:
+                continue
+            is_ours = key in SHIPPED and other.value == SHIPPED[key]
+            if not is_ours and str(other.value).lower() != str(own.value).lower():
+                both = f"{key} is {own.value!r} here, but {other.value!r} in {other.place}"
+                raise InputError(f"{own.place}: {both}; keep one of them")
+            given[key] = own
+        return given
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        values = {key: x.value for key, x in self.given.items()}
+        keys = [key for key in values if key.startswith("settings.")]
+        settings = {key.removeprefix("settings."): values.pop(key) for key in keys}
+        return values | {"settings": settings}
+
+    def place(self, key: str) -> str:
+        """Where this parameter was given. Settings may come from both places."""
+        places = (x.place for name, x in self.given.items() if key in (name, name.split(".")[0]))
+        return " or ".join(dict.fromkeys(places)) or PARAMETERS
+
+    @property
+    def config(self) -> Config:
+        given = self.parameters
+        return configure(str(given.get("preset", "starter")), given["settings"])
+
+    @property
+    def owner(self) -> str:
+        return str(self.metadata.get("id")).partition("/")[0]
+
+    @property
+    def notebook(self) -> Path:
+        name = self.metadata.get("code_file")
+        # It is overwritten by each build, so it must never be a source.
+        if not isinstance(name, str) or not re.fullmatch(rf"build/{SLUG}\.ipynb", name):
+            raise InputError(f"{self.folder / METADATA}: code_file must be build/NAME.ipynb")
+        return self.folder / name
+
+    @property
+    def script(self) -> Path:
+        """The source of the built notebook."""
+        if not (path := self.folder / "notebooks" / f"{self.notebook.stem}.py").exists():
+            raise InputError(
+                f"{self.folder / METADATA}: code_file is built from {path}, which is missing"
+            )
+        return path
+
+    @property
+    def wheels(self) -> str | None:
+        return next((name for name in self.sources("kernel") if "wheel" in name), None)
+
+    def sources(self, kind: str) -> list[str]:
+        names = self.metadata.get(f"{kind}_sources", [])
+        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+            raise InputError(f"{self.folder / METADATA}: {kind}_sources must be a list of names")
+        return names
+
+    def set_owner(self, owner: str) -> None:
+        owner, old = user_name(owner), (f"{self.owner}/", f"{PLACEHOLDER}/")
+
+        def owned(name: str) -> str:
+            return f"{owner}/{name.partition('/')[2]}" if name.startswith(old) else name
+
+        self.metadata["kernel_sources"] = list(map(owned, self.sources("kernel")))
+        self.metadata["id"] = owned(str(self.metadata.get("id")))
+
+    def set_edition(self, edition: str) -> None:
+        competition, self.metadata["machine_shape"] = EDITIONS[edition]
+        self.metadata["competition_sources"] = [competition]
+
+
+def user_name(name: str) -> str:
+    if name == PLACEHOLDER or not re.fullmatch(r"[a-z0-9]+([_-][a-z0-9]+)*", name.lower()):
+        raise InputError(f"owner: give --owner YOUR_KAGGLE_NAME, not {name!r}")
+    return name.lower()  # the client rejects capitals
+
+
+def _read_object(path: Path) -> dict[str, Any]:
+    if not isinstance(data := read_json(path), dict):
+        raise InputError(f"{path}: expected a JSON object")
+    return data
+
+
+def _usual(key: str) -> object:
+    return (DEMO | SHIPPED).get(key, ...)
+
+
+def _dotted(parameters: dict[str, Any], place: str) -> dict[str, Given]:
+    if not isinstance(settings := parameters.get("settings") or {}, dict):
+        raise InputError(f"{place}: settings must be a dictionary of dotted keys")
+    values = parameters | flatten(settings, "settings.")
+    return {key: Given(x, place) for key, x in values.items() if key != "settings" and x is not ...}
+
+
+def read_cells(script: Path) -> list[Any]:
+    """Always from the script. An edit that only the paired notebook has must not be lost."""
+    jupytext = needed("jupytext")
+
+    def read(path: Path) -> list[Any]:
+        try:
+            return list(jupytext.read(path).cells)
+        except Exception as error:
+            raise InputError(f"{path}: cannot read the notebook ({error})") from None
+
+    def content(cells: list[Any]) -> list[Any]:
+        return [(cell.cell_type, cell.source, cell.metadata.get("tags", [])) for cell in cells]
+
+    cells, paired = read(script), script.with_suffix(".ipynb")
+    is_newer = paired.exists() and paired.stat().st_mtime > script.stat().st_mtime
+    if is_newer and content(read(paired)) != content(cells):
+        raise InputError(f"{paired}: has edits that {script.name} lacks; run `arckit sync`")
+    if sum("parameters" in tags for *_, tags in content(cells)) != 1:
+        raise InputError(f"{script}: needs exactly one cell tagged parameters")
+    return cells
+
+
+def assignments(source: str, script: Path) -> dict[str, ast.expr]:
+    """The last one to each name in a parameters cell."""
+    try:
+        statements = ast.parse(source).body
+    except SyntaxError as error:
+        raise InputError(f"{script}: parameters, line {error.lineno}: {error.msg}") from None
+    found = {}
+    for line in statements:
+        match line:
+            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(
+                ast.Name(name), _, ast.expr() as value
+            ):
+                found[name] = value
+    return found
+
+
+def cell_values(script: Path) -> dict[str, Any]:
+    """A parameter of the user's own that is computed has the value `...`."""
+    [cell] = [c for c in read_cells(script) if "parameters" in c.metadata.get("tags", [])]
+    values = {}
+    for name, node in assignments(cell.source, script).items():
+        try:
+            values[name] = ast.literal_eval(node)
+        except (ValueError, TypeError):
+            if name in DEMO:
+                raise InputError(
+                    f"{script}: {name} must be a plain value; compute it in a later cell"
+                ) from None
+            values[name] = ...
+    return values
+
+
+def needed(package: str) -> Any:
+    try:
+        return import_module(package)
+    except ImportError:
+        raise InputError(f"this needs {package}, which arckit's extra [kaggle] installs") from None
+
+
+def init(folder: PathLike) -> list[Path]:
+    """Write the notebooks and the kernel files. No file that is already there is touched."""
+    root, folder = Path(__file__).parents[2], Path(folder).expanduser()
+    template = root / "arckit_template" if (root / "arckit_template").exists() else root
+    names = [METADATA, PARAMETERS, "notebooks/*.py", "notebooks/*.ipynb"]
+    files = {
+        folder / p.relative_to(template): p.read_text("utf-8")
+        for name in names
+        for p in template.glob(name)
+    }
+    files |= {folder / name: text for name, text in _OTHER_FILES.items()}
+    # Half of a pair would be taken for a newer version of the user's other half.
+    taken = {path.with_suffix("") for path in files if path.exists()}
+    new = [path for path in files if path.with_suffix("") not in taken]
+    for name in ("notebooks", "runs"):
+        make_folder(folder / name)
+    for path in new:
+        path.write_text(files[path], "utf-8")
+    return new
+
+
+def sync(folder: Path = Path("notebooks")) -> None:
+    """The newer file of each pair wins. A script without cells is a module, and is left alone."""
+    scripts = {path for path in folder.glob("[!.]*.py") if b"# %%" in path.read_bytes()}
+    paired = {path.with_suffix(".py") for path in folder.glob("[!.]*.ipynb")}
+    if not scripts | paired:
+        raise InputError(f"{folder}: no notebooks here; `arckit init .` writes them")
+    for script in sorted(scripts | paired):
+        path = script if script.exists() else script.with_suffix(".ipynb")
+        kernel = ["--update-metadata", json.dumps({"kernelspec": KERNELSPEC})]
+        options = [] if b"kernelspec" in path.read_bytes() else kernel
+        needed("jupytext.cli").jupytext(["--sync", *options, str(path)])

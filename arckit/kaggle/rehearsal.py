@@ -1,0 +1,77 @@
+"""The built notebook on this machine, in folders that stand in for Kaggle's."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from arckit.answers.submissions import make_submission, read_submission, score_submission
+from arckit.kaggle.kernel import RERUN, ROOT, TEST
+from arckit.kaggle.project import Project, needed
+from arckit.kaggle.wheels import MARKER
+from arckit.llm.model_files import find_model
+from arckit.run.folder import REPORT
+from arckit.run.solvers import describe_solver
+from arckit.support.errors import InputError, RunError
+from arckit.support.files import read_versioned, write_json, write_versioned
+from arckit.tasks.task import TaskSet
+
+
+def rehearse(project: Project, tasks: TaskSet, model: str, changes: dict[str, Any]) -> None:
+    """As the commit run, and then as the rerun. `changes` are parameters for this time only."""
+    root = (project.folder / "build" / "rehearsal").resolve()
+    shutil.rmtree(root, ignore_errors=True)
+    if model or project.parameters.get("model"):
+        changes = {"model": _stand_in(project, model), **changes}
+    _mount(project, tasks, root / "input")
+    for name, is_rerun in (("commit run", ""), ("rerun", "1")):
+        print(f"\n== The {name} ==", flush=True)
+        (working := root / "working").mkdir()
+        try:
+            with patch.dict(os.environ, {ROOT: str(root), RERUN: is_rerun}):
+                _execute(project.notebook.resolve(), working, changes)
+        finally:
+            working = working.rename(root / name.replace(" ", "-"))
+        submission = read_submission(working / "submission.json", tasks)
+    report = working / "run" / REPORT  # the rerun never raises, so only this tells how it went
+    if not report.exists() or not read_versioned(report)["tasks_answered"]:
+        print("Warning: the rerun answered no task.")
+    elif all(task.has_answers for task in tasks):
+        print(f"The rerun's submission scores {score_submission(submission, tasks):.1%}.")
+    print(f"The output of both is in {root}")
+
+
+def _stand_in(project: Project, model: str) -> str:
+    """The HRM has no starter, and begins from random weights."""
+    is_language_model = describe_solver(project.config).framework == "Transformers"
+    if not model and not is_language_model:
+        return ""
+    if not (folder := find_model(model or "starter")).exists():
+        raise InputError(f"{model}: no such model folder")
+    return str(folder.resolve())
+
+
+def _mount(project: Project, tasks: TaskSet, inputs: Path) -> None:
+    (data := inputs / "competitions" / str(project.parameters.get("competition"))).mkdir(
+        parents=True
+    )
+    write_json(data / TEST, TaskSet(task.without_answers() for task in tasks).to_json())
+    make_submission(tasks, {}).save(data / "sample_submission.json")
+    if project.wheels:  # it is empty: the packages of this environment play the image's
+        (wheels := inputs / "notebooks" / project.wheels).mkdir(parents=True)
+        write_versioned(wheels / MARKER, {"wheels": []})
+
+
+def _execute(notebook: Path, working: Path, parameters: dict[str, Any]) -> None:
+    papermill, out = needed("papermill"), working / "__notebook__.ipynb"
+    options = {
+        "stdout_file": sys.stdout,
+        "progress_bar": False,
+        "request_save_on_cell_execute": False,
+    }
+    try:
+        papermill.execute_notebook(notebook, out, parameters, cwd=working, **options)
+    except papermill.PapermillExecutionError as error:
+        raise RunError(f"the notebook failed with {error.ename}: {error.evalue}") from None

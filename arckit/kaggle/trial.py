@@ -1,0 +1,105 @@
+"""The commit run: a short trial that meets whatever could fail, and forecasts the rerun."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from arckit.config import Config
+from arckit.presets import configure
+from arckit.run.budget import parse_duration
+from arckit.run.folder import FELL_BACK, MANIFEST, Run
+from arckit.run.forecast import Forecast
+from arckit.run.measurements import as_table, speed
+from arckit.run.solve import solve
+from arckit.run.solvers import describe_solver
+from arckit.run.worker import Node, worker_environments
+from arckit.support.errors import InputError, RunError, one_line, warn
+from arckit.support.settings import as_options, flatten
+from arckit.support.table import Table
+from arckit.tasks.task import Task, TaskSet
+
+_TRIAL_SECONDS = 45 * 60  # at most; the commit run ends when its few tasks do
+_QUANTILES = 0.15, 0.5, 0.85, 1  # of the tasks' sizes; the longest is where memory runs out
+
+
+def config_of(options: dict[str, Any]) -> Config:
+    return configure(options.get("preset", "starter"), options["settings"])
+
+
+def set_aside(folder: Path) -> None:
+    if (folder / MANIFEST).exists():
+        names = (folder.with_name(f"{folder.name}-earlier-{n}") for n in count(1))
+        folder.rename(next(name for name in names if not name.exists()))
+
+
+def commit_run(tasks: TaskSet, public: TaskSet | None, options: dict[str, Any]) -> Run:
+    """`public` are the evaluation tasks, whose lengths are nearer to the hidden ones'."""
+    ordered = sorted(tasks, key=lambda task: task.size)
+    places = sorted({round(share * (len(tasks) - 1)) for share in _QUANTILES})
+    *_, longest = chosen = (
+        ordered if len(tasks) <= len(_QUANTILES) else [ordered[n] for n in places]
+    )
+    print(
+        f"This commit run is a trial on {len(chosen)} of {len(tasks)} tasks, with a short training."
+    )
+    print("The rerun solves them all with the real settings, once you submit.")
+    solver, began = describe_solver(config := config_of(options)), time.time()
+    settings = flatten(options["settings"] or {}) | solver.trial(config) | {"run.max_effort": 1}
+    limit = parse_duration(options.get("time_limit"))
+    trial: dict[str, Any] = {
+        "settings": settings,
+        "time_limit": min(limit, _TRIAL_SECONDS),
+        "limit": None,
+    }
+    set_aside(options["out"])  # a trial that resumed would measure nothing
+    run = solve(chosen, **options | trial)
+    if incidents := [i for i in run.report["incidents"] if not i["action"].startswith(FELL_BACK)]:
+        trouble = "{subject}: {cause} ({message})".format(**incidents[0])
+        raise RunError(f"the commit run had trouble. {trouble}")
+    if longest.id not in run.results or not run.results[longest.id].cost.model_calls:
+        raise RunError(f"the commit run never got to try the longest task, {longest.id}")
+    if not run.report["tasks_answered"] and not solver.needs_training:
+        print("WARNING: the model ran but answered none of its trial tasks. Do not submit this.")
+    if not run.report["incidents"] and (fallback := solver.fallback(config, run.report)):
+        _compare(run, fallback, options | trial)
+    print("What the trial measured:", as_table(run.report["measurements"]), sep="\n")
+    workers = len(worker_environments(options.get("workers"), Node(), config.run.threads))
+    forecast = partial(Forecast, run, config, limit, workers, began - (options["started"] or began))
+    sets: dict[str, Sequence[Task]] = {"the test file's": tasks}
+    if public:
+        sets["the public evaluation tasks"] = [
+            replace(public[n % len(public)], id=str(n)) for n in range(len(tasks))
+        ]
+    _show(Table({"if as long as": name} | forecast().on(each) for name, each in sets.items()))
+    return run
+
+
+def _show(forecast: Table) -> None:
+    print("The forecast for the hidden tasks:", forecast, sep="\n")
+    rows: list[Any] = forecast
+    if lost := max(row["tasks"] - row["tasks reached"] for row in rows):
+        print(f"WARNING: about {lost} tasks would go unanswered. Choose a lighter preset or model.")
+
+
+def _compare(first: Run, fallback: dict[str, Any], options: dict[str, Any]) -> None:
+    """The same trial as the rerun would go on with it after a failure, and which is faster."""
+    print(f"The same trial with {as_options(fallback)}:")
+    changes = {"settings": options["settings"] | fallback, "out": options["out"] / "fallback"}
+    options = options | changes | {"started": None, "on_publish": None}
+    try:
+        second = solve(first.tasks, **options)
+    except (InputError, RunError) as error:
+        warn([f"the rerun has nothing to fall back on: {one_line(error)}"])
+        return
+    print(as_table(second.report["measurements"]))
+    warn("{subject}: {cause} ({message})".format(**i) for i in second.report["incidents"][:1])
+    ours, other = (speed(run.report["measurements"], "training") for run in (first, second))
+    if ours and other:
+        faster, slower = (first, second) if ours >= other else (second, first)
+        ratio = f"{max(ours / other, other / ours):.2f} times as fast as {slower.report['backend']}"
+        advice = "" if faster is first else f"; push with --set {as_options(fallback)}"
+        print(f"Faster: {faster.report['backend']} trains {ratio}{advice}.")

@@ -1,0 +1,31 @@
+"""The forecast from a trial, against the simulation of the whole run."""
+
+from pathlib import Path
+
+import pytest
+from simulation import SPEEDS, Simulation, sized_tasks
+
+from arckit import Run, TaskSet
+from arckit.presets import configure
+from arckit.run.forecast import Forecast
+
+TASKS = TaskSet(task for task in sized_tasks(60) if int(task.id) % 3)  # those that stay in doubt
+T4 = SPEEDS["architects-plus", "T4"]
+
+
+@pytest.mark.parametrize("preset", ["architects-2024", "architects-plus", "poe-2025"])
+@pytest.mark.parametrize("hours", [1, 12])
+def test_the_forecast_is_near_the_real_schedule(preset, hours):
+    config, few = configure(preset), TASKS[::10]
+    trial = Simulation(few, configure(preset, {"train.enabled": False}), T4, Path())
+    trial.run(float("inf"))
+    for result in trial.results.values():  # the simulation has no stages
+        result.cost.search, result.cost.score = (
+            result.cost.search * n / (16 + config.score.views) for n in (16, config.score.views)
+        )
+    measured = {"load_seconds": 0, "training_tokens": 1000, "training_seconds": T4[0]}
+    run = Run(Path(), few, trial.results, {"measurements": [measured], "model_calls": 1})
+    forecast = Forecast(run, config, hours * 3600, workers=2).on(TASKS)
+    (real := Simulation(TASKS, config, T4, Path(), workers=2)).run(hours * 3600)
+    assert forecast["hours used"] == pytest.approx(real.now / 3600, rel=0.25)
+    assert forecast["tasks reached"] == len(real.results) == 40
