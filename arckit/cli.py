@@ -71,9 +71,7 @@ def _hrm_stage(options: argparse.Namespace) -> None:
 
 
 def _init(options: argparse.Namespace) -> None:
-    print(
-        f"Wrote {len(init(options.folder))} files. In {options.folder}, try `arckit kaggle build`."
-    )
+    print(f"Wrote {len(init(options.folder))} files into {Path(options.folder).resolve()}")
 
 
 def _show_model(folder: Path) -> None:

@@ -60,7 +60,8 @@ class LanguageModelDescription(Description):
 
     def fallback(self, config: Config, running: Mapping[str, Any]) -> dict[str, Any]:
         # unsloth patches transformers for good, so only a new process can do without it.
-        suspect = running["backend"] == "unsloth" if running else find_spec("unsloth")
+        is_installed = getattr(find_spec("unsloth"), "origin", None)  # a mere folder has none
+        suspect = running["backend"] == "unsloth" if running else is_installed
         is_free = config.model.backend == "auto"
         return {"model.backend": "transformers"} if suspect and is_free else {}
 

@@ -155,7 +155,8 @@ class LanguageModelSolver:
         return learnt
 
     def _continue_sequence(self, task: Task, adapter: Adapter, budget: Budget) -> None:
-        if task.id not in self._in_sequence and not self._knows(task, adapter):
+        is_due = task.id not in self._in_sequence and budget.sequences != 0
+        if is_due and not self._knows(task, adapter):
             self._train(task, adapter, budget, range(self.config.train.sequences))
             self._in_sequence.append(task.id)
             if path := checkpoint_in(self.checkpoints, "sequence", self._shard):

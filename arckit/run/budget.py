@@ -111,14 +111,17 @@ class Pace:
         plan, views = self.plan, self.plan.views
         seconds = self.clock.left * min(self.workers * plan.size(task) / waiting_size, 1)
         view = self._searching.of(plan.size(task)) / views
+        is_too_short = 0 < (plan.per_task or 1) * seconds < view * _FEWEST_STEPS * plan.step
+        is_untrained = plan.owed or (plan.is_sequential and is_too_short)
         if not plan.owed:
-            count = _CAUTION * (1 - plan.per_task) * seconds / view if view else views
-        elif 0 < seconds < view * _FEWEST_STEPS * plan.step:  # its training may never come
+            share = 1 if is_untrained else 1 - plan.per_task
+            count = _CAUTION * share * seconds / view if view else views
+        elif is_too_short:  # its training may never come
             count = min((1 - _CAUTION) * seconds / view, views / 2)
         else:
             count = 1
         effort = min(max(math.floor(count), 1), views) / views
-        return self._budget(seconds, effort, 0 if plan.owed else None)
+        return self._budget(seconds, effort, 0 if is_untrained else None)
 
     def urgency(self, task: Task, result: Result, rounds: int) -> tuple[int, float] | None:
         """The round in which the task is refined, and its place in it; None if it is finished."""

@@ -87,7 +87,7 @@ class Forecast:
         own = self._own[task.id] = max(wanted, had)
         if more := own - had:
             cost.train, cost.counts["training_sequences"] = self._train(job, [task], more), more
-        elif self.plan.per_task and not old:
+        elif self.plan.per_task and not old and budget.sequences != 0:
             cost.train = self._train(job, [task])
         cost.search = self._measured(task, "search") * (budget.effort - (old.effort if old else 0))
         cost.score = self._measured(task, "score") * min(budget.effort, 1)

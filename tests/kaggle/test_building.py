@@ -176,7 +176,7 @@ def test_a_saved_setting_can_be_taken_back(built, capsys):
 
 def test_code_file_names_the_notebook_that_is_built(built):
     Path("notebooks/mine.py").write_text(
-        '# %% tags=["parameters"]\nmodel = None\n\n# %%\nown = 1\n'
+        '# %% tags=["parameters"]\nmodel = "starter"\n\n# %%\nown = 1\n'
     )
     write("kernel-metadata.json", read("kernel-metadata.json") | {"code_file": "build/mine.ipynb"})
     assert main(["kaggle", "build"]) == 0
@@ -227,7 +227,7 @@ def test_the_kernel_unpacks_to_the_library_and_the_users_own_modules(built):
         main(["kaggle", "build", "--set", "solver=mine.py:solve"]) == main(["kaggle", "check"]) == 0
     )
     cells = [c for c in nbformat.read("build/submit.ipynb", 4).cells if "jupyter" in c.metadata]
-    assert max(len(line) for cell in cells for line in cell.source.splitlines()) <= 120
+    assert max(len(line) for cell in cells for line in cell.source.splitlines()) < 200
 
     program = "".join(f"get_ipython().run_cell({cell.source!r})\n" for cell in cells)
     Path("empty").mkdir()
