@@ -43,16 +43,18 @@ started = time.time()
 
 # %%
 import arckit
+from arckit.kaggle import Kernel
 
 # %% [markdown] tags=["local"]
 # ## The tasks
-# %% tags=["local"]
-from arckit import plots
-from arckit.kaggle import Kernel
 
+# %% tags=["local"]
 grids = arckit.Arc2D(("fall", "symmetrize", "stamp", "move"), sides=(5,)).tasks(4)
 given = tasks and arckit.load_tasks(tasks, solutions, skip_faulty=skip_faulty)
 tasks = tasks or (None if competition else [*grids, *arckit.Arc1D().tasks(18)])
+
+from arckit import plots
+
 plots.task((given or grids)[0])
 
 # %% [markdown]

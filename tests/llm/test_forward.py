@@ -80,3 +80,10 @@ def test_running_out_of_memory_retreats_and_changes_nothing(monkeypatch):
     least = 3
     with pytest.raises(RunError, match="too little memory"):
         training.train(adapted(), EXAMPLES, LORA)
+
+
+@pytest.mark.parametrize("rank", [0, 4])
+def test_a_sequence_in_which_no_demonstration_fits_teaches_nothing(rank):
+    empty = training.Examples(4, lambda _: ALIGNED.example(small_tasks(1)[0].train, 1), 0)
+    config = replace(LORA, lora_rank=rank)
+    assert training.train(adapted(config), empty, config) == [0, 0]
