@@ -10,7 +10,7 @@ from arckit.answers.ranking import rank
 from arckit.answers.solver import Budget, Setup, Solver
 from arckit.answers.submissions import Submission, score_submission
 from arckit.llm.format import Format
-from arckit.run.folder import Run
+from arckit.run.report import Run
 from arckit.run.solve import solve
 from arckit.support.errors import InputError, RunError
 from arckit.support.moved import MovedModules
@@ -30,6 +30,7 @@ else:
         raise AttributeError(f"module 'arckit' has no attribute {name!r}")
 
 
+__version__ = "0.2.0"
 sys.meta_path.append(MovedModules())
 
 __all__ = [

@@ -2,43 +2,93 @@
 
 import argparse
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NoReturn
 
+import arckit
 from arckit.answers.pictures import as_text
-from arckit.answers.submissions import read_submission, score_submission
+from arckit.answers.submissions import read_submission, score_task
+from arckit.config import Config
 from arckit.kaggle.commands import add_commands
 from arckit.kaggle.project import init, sync
-from arckit.run.folder import warnings_beside
+from arckit.presets import PRESETS, configure
+from arckit.run.folder import MANIFEST, SUBMISSION
+from arckit.run.report import warnings_beside
 from arckit.run.solve import solve
+from arckit.run.solvers import describe_solver
 from arckit.run.worker import Node
 from arckit.support.errors import InputError, RunError
-from arckit.support.settings import add_set_option, check_whole, unknown
+from arckit.support.files import read_json, read_versioned
+from arckit.support.settings import adapter_of, add_set_option, check_whole, flatten
 from arckit.tasks.load import load_tasks
-from arckit.tasks.task import TaskSet
+from arckit.tasks.task import Task, TaskSet, identify
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for kind in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(kind) != signal.SIG_IGN:  # as nohup has it
+            signal.signal(kind, signal.default_int_handler)
     try:
-        options = _parser().parse_args(argv)
+        options = _parser().parse_args(_one_setting_each(sys.argv[1:] if argv is None else argv))
         options.command(options)
     except (InputError, RunError) as error:
-        print(f"arckit: {error}", file=sys.stderr)
+        _complain(str(error))
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
-        print("arckit: interrupted; the same command resumes", file=sys.stderr)
+        _complain("interrupted; the same command resumes")
         return 130
     except BrokenPipeError:  # as in `arckit show | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0
 
 
+def _complain(message: str) -> None:
+    with suppress(OSError):  # after a hang-up there is no terminal
+        print(f"arckit: {message}", file=sys.stderr)
+
+
+def _one_setting_each(words: Sequence[str]) -> list[str]:
+    """argparse would take the TASKS of `--set a=b TASKS` for another setting."""
+    result = list[str]()
+    for word in words:
+        is_setting = re.match(r"\s*[\w.]+\s*=", word) and not os.path.lexists(word)
+        if is_setting and result and result[-1].partition("=")[0] == "--set":
+            result[len(result) - (result[-1] == "--set") :] = [f"--set={word}"]
+        else:
+            result.append(word)
+    return result
+
+
 def _solve(options: argparse.Namespace) -> None:
-    print(solve(**_arguments(options)))
+    arguments = _arguments(options)
+    if ids := arguments.pop("task"):
+        tasks = load_tasks(options.tasks, options.solutions, skip_faulty=options.skip_faulty)
+        arguments |= {
+            "tasks": [_find(tasks, name, options) for name in dict.fromkeys(ids)],
+            "solutions": None,
+        }
+    print(solve(**arguments))
+
+
+def _find(tasks: TaskSet, name: str, options: argparse.Namespace) -> Task:
+    try:
+        return tasks.find(name)
+    except InputError as error:
+        raise InputError(f"{options.tasks}: {error}") from None
+
+
+def _settings(options: argparse.Namespace) -> None:
+    print(f"Presets: {', '.join(PRESETS)}\n\nThe settings of {options.preset}:")
+    solver = describe_solver(config := configure(options.preset))
+    for key, value in flatten(adapter_of(Config).dump_python(config, mode="json")).items():
+        if solver.reads(key):
+            print(f"{key}={','.join(value) if isinstance(value, list) else value}")
 
 
 def _rerank(options: argparse.Namespace) -> None:
@@ -80,23 +130,35 @@ def _show_model(folder: Path) -> None:
 
 
 def _score(options: argparse.Namespace) -> None:
-    tasks = _tasks(options)
-    submission = read_submission(options.submission, tasks)
+    tasks, path = _tasks(options), Path(options.submission).expanduser()
+    if path.is_dir():  # a run knows which of the tasks it was given
+        ids = read_json(path := path / SUBMISSION)
+        own = TaskSet(task for task in tasks if isinstance(ids, dict) and task.id in ids)
+        is_its_own = (manifest := path.with_name(MANIFEST)).exists() and read_versioned(manifest)[
+            "tasks"
+        ] == identify(own)
+        tasks = own if is_its_own else tasks
+    submission = read_submission(path, tasks, faults := list[str]())
+    if faults and not options.lenient:
+        try:
+            read_submission(path, tasks)
+        except InputError as error:
+            raise InputError(f"{error}; --lenient counts that as wrong") from None
     if not any(task.has_answers for task in tasks):
         cause = "no test outputs; the submission is valid, but its score needs --solutions"
         raise InputError(f"{options.tasks}: {cause}")
-    both, first = (score_submission(submission, tasks, attempts) for attempts in (2, 1))
+    both, first = (fmean(score_task(submission[t.id], t, n) for t in tasks) for n in (2, 1))
     solved = f"{round(both * len(tasks), 2):g} of {len(tasks)} tasks"
     print(f"Score: {both:.2%} ({solved}); first attempts alone: {first:.2%}")
-    for warning in warnings_beside(Path(options.submission).expanduser()):
+    if faults:
+        print(f"Counted as wrong: {len(faults)} invalid or missing. The first is {faults[0]}")
+    for warning in warnings_beside(path):
         print(f"Warning: {warning}")
 
 
 def _show(options: argparse.Namespace) -> None:
     tasks = _tasks(options)
-    if options.task is not None and options.task not in tasks:
-        raise InputError(f"{options.tasks}: {unknown('task', options.task, tasks.ids)}")
-    task = tasks[0 if options.task is None else options.task]
+    task = tasks[0] if options.task is None else _find(tasks, options.task, options)
     attempts = read_submission(options.submission, tasks)[task.id] if options.submission else ()
     if options.png:
         from arckit import plots  # matplotlib is slow to import
@@ -141,6 +203,7 @@ def _add_job(parser: argparse.ArgumentParser, flag: str, default: str) -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="arckit", description="Solve ARC tasks, here or on Kaggle.")
+    parser.add_argument("--version", action="version", version=f"arckit {arckit.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     solve = commands.add_parser("solve", help="write a submission; run it again to resume")
@@ -152,6 +215,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--out", metavar="DIR", help="default: a folder under runs/, named after the job")
     add("--workers", type=int, metavar="N", help="default: one for each GPU, or by run.threads")
     add("--time-limit", metavar="DURATION", help="such as 11h30m or 90s; default: none")
+    add("--task", action="append", metavar="ID", help="only this task; may be given several times")
+    add("--stages", metavar="FILE", help="a JSON list of solvers to run one after another")
     add("--adapters", metavar="RUN", help="take over the training of a run that was trained alike")
 
     rerank = commands.add_parser("rerank", help="rank a run's saved candidates by another rule")
@@ -181,7 +246,8 @@ def _parser() -> argparse.ArgumentParser:
 
     score = commands.add_parser("score", help="validate a submission and give Kaggle's metric")
     score.set_defaults(command=_score)
-    score.add_argument("submission", metavar="SUBMISSION")
+    score.add_argument("submission", metavar="SUBMISSION", help="a file, or a run folder")
+    score.add_argument("--lenient", action="store_true", help="count what is invalid as wrong")
     _add_tasks(score)
 
     show = commands.add_parser("show", help="draw a task, and a submission's attempts at it")
@@ -190,6 +256,10 @@ def _parser() -> argparse.ArgumentParser:
     show.add_argument("--task", metavar="ID", help="default: the first")
     show.add_argument("--submission", metavar="FILE", help="add its attempts, wrong cells marked")
     show.add_argument("--png", metavar="FILE", help="write a picture instead of printing")
+
+    listing = commands.add_parser("settings", aliases=["presets"], help="list presets and settings")
+    listing.set_defaults(command=_settings)
+    listing.add_argument("preset", nargs="?", default="starter", metavar="PRESET")
 
     starting = commands.add_parser("init", help="write the notebooks and the kernel's files")
     starting.set_defaults(command=_init)

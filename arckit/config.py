@@ -1,6 +1,7 @@
 """Every setting. The defaults are the papers', the ARChitects' being those for a local run."""
 
 import re
+import shlex
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -103,6 +104,8 @@ class ScoreConfig:
 @dataclass(frozen=True)
 class PromptingConfig:
     endpoint: Adjustable[str] = ""  # OpenAI-compatible; without one, the model runs here
+    server: Adjustable[str] = ""  # a command that starts the endpoint, with {model} and {port}
+    server_seconds: Adjustable[PositiveAmount] = 1800  # that it may take to start
     key_variable: Adjustable[Annotated[str, Field(pattern=r"^[A-Z][A-Z0-9_]*$")]] = "OPENAI_API_KEY"
     prompt: PromptName = "chain_of_thought"
     encodings: Annotated[tuple[EncodingName, ...], Field(min_length=1)] = ("json", "words_pipe")
@@ -119,6 +122,23 @@ class PromptingConfig:
     def __post_init__(self) -> None:
         if self.endpoint and not re.fullmatch(r"https?://[^\s@?#]+", self.endpoint):
             raise ValueError("endpoint must be an http(s) URL, without a password or a query")
+        if self.server and not shlex.split(self.server):
+            raise ValueError("server must be a command")
+        if self.server and not self.endpoint and "{port}" not in self.server:
+            raise ValueError("server must say {port} where its port goes, or have an endpoint")
+        is_local = re.match(r"http://(127\.0\.0\.1|localhost):\d+", self.endpoint)
+        if self.server and self.endpoint and not is_local:
+            raise ValueError("the endpoint of our own server must begin with http://127.0.0.1:PORT")
+
+
+@dataclass(frozen=True)
+class ProgramsConfig:
+    attempts: PositiveInt = 2
+    rounds: PositiveInt = 8  # replies in an attempt, at most
+    tools: bool = True  # offer a Python session, if the server takes tools
+    seconds: Adjustable[PositiveAmount] = 10  # for one check, or one call of the session
+    memory_gib: Adjustable[PositiveAmount] = 2
+    unconfined: Adjustable[bool] = False  # consent to run code where it cannot be confined
 
 
 @dataclass(frozen=True)
@@ -187,6 +207,7 @@ class Config:
     search: SearchConfig = SearchConfig()
     score: ScoreConfig = ScoreConfig()
     prompting: PromptingConfig = PromptingConfig()
+    programs: ProgramsConfig = ProgramsConfig()
     hrm: HrmConfig = HrmConfig()
     run: Adjustable[RunConfig] = RunConfig()
 

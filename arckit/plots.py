@@ -100,17 +100,20 @@ def draw(lines: Sequence[Sequence[Panel]], title: str = "") -> Figure:
         for column, panel in enumerate(line):
             tall, wide = cell * np.array(panel.grid.shape)
             inches = np.array([column * width + 0.15, below + height - 0.28 - tall, wide, tall])
-            paint(figure.add_axes(tuple(inches / np.tile(figure.get_size_inches(), 2))), panel)
+            axes = figure.add_axes(tuple(inches / np.tile(figure.get_size_inches(), 2)))
+            paint(axes, panel, int(13 * width))
     return figure
 
 
-def paint(axes: Axes, panel: Panel) -> None:
-    colors = ListedColormap(PALETTE)
+def paint(axes: Axes, panel: Panel, letters: int = 1000) -> None:
+    colors, title = ListedColormap(PALETTE), printable(panel.title)
+    if len(title) > letters:  # both ends, because ids differ at either
+        title = f"{title[: letters // 2]}…{title[1 - letters // 2 :]}"
     axes.pcolormesh(panel.grid, cmap=colors, vmin=0, vmax=9, edgecolors="#555555", linewidth=0.3)
     if panel.wrong:
         rows, columns = np.array(list(panel.wrong)).T + 0.5
         size = (0.6 * 72 * axes.bbox.height / axes.figure.dpi / len(panel.grid)) ** 2
         axes.scatter(columns, rows, size, "white", marker="X", edgecolors="black", linewidths=0.4)
     axes.set(xlim=(0, panel.grid.shape[1]), ylim=(len(panel.grid), 0))
-    axes.set_title(printable(panel.title), loc="left", fontsize=9, pad=3, parse_math=False)
+    axes.set_title(title, loc="left", fontsize=9, pad=3, parse_math=False)
     axes.set_axis_off()

@@ -121,6 +121,14 @@ PRESETS: dict[str, Settings] = {
         "train.enabled": False,
         "run.max_effort": 1,
     },
+    "programs": {
+        "solver": "programs",
+        "prompting.temperature": 0.8,
+        "prompting.max_reply_tokens": 12_288,
+        "prompting.timeout_seconds": 1800,
+        "train.enabled": False,
+        "run.max_effort": 1,
+    },
 }
 
 # How a preset differed in each earlier release. A run that began with those values keeps them.

@@ -119,3 +119,10 @@ print(training_benchmark.time_lora(pass_model, small, lora_turns))
 if release:
     joint = ["--set", "train.mode=joint", "train.good_loss=0", "search.views=1", "score.views=0"]
     print(yardsticks.against_release(release, small[:2], joint, turns=3))
+
+# %% [markdown]
+# ## Checking a program in the sandbox
+
+# %%
+public = arckit.load_tasks(f"{data}/arc-agi-1:all") if data else small
+print(benchmark.time_programs(public, data and f"{data}/program-replies.jsonl"))

@@ -12,7 +12,7 @@
 # The ARChitects' tables for any model and dataset, the cause of each miss, and comparisons between
 # runs. Give `run` to look at a run that exists: that needs no model and takes seconds.
 # Scores are in percent, with 95% intervals. The ARChitects' own figures are for their 3B and 8B
-# models on 100 ARC-AGI-1 evaluation tasks. For any other solver, read on from the misses.
+# models on 100 ARC-AGI-1 evaluation tasks. Their tables are left out for any other solver.
 
 # %% tags=["parameters"]
 tasks = None  # a path or a dataset, such as "mini-arc"; None generates tasks
@@ -61,25 +61,29 @@ else:
         seed=seed,
     )
 print(ours)
+is_llm = ours.report["config"]["solver"] == "llm" and "stages" not in ours.report
 
 # %% [markdown]
 # ## Table 1: what each part adds
 
 # %%
-print(lab.ladder(ours))
+if is_llm:
+    print(lab.ladder(ours))
 
 # %% [markdown]
 # ## Table 5: ways to search, and Figure 7: what DFS returns
 
 # %%
-print(lab.strategies(ours))
-lab.candidate_counts(ours)
+if is_llm:
+    print(lab.strategies(ours))
+lab.candidate_counts(ours) if is_llm else None
 
 # %% [markdown]
 # ## Table 6: ways to rank
 
 # %%
-print(lab.ranking_rules(ours))
+if is_llm:
+    print(lab.ranking_rules(ours))
 
 # %% [markdown]
 # ## The misses

@@ -34,7 +34,7 @@ from arckit import lab, plots
 
 generator = arckit.Arc2D(families=("fall+map_colors",), demonstrations=3, sides=(5,))
 chosen = arckit.load_tasks(tasks, solutions) if tasks else generator.tasks(1, seed)
-task = chosen[0 if task_id is None else str(task_id)]
+task = chosen[0] if task_id is None else chosen.find(task_id)
 plots.task(task)
 
 # %% [markdown]

@@ -26,6 +26,7 @@ solutions = None  # Kaggle's solutions file, to get a score
 model = "starter"  # a folder, a hub name or an attached model
 preset = "starter"
 settings: dict[str, object] = {}  # dotted keys, such as {"train.enabled": False}
+stages = None  # several solvers, one after another: a list, or a JSON file with one
 out = None  # the run's folder; running again resumes there
 workers = 2  # None is one for each GPU
 time_limit = None  # such as "11h30m"
@@ -72,6 +73,7 @@ run = solve(
     model=model,
     preset=preset,
     settings=settings,
+    stages=stages,
     out=out,
     workers=workers,
     time_limit=time_limit,
@@ -88,6 +90,12 @@ run = solve(
 
 # %% tags=["local"]
 plots.answers(run.tasks, run.submission)
+
+# %% [markdown] tags=["local"]
+# ## The training
+
+# %% tags=["local"]
+plots.losses(run.losses) if run.losses else print("Nothing was trained.")
 
 # %%
 print(run)

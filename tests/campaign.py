@@ -12,6 +12,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import termios
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -28,6 +29,7 @@ SETTINGS += [f"{key}={value}" for key, value in JOINT.items()]
 # Only a freeze has to wait this out. It covers loading too, which is slow on a busy machine.
 IMPATIENT = ["run.hang_seconds=60"]
 EXACT = ("kill", "freeze", "truncate", "full disk", "kill supervisor")
+EXACT += ("quota", "deleted folder", "hang-up", "stopped display")
 FAULTS = (*EXACT, "oom in search", "oom in training", "nan", "crash")
 
 
@@ -38,15 +40,14 @@ class Trial:
         self.settings, self.saved = [*SETTINGS, *settings], {}
         write(folder / "tasks.json", TASKS.to_json())
 
-    def start(self):
+    def start(self, **streams):
         options = ["--out", "out", "--workers", str(self.workers), "--set", *self.settings]
         with (self.folder / "log").open("ab") as log:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", "arckit", "solve", "tasks.json", *options],
                 cwd=self.folder,
                 env=self.environment | {"OMP_NUM_THREADS": "1"},
-                stdout=log,
-                stderr=log,
+                **{"stdout": log, "stderr": log} | streams,
             )
         wait_for((self.out / "submission.json").exists)
 
@@ -103,6 +104,21 @@ def disturb(trial, fault, rng):
         full.unlink()
         trial.watch()
         trial.start()  # in case the disk was still full when the run ended
+    elif fault == "quota":
+        with suppress(psutil.NoSuchProcess):
+            psutil.Process(trial.process.pid).rlimit(psutil.RLIMIT_FSIZE, (0, 0))
+        trial.watch()
+        is_whole = len(trial.saved) == len(TASKS) and (trial.out / "report.json").exists()
+        assert is_whole or trial.process.returncode == 1, "the loss was hidden"
+        trial.start()
+    elif fault == "deleted folder":
+        trial.out.rename(trial.folder / "deleted")
+        trial.process.wait()
+        trial.start()  # it must resume, or begin anew if it had already ended
+    elif fault == "hang-up":
+        trial.process.send_signal(signal.SIGHUP)
+        trial.watch()
+        trial.start()
     elif fault in ("kill supervisor", "truncate"):
         if fault == "truncate":
             trial.reach(3)
@@ -128,13 +144,17 @@ def run(seed, expected):
     with tempfile.TemporaryDirectory() as folder:
         settings = IMPATIENT if fault == "freeze" else ()
         trial = Trial(Path(folder), workers, staged.get(fault, ()), settings)
-        trial.start()
+        keyboard, terminal = os.openpty()
+        termios.tcflow(terminal, termios.TCOOFF)  # as Ctrl-S does
+        trial.start(**{"stderr": terminal} if fault == "stopped display" else {})
         try:
             if fault in EXACT:
                 disturb(trial, fault, rng)
             outcome = trial.finish()
         finally:
             trial.process.kill()
+            os.close(keyboard)
+            os.close(terminal)
         report = read(trial.out / "report.json")
     causes = [incident["cause"] for incident in report["incidents"]]
     assert report["filler"] == ([victim] if fault == "crash" else []), (seed, report["incidents"])
@@ -146,7 +166,7 @@ def run(seed, expected):
 
 
 if __name__ == "__main__":
-    runs = int(sys.argv[1]) if len(sys.argv) > 1 else 54
+    runs = int(sys.argv[1]) if len(sys.argv) > 1 else 4 * len(FAULTS)
     with ThreadPoolExecutor(2) as pool:
         expected = dict(zip((1, 2), pool.map(undisturbed, (1, 2)), strict=True))
         for line in pool.map(lambda seed: run(seed, expected), range(runs)):

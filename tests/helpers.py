@@ -13,6 +13,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from arckit import Arc1D, Pair, Task
 
 ROOT = Path(__file__).parents[1]
+CASES = ROOT / "tests/cases"
 # As the large models train: one adapter for many tasks.
 JOINT = {"train.mode": "joint", "train.lora_rank": 16, "train.optimizer": "adamw"}
 JOINT |= {"train.learning_rate": 2e-4, "train.embedding_learning_rate": 2e-5, "train.good_loss": 0}
@@ -55,7 +56,7 @@ def fault_environment(folder, **plan):
 
 
 @contextmanager
-def serving(respond):
+def serving(respond, port=0):
     """A server on loopback. `respond(request)` gives the status, the body and extra headers."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -73,7 +74,7 @@ def serving(respond):
         def log_message(self, *arguments):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
         Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"

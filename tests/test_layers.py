@@ -12,7 +12,7 @@ LAYERS = [
     {"cli"},
     {"__init__", "kaggle", "lab"},
     {"run", "plots"},
-    {"llm", "prompting", "hrm"},
+    {"llm", "prompting", "programs", "hrm"},
     {"neural", "chat"},
     {"answers"},
     {"presets"},

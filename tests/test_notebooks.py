@@ -22,6 +22,7 @@ TINY = {
     "custom": ({"count": 2, "settings": QUICK, "workers": 1}, "our own solver"),
     "explore": ({"settings": QUICK}, "<bos>"),
     "prompting": ({"model": "chat", "settings": {"prompting.max_reply_tokens": 2}}, "pile_v"),
+    "programs": ({"model": "chat", "settings": {"prompting.max_reply_tokens": 2}}, "No program"),
     "hrm": ({"generated": 2, "settings": TINY_HRM, "branches": 1}, "experiment"),
     "evaluate": ({"limit": 2, "settings": QUICK, "workers": 1}, "+ Scoring views"),
 }
@@ -41,7 +42,7 @@ def test_pairs_are_in_step(name):
 @pytest.mark.slow
 def test_notebooks_run(name):
     parameters, expected = TINY[name]
-    if name == "prompting":
+    if name in ("prompting", "programs"):
         save_chat_model("chat")
     done = papermill.execute_notebook(NOTEBOOKS / f"{name}.ipynb", "done.ipynb", parameters)
     outputs = [output for cell in done.cells for output in cell.get("outputs", [])]

@@ -18,6 +18,12 @@ from arckit.tasks.task import Grid, as_grid
 _Stored = Annotated[Grid, PlainValidator(lambda x: as_grid(x)), PlainSerializer(np.ndarray.tolist)]
 
 
+@dataclass(frozen=True)
+class Program:
+    code: str  # a model wrote it; only the sandbox ever runs it
+    fits: bool  # all the demonstrations
+
+
 @dataclass(eq=False)
 class Candidate:
     """A possible answer, with its evidence: log-probabilities by the index of a view."""
@@ -25,9 +31,15 @@ class Candidate:
     grid: _Stored
     found: dict[int, float] = field(default_factory=dict)  # the search views that found it
     scores: dict[int, float] = field(default_factory=dict)  # the scoring views
+    programs: list[Program] = field(default_factory=list)  # that gave it
 
     def __post_init__(self) -> None:
         self.grid = as_grid(self.grid)
+
+    @property
+    def verified(self) -> int:
+        """How many of its programs fit the demonstrations."""
+        return sum(program.fits for program in self.programs)
 
     @property
     def mass(self) -> float:
@@ -92,6 +104,7 @@ class Result:
     baselines: dict[str, "Result"] = field(default_factory=dict)  # other searches, to compare with
     problems: list[str] = field(default_factory=list)  # why parts of the work failed
     learnt: Learnt | None = None  # if the solver says
+    losses: list[float] = field(default_factory=list)  # of each step of its own last training
 
     @property
     def answered(self) -> bool:

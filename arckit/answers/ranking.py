@@ -1,7 +1,6 @@
-"""Ranking and merging. A rule gives a merit from saved evidence alone; higher is better."""
+"""Ranking. A rule gives a merit from saved evidence alone; higher is better."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from statistics import fmean
@@ -115,16 +114,3 @@ def find_rule(rule: str | Rule) -> Rule:
     merit: Rule = as_plugin(rule).load() if isinstance(rule, str) else rule
     check_signature(merit, "merit(candidate, rivals, task, test)")
     return merit
-
-
-def merge_rankings(rankings: Sequence[Sequence[Candidate]]) -> list[Candidate]:
-    """Ranks are the one evidence that all solvers have, so an n-th place is a vote of 1/n."""
-    same: dict[str, list[tuple[int, Candidate]]] = defaultdict(list)
-    for ranking in rankings:
-        for place, candidate in enumerate(ranking, 1):
-            same[str(candidate.grid.tolist())].append((place, candidate))
-
-    def weakness(votes: list[tuple[int, Candidate]]) -> tuple[float, int]:
-        return -sum(1 / place for place, _ in votes), min(place for place, _ in votes)
-
-    return [Candidate(votes[0][1].grid) for votes in sorted(same.values(), key=weakness)]

@@ -6,8 +6,9 @@ beforehand, without torch, so that nothing else needs to ask which solver it has
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -15,7 +16,7 @@ from arckit.answers.candidates import Cost, Result
 from arckit.config import Config
 from arckit.support.files import PathLike
 from arckit.support.settings import Settings, binding, flatten
-from arckit.tasks.task import GridLike, Task, TaskSet
+from arckit.tasks.task import Grid, GridLike, Task, TaskSet
 
 # Called at every small step of the work: what is going on, and its progress from 0 to 1 if known.
 OnProgress = Callable[[str, float | None], None]
@@ -34,6 +35,8 @@ class Setup:
     seed: int = 0
     checkpoints: Path | None = None  # a folder that outlives restarts
     on_progress: OnProgress = _unheard  # a silent worker counts as hung
+    # By task id, the best answers of earlier stages to each test input.
+    proposals: Mapping[str, Sequence[Sequence[Grid]]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -118,12 +121,25 @@ class Description(ABC):
         """Settings for a short run that still meets whatever could fail in a long one."""
         return {}
 
+    def on_kaggle(self) -> dict[str, Any]:
+        """Settings that the kernel adds."""
+        return {}
+
     def fallback(self, config: Config, running: Mapping[str, Any]) -> dict[str, Any]:
         """Safer settings to go on with, if there are any, when a worker fails.
 
         `running` is what that worker's solver described, and is empty if it failed to load.
         """
         return {}
+
+    @contextmanager
+    def serving(self, setup: Setup, logs: Path, deadline: float) -> Iterator[Setup]:
+        """Runs whatever the workers share, for as long as they work."""
+        yield setup
+
+    def warnings(self, cost: Cost) -> list[str]:
+        """That only the finished work can give."""
+        return []
 
     def report(self, config: Config, joint_steps: int, cost: Cost) -> dict[str, Any]:
         return {}

@@ -1,13 +1,14 @@
 """Submission files, their strict validation, and Kaggle's metric."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from arckit.answers.candidates import Result
+from arckit.answers.candidates import Result, candidate_for
 from arckit.support.errors import InputError
 from arckit.support.files import PathLike, read_json, write_json
 from arckit.tasks.load import TaskSource, as_tasks
@@ -16,6 +17,7 @@ from arckit.tasks.task import Grid, Task, as_grids, excerpt, parse_grid
 Attempts = tuple[Grid, ...]  # two, for one test input
 
 FILLER: Grid = np.zeros((1, 1), np.int8)
+_NO_GRID: Grid = np.zeros((0, 0), np.int8)  # holds the place of an invalid attempt
 _KEYS = ("attempt_1", "attempt_2")
 
 
@@ -46,19 +48,39 @@ def make_submission(tasks: Sequence[Task], results: Mapping[str, Result]) -> Sub
     return Submission({t.id: [attempts(t, test) for test in range(len(t.test))] for t in tasks})
 
 
-def read_submission(path: PathLike, tasks: Sequence[Task]) -> Submission:
-    """Refuses any file that does not answer exactly these tasks in exactly Kaggle's form."""
+def read_submission(
+    path: PathLike, tasks: Sequence[Task], faults: list[str] | None = None
+) -> Submission:
+    """Refuses any file that does not answer exactly these tasks in exactly Kaggle's form.
+
+    Given a list for the `faults`, it notes them there instead, and leaves those attempts out.
+    """
     data = read_json(Path(path).expanduser())
     if not isinstance(data, dict):
         raise InputError(f"{path}: expected attempts by task id, got {excerpt(data)}")
-    if missing := [task.id for task in tasks if task.id not in data]:
+    missing = [task.id for task in tasks if task.id not in data]
+    if missing and (faults is None or len(missing) == len(tasks)):
         raise InputError(
             f"{path}: task {missing[0]} is missing ({len(missing)} of {len(tasks)} are); "
             "if it was solved with --limit, give the same here"
         )
-    if foreign := data.keys() - {task.id for task in tasks}:
-        raise InputError(f"{path}: task {min(foreign)} is not among the tasks")
-    return Submission({t.id: _parse_task(data[t.id], t, f"{path}: task {t.id}") for t in tasks})
+    with _noted(faults):
+        if foreign := data.keys() - {task.id for task in tasks}:
+            raise InputError(f"{path}: task {min(foreign)} is not among the tasks")
+    return Submission(
+        {t.id: _parse_task(data.get(t.id), t, f"{path}: task {t.id}", faults) for t in tasks}
+    )
+
+
+def as_results(submission: Submission) -> dict[str, Result]:
+    """Its attempts as candidates, without the filler and without repeats."""
+    results = {name: Result(name, [[] for _ in tests]) for name, tests in submission.items()}
+    for name, tests in submission.items():
+        for attempts, rivals in zip(tests, results[name].candidates, strict=True):
+            for grid in attempts:
+                if not np.array_equal(grid, FILLER):
+                    candidate_for(grid, rivals)
+    return results
 
 
 def attempts_at(task: Task, submission: Any) -> list[Attempts]:
@@ -88,22 +110,42 @@ def score_task(tests: Sequence[Attempts], task: Task, attempts: int | None = 2) 
     )
 
 
-def _parse_task(entries: Any, task: Task, place: str) -> list[Attempts]:
-    if not isinstance(entries, list):
-        raise InputError(f"{place}: expected a list of attempts, got {excerpt(entries)}")
-    if len(entries) != len(task.test):
-        raise InputError(f"{place}: {len(entries)} entries for {len(task.test)} test inputs")
-    return [_parse_entry(x, task.max_side, f"{place}, test[{i}]") for i, x in enumerate(entries)]
+@contextmanager
+def _noted(faults: list[str] | None) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if faults is None:
+            raise
+        faults.append(str(error))
 
 
-def _parse_entry(entry: Any, max_side: int, place: str) -> Attempts:
-    if not isinstance(entry, dict) or entry.keys() != set(_KEYS):
-        found = list(entry) if isinstance(entry, dict) else entry
-        raise InputError(f"{place}: expected attempt_1 and attempt_2, got {excerpt(found)}")
-    grids = tuple(parse_grid(entry[key], f"{place}.{key}") for key in _KEYS)
-    for key, grid in zip(_KEYS, grids, strict=True):
-        if max(grid.shape) > max_side:
-            raise InputError(f"{place}.{key}: a side of {max(grid.shape)}, over {max_side}")
-        if any(type(cell) is not int for row in entry[key] for cell in row):
-            raise InputError(f'{place}.{key}: cells must be written as integers, not as 1.0 or "1"')
-    return grids
+def _parse_task(
+    entries: Any, task: Task, place: str, faults: list[str] | None = None
+) -> list[Attempts]:
+    with _noted(faults):
+        if not isinstance(entries, list):
+            raise InputError(f"{place}: expected a list of attempts, got {excerpt(entries)}")
+        if len(entries) != len(task.test):
+            raise InputError(f"{place}: {len(entries)} entries for {len(task.test)} test inputs")
+    given = enumerate(entries[: len(task.test)] if isinstance(entries, list) else [])
+    tests = [_parse_entry(x, task.max_side, f"{place}, test[{i}]", faults) for i, x in given]
+    return tests + [()] * (len(task.test) - len(tests))
+
+
+def _parse_entry(entry: Any, max_side: int, place: str, faults: list[str] | None) -> Attempts:
+    with _noted(faults):
+        if not isinstance(entry, dict) or entry.keys() != set(_KEYS):
+            found = list(entry) if isinstance(entry, dict) else entry
+            raise InputError(f"{place}: expected attempt_1 and attempt_2, got {excerpt(found)}")
+    grids = dict.fromkeys(_KEYS, _NO_GRID)
+    for key in (key for key in _KEYS if isinstance(entry, dict) and key in entry):
+        with _noted(faults):
+            if max((grid := parse_grid(entry[key], f"{place}.{key}")).shape) > max_side:
+                raise InputError(f"{place}.{key}: a side of {max(grid.shape)}, over {max_side}")
+            if any(type(cell) is not int for row in entry[key] for cell in row):
+                raise InputError(
+                    f'{place}.{key}: cells must be written as integers, not as 1.0 or "1"'
+                )
+            grids[key] = grid
+    return tuple(grids.values())

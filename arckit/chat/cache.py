@@ -1,6 +1,7 @@
 """The reply cache and the token budget, which wrap either client."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -9,7 +10,7 @@ from threading import Condition
 
 from filelock import FileLock
 
-from arckit.chat import Client, Messages, NoReply, Reply
+from arckit.chat import Client, NoReply, Reply, Request
 from arckit.config import PromptingConfig
 from arckit.support import files
 from arckit.support.manifest import make_folder
@@ -60,19 +61,36 @@ class Chat:
         self._cache = Path(config.cache or files.cache_folder() / "replies").expanduser()
         make_folder(self._cache)
 
-    def ask(self, messages: Messages) -> Reply:
+    def ask(self, request: Request) -> Reply:
         options = self.config.temperature, self.config.max_reply_tokens
-        path = self._cache / f"{stable_hash(self.client.identity, options, messages)}.json"
+        more = (request.tools, request.attempt) if request.tools or request.attempt else ()
+        key = stable_hash(self.client.identity, options, request.messages, *more)
+        path = self._cache / f"{key}.json"
         with FileLock(path.with_suffix(".lock")):  # another worker may be asking just this
             with suppress(ValueError):  # not there, or damaged
-                return replace(files.read_as(Reply, path), cached=True)
+                known = _checked(files.read_as(Reply, path), request)
+                # Of a failure in an old entry, only the missing count of tokens is left to see.
+                if _is_sound(known) and (known.is_checked or known.reply_tokens):
+                    return replace(known, cached=True)
             # No token is shorter than a byte, and the JSON's own marks outweigh a chat template's.
-            most = len(json.dumps(messages)) + self.config.max_reply_tokens
+            most = len(json.dumps([request.messages, *more])) + self.config.max_reply_tokens
             with self._budget.paying(most) as charges:
-                reply = self.client.ask(messages)
+                reply = _checked(self.client.ask(request), request)
                 charges.append(reply.prompt_tokens + reply.reply_tokens or most)
-                files.try_to_write(path, reply)
+                if _is_sound(reply):
+                    files.try_to_write(path, replace(reply, is_checked=True))
         return reply
+
+
+def _checked(reply: Reply, request: Request) -> Reply:
+    """Tokenizers join three digits at most, and do not join cells across a separator."""
+    text = "".join(message["content"] for message in request.messages)
+    fewest = max(len(re.findall(r"\d{1,3}", text)), text.count("|") + text.count(","))
+    return replace(reply, is_prompt_cut=0 < reply.prompt_tokens < fewest / 2)
+
+
+def _is_sound(reply: Reply) -> bool:
+    return bool(reply.text.strip() or reply.tool_calls) and not reply.is_prompt_cut
 
 
 def connect(model: str, config: PromptingConfig, folder: Path) -> Chat:

@@ -5,10 +5,11 @@ from threading import Lock
 from typing import Any
 
 import transformers
+from jinja2 import TemplateError
 
-from arckit.chat import Messages, Reply, TooLong
+from arckit.chat import Messages, Reply, Request, TooLong, without_system_turn
 from arckit.config import PromptingConfig
-from arckit.support.errors import InputError
+from arckit.support.errors import InputError, Refused
 from arckit.support.seeds import seeded, stable_hash
 
 
@@ -30,11 +31,17 @@ class LocalClient:
         files = sorted(Path(model).glob("*.safetensors"))
         self.identity = model, [(file.name, file.stat().st_mtime_ns) for file in files]
 
-    def ask(self, messages: Messages) -> Reply:
+    def ask(self, request: Request) -> Reply:
         with self._turn:
-            return self._generate(messages)
+            try:
+                return self._generate(request.messages, request.attempt)
+            except TemplateError:
+                try:
+                    return self._generate(without_system_turn(request.messages), request.attempt)
+                except TemplateError as error:
+                    raise Refused(f"{self.identity[0]}: its chat template says: {error}") from None
 
-    def _generate(self, messages: Messages) -> Reply:
+    def _generate(self, messages: Messages, attempt: int) -> Reply:
         prompt = self._tokenizer.apply_chat_template(
             messages, add_generation_prompt=True, return_dict=True, return_tensors="pt"
         ).to(self._network.device)
@@ -45,7 +52,7 @@ class LocalClient:
         sampling: dict[str, Any] = {"do_sample": False}
         if self.config.temperature:
             sampling = {"do_sample": True, "temperature": self.config.temperature}
-            transformers.set_seed(int(seeded(stable_hash(messages)).integers(2**31)))
+            transformers.set_seed(int(seeded(stable_hash(messages)).integers(2**31)) + attempt)
         tokens = self._network.generate(**prompt, max_new_tokens=room, **sampling)[0, length:]
         text = self._tokenizer.decode(tokens, skip_special_tokens=True)
         return Reply(text, len(tokens) == room, length, len(tokens))

@@ -113,8 +113,12 @@ def submit_notebook(project: Project, changes: Mapping[str, Any] | None = None) 
 
 def own_files(project: Project) -> dict[str, Path]:
     """The user's modules that the settings name or the cells import, by path in the kernel."""
-    root, plugins, files = project.folder.resolve(), project.config.plugins, dict[Path, Path]()
-    for value in project.parameters["settings"].values():
+    root, plugins, files = (
+        project.folder.resolve(),
+        [x for s in project.stages for x in s.config.plugins],
+        dict[Path, Path](),
+    )
+    for value in (x for stage in project.stages for x in stage.settings.values()):
         if re.search(r"(^|[\s,'\"\[])(/|~|\.\./)[^:,]*\.py:", str(value)):
             raise InputError(f"{project.place('settings')}: {value} must be a path within {root}")
     for cell in _pushed_cells(project.script):

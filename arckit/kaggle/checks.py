@@ -10,6 +10,7 @@ from arckit.kaggle.project import EDITIONS, METADATA, PLACEHOLDER, SLUG, Project
 from arckit.presets import PRESETS
 from arckit.run.budget import parse_duration
 from arckit.run.solvers import describe_solver
+from arckit.run.stages import Stage
 from arckit.support.errors import InputError
 from arckit.support.settings import check_whole, unknown
 
@@ -49,8 +50,15 @@ def check(project: Project) -> None:
     check_parameters(project)
     if problems := list(_metadata_problems(project)):
         raise InputError(f"{project.folder / METADATA}: {'; '.join(problems)}")
-    for key, problem in (*_local_parameters(project), *_misfits(project)):
+    for key, problem in _local_parameters(project):
         raise InputError(f"{project.place(key)}: {problem}")
+    for number, stage in enumerate(project.stages, 1):
+        for key, problem in _misfits(project, stage):
+            is_staged = project.parameters.get("stages")
+            place = (
+                f"{project.place('stages')}: stage {number}" if is_staged else project.place(key)
+            )
+            raise InputError(f"{place}: {problem}")
     notebook = project.notebook
     if not notebook.exists() or notebook.read_bytes() != bundle.submit_notebook(project).encode():
         raise InputError(f"{notebook}: missing or out of date; run `arckit kaggle build`")
@@ -62,6 +70,8 @@ def check_parameters(project: Project) -> None:
     given = project.parameters
     with _at(project, "settings" if given.get("preset", "starter") in [*PRESETS] else "preset"):
         describe_solver(project.config)
+    with _at(project, "stages"):
+        _ = project.stages
     for name, least in (("seed", 0), ("workers", 1), ("limit", 1)):
         with _at(project, name):
             check_whole(least, **{name: given.get(name)})
@@ -98,25 +108,28 @@ def _local_parameters(project: Project) -> Iterator[tuple[str, str]]:
             "evaluate",
             "remove evaluate; `arckit kaggle push --evaluate` makes a kernel of its own",
         )
-    paths = {name: given.get(name) for name in ("tasks", "solutions", "model", "out")}
+    paths = {name: given.get(name) for name in ("tasks", "solutions", "out")}
     paths["settings.hrm.training_tasks"] = given["settings"].get("hrm.training_tasks") or None
     for name, path in paths.items():
-        is_attached = name == "model" and path in ("", *project.sources("model"))
-        if path is not None and not is_attached and not str(path).startswith("/kaggle/"):
-            other = f"be one of model_sources in {METADATA}" if name == "model" else "be left out"
-            yield name, f"{name} must be a path under /kaggle/, or {other}"
+        if path is not None and not str(path).startswith("/kaggle/"):
+            yield name, f"{name} must be a path under /kaggle/, or be left out"
 
 
-def _misfits(project: Project) -> Iterator[tuple[str, str]]:
+def _misfits(project: Project, stage: Stage) -> Iterator[tuple[str, str]]:
     """Between the settings and the model, the card or the wheelhouse."""
-    config, given = project.config, project.parameters
-    preset, reads = given.get("preset"), describe_solver(config).reads
+    config, preset, model = stage.config, stage.preset, stage.model
+    reads, is_at_hand = (solver := describe_solver(config)).reads, model in ("", "starter")
+    is_attached = model in project.sources("model") or model.startswith("/kaggle/")
+    if not is_attached and (solver.needs_model or not is_at_hand):
+        yield "model", f"model must be a path under /kaggle/, or one of model_sources in {METADATA}"
+    if config.prompting.endpoint and not config.prompting.server:
+        yield "settings", "the kernel is offline, so prompting.endpoint needs prompting.server"
     is_t4 = project.metadata.get("machine_shape") == _T4
     if is_t4 and config.model.dtype == "bfloat16" and reads("model.dtype"):
         yield "settings", "a T4 has no bfloat16; remove model.dtype"
     if config.solver != Config.solver:
         return
-    trains, model = config.train.enabled, str(given.get("model"))
+    trains = config.train.enabled
     for name, presets in _FAMILIES.items():
         if not re.search(name, model, re.IGNORECASE):
             continue
@@ -187,7 +200,7 @@ def _source_problems(project: Project) -> Iterator[str]:
         yield f"competition_sources must hold one of {', '.join(machines)}"
     elif project.metadata.get("machine_shape") not in (shapes := {_T4, machines[competitions[0]]}):
         yield f"machine_shape must be {' or '.join(sorted(shapes))} for {competitions[0]}"
-    if project.place("model") == METADATA:
+    if project.place("model") == METADATA and not project.parameters.get("stages"):
         models, solver = project.sources("model"), describe_solver(project.config)
         if solver.framework != "Transformers" and any("/Transformers/" in m for m in models):
             yield "model_sources has a language model; to start from random weights give --model ''"

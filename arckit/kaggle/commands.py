@@ -21,7 +21,8 @@ from arckit.kaggle.project import (
 from arckit.kaggle.rehearsal import rehearse
 from arckit.llm.model_files import read_card
 from arckit.run.budget import parse_duration
-from arckit.run.folder import REPORT, Run
+from arckit.run.folder import REPORT
+from arckit.run.report import Run
 from arckit.run.solvers import SOLVERS
 from arckit.support.errors import InputError, RunError, printable
 from arckit.support.files import read_versioned, safe_name, write_json
@@ -52,7 +53,14 @@ def add_commands(parser: argparse.ArgumentParser) -> None:
         add = each.add_argument
         add("--owner", metavar="NAME", help="your Kaggle user name")
         add("--edition", choices=EDITIONS, help="which competition, with its machine")
-        add("--model", metavar="SOURCE", help="owner/model/Framework/variation/N, or '' for none")
+        add(
+            "--model",
+            nargs="+",
+            action="extend",
+            metavar="SOURCE",
+            help="owner/model/Framework/variation/N, or ''",
+        )
+        add("--stages", metavar="FILE", help="a JSON list of solvers, which is read at each build")
         add("--preset", metavar="NAME")
         add("--time-limit", metavar="DURATION", help="with --evaluate, for that kernel alone")
         add_set_option(each)
@@ -111,9 +119,10 @@ def _build(options: argparse.Namespace) -> Project:
     if options.edition:
         project.set_edition(options.edition)
     if options.model is not None:
-        project.metadata["model_sources"] = [options.model] if options.model else []
+        project.metadata["model_sources"] = list(filter(None, options.model))
     asked = {
         "preset": options.preset,
+        "stages": options.stages,
         "time_limit": None if options.evaluate else options.time_limit,
     }
     project.saved |= (asked := {name: value for name, value in asked.items() if value is not None})
@@ -124,8 +133,12 @@ def _build(options: argparse.Namespace) -> Project:
         for key in options.unset:
             if settings.pop(key, ...) is ... and project.saved.pop(key, ...) is ...:
                 raise InputError(f"--unset: {PARAMETERS} has no {key}")
-    for name, value in (asked | {"model": options.model}).items():
-        if value is not None and (own := project.parameters.get(name, value)) != value:
+    for name, value in (asked | {"model": next(iter(options.model or ()), None)}).items():
+        if (
+            value is not None
+            and name in project.given
+            and (own := project.given[name].value) != value
+        ):
             raise InputError(f"{project.place(name)}: sets {name} to {own!r}, so change it there")
     check_parameters(project)
     evaluation = _evaluation(project, options)

@@ -10,19 +10,20 @@ import time
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from arckit.answers.candidates import Result
-from arckit.answers.solver import Description
 from arckit.answers.submissions import FILLER, make_submission, read_submission
 from arckit.kaggle.trial import commit_run, config_of, set_aside
 from arckit.kaggle.wheels import MARKER, install_wheelhouse
-from arckit.run.folder import Run
+from arckit.presets import configure
+from arckit.run.report import Run
 from arckit.run.solve import solve
 from arckit.run.solvers import describe_solver
+from arckit.run.stages import read_stages
 from arckit.support.errors import InputError, OtherJob, warn
 from arckit.support.files import PathLike, read_json, write_json
 from arckit.support.settings import flatten
@@ -89,8 +90,15 @@ class Kernel:
         with self._forgiving():  # the image's own packages may do
             if self.wheels:
                 install_wheelhouse(find_input(MARKER, "/".join(self.wheels.split("/")[:2])))
-        options["model"] = _find_model(options["model"], describe_solver(config_of(options)))
-        print(f"Model: {options['model'] or 'none'}")
+        if given := options.get("stages"):
+            preset = options.pop("preset", "starter")
+            stages = read_stages(given, preset, options["model"], options["settings"])
+            options |= {"model": "", "settings": None, "stages": []}
+            for stage in stages:
+                with self._forgiving():  # the others may do
+                    options["stages"].append(asdict(stage) | _in_kernel(stage.options))
+        else:
+            options |= _in_kernel(options)
 
     def _evaluation(self, tasks: PathLike | None, options: dict[str, Any]) -> Run:
         """It leaves no submission.json of the kernel's, so that nobody submits it by mistake."""
@@ -112,7 +120,9 @@ class Kernel:
             yield
         finally:
             is_output = out.resolve().is_relative_to(self.submission.parent.resolve())
-            if is_output and not config_of(options).train.keep_adapters:
+            parts = options.get("stages") if isinstance(options.get("stages"), list) else None
+            asked = (flatten(x.get("settings") or {}) for x in parts or [options])
+            if is_output and not any(configure(settings=x).train.keep_adapters for x in asked):
                 for adapter in list(out.glob("**/checkpoints/*.safetensors")):
                     adapter.unlink()
 
@@ -122,7 +132,7 @@ class Kernel:
                 return _solve_anew(tasks, options)
         left = [t for t in tasks if t.id not in self._results or not self._results[t.id].answered]
         settings = flatten(options["settings"] or {})
-        if not describe_solver(config_of(options)).needs_training:
+        if not options.get("stages") and not describe_solver(config_of(options)).needs_training:
             settings["train.enabled"] = False
         options = options | {"settings": settings, "out": options["out"] / "last-try"}
         return solve(left, **options)
@@ -165,11 +175,15 @@ def _solve_anew(tasks: TaskSet, options: dict[str, Any]) -> Run:
         return solve(tasks, **options)
 
 
-def _find_model(model: PathLike, solver: Description) -> PathLike:
-    is_at_hand = not solver.needs_model and (not model or Path(model).exists())
-    if is_at_hand or Path(model, solver.marker).exists():
-        return model
-    return find_input(solver.marker, str(model)).parent
+def _in_kernel(options: dict[str, Any]) -> dict[str, Any]:
+    """The folder of the attached model, and the settings with those that only Kaggle allows."""
+    model, solver = options["model"], describe_solver(config_of(options))
+    is_at_hand = not solver.needs_model and (model in ("", "starter") or Path(model).exists())
+    if not is_at_hand and not Path(model, solver.marker).exists():
+        model = find_input(solver.marker, str(model)).parent
+    print(f"Model: {model or 'none'}")
+    added = {} if ROOT in os.environ else solver.on_kaggle()  # a rehearsal is on the user's machine
+    return {"model": str(model), "settings": added | flatten(options["settings"] or {})}
 
 
 def kaggle_root() -> Path:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from arckit.config import Config
 from arckit.presets import configure
+from arckit.run.stages import Stage, read_stages
 from arckit.support.errors import InputError
 from arckit.support.files import PathLike, read_json, write_json
 from arckit.support.manifest import make_folder
@@ -32,11 +33,12 @@ KERNELSPEC = {"name": "python3", "display_name": "Python 3", "language": "python
 # As we ship them: in the cell, which suits the demo, and for Kaggle.
 DEMO: dict[str, Any] = {"model": "starter", "preset": "starter", "settings": {}, "workers": 2}
 DEMO |= {"seed": 0, "skip_faulty": False} | dict.fromkeys(["tasks", "solutions", "out", "limit"])
-DEMO |= dict.fromkeys(["time_limit", "competition", "wheels", "evaluate"])
+DEMO |= dict.fromkeys(["time_limit", "competition", "wheels", "evaluate", "stages"])
 SHIPPED: dict[str, Any] = {"preset": "architects-plus", "time_limit": "11h30m", "seed": 0}
 SHIPPED |= {"model": "dfranzen/wb55l_nemomini_fulleval/Transformers/default/1", "workers": None}
 _OTHER_FILES = {
-    ".gitignore": "build/\nruns/\n__pycache__/\n.ipynb_checkpoints/\n",
+    "runs/.gitkeep": "",
+    ".gitignore": "build/\nruns/*\n!runs/.gitkeep\n__pycache__/\n.ipynb_checkpoints/\n",
     "jupytext.toml": 'formats = "ipynb,py:percent"\n'
     'notebook_metadata_filter = "kernelspec,-jupytext"\ncell_metadata_filter = "tags,-all"\n',
 }
@@ -97,6 +99,9 @@ class Project:
         values = {key: x.value for key, x in self.given.items()}
         keys = [key for key in values if key.startswith("settings.")]
         settings = {key.removeprefix("settings."): values.pop(key) for key in keys}
+        if isinstance(file := values.get("stages"), str):  # no file travels with the notebook
+            read_stages(self.folder / file)
+            values["stages"] = read_json(self.folder / file)
         return values | {"settings": settings}
 
     def place(self, key: str) -> str:
@@ -108,6 +113,17 @@ class Project:
     def config(self) -> Config:
         given = self.parameters
         return configure(str(given.get("preset", "starter")), given["settings"])
+
+    @property
+    def stages(self) -> list[Stage]:
+        """A kernel with one solver has one stage."""
+        given = self.parameters
+        usual = (
+            str(given.get("preset", "starter")),
+            str(given.get("model") or ""),
+            given["settings"],
+        )
+        return read_stages(given.get("stages") or [{}], *usual)
 
     @property
     def owner(self) -> str:

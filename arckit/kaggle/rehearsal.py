@@ -3,17 +3,20 @@
 import os
 import shutil
 import sys
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 from arckit.answers.submissions import make_submission, read_submission, score_submission
+from arckit.config import Config
 from arckit.kaggle.kernel import RERUN, ROOT, TEST
 from arckit.kaggle.project import Project, needed
 from arckit.kaggle.wheels import MARKER
 from arckit.llm.model_files import find_model
 from arckit.run.folder import REPORT
 from arckit.run.solvers import describe_solver
+from arckit.run.stages import Stage
 from arckit.support.errors import InputError, RunError
 from arckit.support.files import read_versioned, write_json, write_versioned
 from arckit.tasks.task import TaskSet
@@ -23,8 +26,11 @@ def rehearse(project: Project, tasks: TaskSet, model: str, changes: dict[str, An
     """As the commit run, and then as the rerun. `changes` are parameters for this time only."""
     root = (project.folder / "build" / "rehearsal").resolve()
     shutil.rmtree(root, ignore_errors=True)
-    if model or project.parameters.get("model"):
-        changes = {"model": _stand_in(project, model), **changes}
+    stages = [asdict(stage) | {"model": _stand_in(stage, model)} for stage in project.stages]
+    if project.parameters.get("stages"):
+        changes = {"stages": stages, **changes}
+    elif "model" in project.parameters:
+        changes = {"model": stages[0]["model"], **changes}
     _mount(project, tasks, root / "input")
     for name, is_rerun in (("commit run", ""), ("rerun", "1")):
         print(f"\n== The {name} ==", flush=True)
@@ -43,11 +49,13 @@ def rehearse(project: Project, tasks: TaskSet, model: str, changes: dict[str, An
     print(f"The output of both is in {root}")
 
 
-def _stand_in(project: Project, model: str) -> str:
-    """The HRM has no starter, and begins from random weights."""
-    is_language_model = describe_solver(project.config).framework == "Transformers"
-    if not model and not is_language_model:
+def _stand_in(stage: Stage, model: str) -> str:
+    """The starter plays a language model. The HRM has none, and begins from random weights."""
+    solver = describe_solver(stage.config)
+    if not solver.needs_model and (not model or stage.model in ("", "starter")):
         return ""
+    if not model and solver.name != Config.solver:
+        raise InputError(f"the solver {solver.name} needs a model to rehearse with; give --model")
     if not (folder := find_model(model or "starter")).exists():
         raise InputError(f"{model}: no such model folder")
     return str(folder.resolve())

@@ -1,7 +1,7 @@
 """The commit run: a short trial that meets whatever could fail, and forecasts the rerun."""
 
+import math
 import time
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -11,11 +11,13 @@ from typing import Any
 from arckit.config import Config
 from arckit.presets import configure
 from arckit.run.budget import parse_duration
-from arckit.run.folder import FELL_BACK, MANIFEST, Run
+from arckit.run.folder import MANIFEST
 from arckit.run.forecast import Forecast
 from arckit.run.measurements import as_table, speed
+from arckit.run.report import FELL_BACK, Run
 from arckit.run.solve import solve
 from arckit.run.solvers import describe_solver
+from arckit.run.stages import read_stages, time_share
 from arckit.run.worker import Node, worker_environments
 from arckit.support.errors import InputError, RunError, one_line, warn
 from arckit.support.settings import as_options, flatten
@@ -23,7 +25,7 @@ from arckit.support.table import Table
 from arckit.tasks.task import Task, TaskSet
 
 _TRIAL_SECONDS = 45 * 60  # at most; the commit run ends when its few tasks do
-_QUANTILES = 0.15, 0.5, 0.85, 1  # of the tasks' sizes; the longest is where memory runs out
+_FEWEST, _MOST = 4, 8  # tasks, spread up to the longest, which is where memory runs out
 
 
 def config_of(options: dict[str, Any]) -> Config:
@@ -38,16 +40,47 @@ def set_aside(folder: Path) -> None:
 
 def commit_run(tasks: TaskSet, public: TaskSet | None, options: dict[str, Any]) -> Run:
     """`public` are the evaluation tasks, whose lengths are nearer to the hidden ones'."""
-    ordered = sorted(tasks, key=lambda task: task.size)
-    places = sorted({round(share * (len(tasks) - 1)) for share in _QUANTILES})
-    *_, longest = chosen = (
-        ordered if len(tasks) <= len(_QUANTILES) else [ordered[n] for n in places]
+    ordered, number = (
+        sorted(tasks, key=lambda task: task.size),
+        min(max(len(tasks) // 10, _FEWEST), _MOST),
     )
+    places = {math.ceil(len(tasks) * n / number) - 1 for n in range(1, number + 1)}
+    chosen = [ordered[place] for place in sorted(places)]
     print(
         f"This commit run is a trial on {len(chosen)} of {len(tasks)} tasks, with a short training."
     )
     print("The rerun solves them all with the real settings, once you submit.")
-    solver, began = describe_solver(config := config_of(options)), time.time()
+    sets = {"the test file's": list(tasks)}
+    if public:
+        alike = (replace(public[n % len(public)], id=str(n)) for n in range(len(tasks)))
+        sets["the public evaluation tasks"] = list(alike)
+    if not options.get("stages"):
+        return _try(chosen, sets, options)
+    stages, left, runs = (
+        read_stages(options["stages"]),
+        parse_duration(options.get("time_limit")),
+        [],
+    )
+    for index, stage in enumerate(stages):
+        print(f"Stage {index + 1}:")
+        out, seconds = (
+            options["out"] / (f"stage-{index + 1}" if index else ""),
+            left * time_share(stages, index),
+        )
+        own = {
+            "stages": None,
+            "out": out,
+            "time_limit": seconds if math.isfinite(seconds) else None,
+            "started": None,
+        }
+        taken = {name: each[: math.ceil(stage.tasks * len(each))] for name, each in sets.items()}
+        runs.append(_try(chosen, taken, options | stage.options | own))
+        left *= 1 - time_share(stages, index) or 1  # a stage that may take it all seldom does
+    return runs[0]
+
+
+def _try(chosen: list[Task], sets: dict[str, list[Task]], options: dict[str, Any]) -> Run:
+    solver, longest, began = describe_solver(config := config_of(options)), chosen[-1], time.time()
     settings = flatten(options["settings"] or {}) | solver.trial(config) | {"run.max_effort": 1}
     limit = parse_duration(options.get("time_limit"))
     trial: dict[str, Any] = {
@@ -60,7 +93,11 @@ def commit_run(tasks: TaskSet, public: TaskSet | None, options: dict[str, Any]) 
     if incidents := [i for i in run.report["incidents"] if not i["action"].startswith(FELL_BACK)]:
         trouble = "{subject}: {cause} ({message})".format(**incidents[0])
         raise RunError(f"the commit run had trouble. {trouble}")
-    if longest.id not in run.results or not run.results[longest.id].cost.model_calls:
+    # A solver of the user's own need not call a model, and a cached reply costs no call.
+    cost = run.results[longest.id].cost if longest.id in run.results else None
+    if not cost or not (
+        cost.model_calls or cost.counts["cached"] or config.solver in config.plugins
+    ):
         raise RunError(f"the commit run never got to try the longest task, {longest.id}")
     if not run.report["tasks_answered"] and not solver.needs_training:
         print("WARNING: the model ran but answered none of its trial tasks. Do not submit this.")
@@ -69,11 +106,6 @@ def commit_run(tasks: TaskSet, public: TaskSet | None, options: dict[str, Any]) 
     print("What the trial measured:", as_table(run.report["measurements"]), sep="\n")
     workers = len(worker_environments(options.get("workers"), Node(), config.run.threads))
     forecast = partial(Forecast, run, config, limit, workers, began - (options["started"] or began))
-    sets: dict[str, Sequence[Task]] = {"the test file's": tasks}
-    if public:
-        sets["the public evaluation tasks"] = [
-            replace(public[n % len(public)], id=str(n)) for n in range(len(tasks))
-        ]
     _show(Table({"if as long as": name} | forecast().on(each) for name, each in sets.items()))
     return run
 

@@ -2,7 +2,7 @@
 
 from arckit.lab.closeups import objects, search_tree, surprise
 from arckit.lab.curricula import finetuning_curves, overfitting_branches, pareto_front
-from arckit.lab.misses import gallery, misses
+from arckit.lab.misses import gallery, misses, programs
 from arckit.lab.runs import compare, merge, open_run, rerank, score_against_time, sweep
 from arckit.lab.solvability import solvability
 from arckit.lab.tables import candidate_counts, ladder, ranking_rules, strategies
@@ -19,6 +19,7 @@ __all__ = [
     "open_run",
     "overfitting_branches",
     "pareto_front",
+    "programs",
     "ranking_rules",
     "rerank",
     "score_against_time",

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import json
 import platform
 import tracemalloc
 from collections import defaultdict, deque
@@ -22,7 +23,7 @@ import transformers
 from arckit.answers.candidates import Cost, Result
 from arckit.answers.solver import Setup
 from arckit.answers.submissions import make_submission, score_submission
-from arckit.config import ModelConfig
+from arckit.config import ModelConfig, ProgramsConfig
 from arckit.lab.dry_run import SHAPES
 from arckit.lab.yardsticks import floor, generate, seconds
 from arckit.llm.model import Model
@@ -32,12 +33,14 @@ from arckit.llm.solver import LanguageModelSolver
 from arckit.llm.transformer import Transformer
 from arckit.neural.devices import best_device, compute_dtype
 from arckit.presets import configure
+from arckit.programs.prompts import find_program
+from arckit.programs.sandbox import Session
 from arckit.prompting.objects import ABSTRACTIONS, find_objects
 from arckit.support.files import PathLike, write_json
 from arckit.support.settings import Settings
 from arckit.support.table import Table
 from arckit.tasks.load import load_tasks
-from arckit.tasks.task import COLORS, COMPETITION_SIDE, Task
+from arckit.tasks.task import COLORS, COMPETITION_SIDE, Task, TaskSet
 
 SHORTCUTS = ("score.on_search_views=true", "search.agreement=4", "score.drop_hopeless=true")
 
@@ -216,4 +219,23 @@ def time_objects(tasks: Sequence[Task], most: int = 50) -> Table:
         | {a: 1000 * median(seconds(find_objects, g, a) for g in grids) for a in ABSTRACTIONS}
         for name, grids in (("tasks' grids", real[:most]), ("noise", noise))
         if grids
+    )
+
+
+def time_programs(tasks: Sequence[Task], replies: PathLike | None = None) -> Table:
+    """Checks, each in a new sandbox. `replies` is a file of real ones, with a line for each task."""
+    plain = "import numpy as np\ndef transform(grid):\n    return np.rot90(grid).tolist()"
+    work = [(task, plain) for task in tasks[:20]]
+    if replies:
+        lines, by_id = map(json.loads, Path(replies).read_text().splitlines()), TaskSet(tasks)
+        work = [
+            (by_id[x["task"]], find_program(r["reply"]) or "") for x in lines for r in x["replies"]
+        ]
+
+    def check(task: Task, code: str) -> None:
+        with Session(ProgramsConfig()) as session:
+            session.run(code, [pair.input for pair in task.train + task.test])
+
+    return Table(
+        [{"programs": len(work), "median seconds": median(seconds(check, *x) for x in work)}]
     )

@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 from arckit import plots
 from arckit.answers.pictures import Panel, panels
 from arckit.lab.runs import score
-from arckit.run.folder import Run
+from arckit.run.report import Run
+from arckit.support.errors import printable
 from arckit.support.table import Table
 from arckit.tasks.task import Task, TaskSet
 
@@ -59,9 +60,26 @@ def gallery(run: Run, most: int = 8) -> Figure:
         for test, (question, attempts) in enumerate(zip(shown[::2], shown[1::2], strict=True)):
             if (cause := verdict(run, task, test)) != RIGHT:
                 given, answer = (panel.grid for panel in question)
-                lines.append([Panel(task.id, given), Panel(f"answer, {cause}", answer), *attempts])
+                lines.append([Panel(task.id, given), Panel(cause.capitalize(), answer), *attempts])
     if not lines:
         (figure := plots.Picture(figsize=(3, 0.4))).suptitle("Nothing was missed.")
         return figure
     spread = np.unique(np.linspace(0, len(lines) - 1, most).astype(int))
     return plots.draw([lines[index] for index in spread], f"{len(spread)} of {len(lines)} misses")
+
+
+def programs(run: Run, task_id: str) -> str:
+    """The program behind each of a task's attempts, as text that is safe to print."""
+    lines, result = [], run.results.get(run.tasks.find(task_id).id)
+    for test, rivals in enumerate(result.candidates if result else ()):
+        for place, candidate in enumerate(rivals[:2], 1):
+            if best := max(candidate.programs, key=lambda program: program.fits, default=None):
+                fitting = f"{candidate.verified} of its {len(candidate.programs)} programs fit"
+                lines += [
+                    f"# test[{test}], attempt {place}: {fitting}",
+                    *best.code.splitlines(),
+                    "",
+                ]
+    return (
+        "\n".join(printable(line.expandtabs(4)) for line in lines) or "No program gave an answer."
+    )

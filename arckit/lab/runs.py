@@ -1,5 +1,6 @@
 """Saved runs: opening, scoring and comparing them, and new answers by merging or reranking."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,9 +13,11 @@ from matplotlib.figure import Figure
 
 from arckit import plots
 from arckit.answers.candidates import Candidate, Result
-from arckit.answers.ranking import Rule, merge_rankings, rank_all
-from arckit.answers.submissions import score_task
-from arckit.run.folder import MANIFEST, REPORT, SUBMISSION, Run, result_path
+from arckit.answers.merging import merge_results
+from arckit.answers.ranking import Rule, rank_all
+from arckit.answers.submissions import as_results, read_submission, score_task
+from arckit.run.folder import MANIFEST, REPORT, SUBMISSION, read_results, result_path
+from arckit.run.report import Run, warnings_beside
 from arckit.support.errors import InputError, one_line, printable
 from arckit.support.files import PathLike, read_as, read_json, read_versioned, write_versioned
 from arckit.support.manifest import make_folder
@@ -22,7 +25,7 @@ from arckit.support.plugins import as_plugin, mistake
 from arckit.support.settings import flatten
 from arckit.support.table import Table
 from arckit.tasks.load import TaskSource, as_tasks
-from arckit.tasks.task import Task, TaskSet, as_items, identify
+from arckit.tasks.task import MAX_SIDE, Pair, Task, TaskSet, as_items, excerpt, identify
 
 _Z = NormalDist().inv_cdf(0.975)
 # From a task, its result and the index of a test input, to the candidates that count.
@@ -131,16 +134,52 @@ def compare(a: Run, b: Run) -> Comparison:
     )
 
 
-def merge(runs: Sequence[Run], out: PathLike) -> Merged:
-    """Write `out/submission.json`, in which each run gives its n-th candidate a vote of 1/n.
+def merge(
+    runs: Sequence[Run | PathLike],
+    out: PathLike,
+    tasks: TaskSource | None = None,
+    weights: Sequence[float] | None = None,
+) -> Merged:
+    """Write `out/submission.json` from several runs, as the stages of one run are merged.
 
-    A tie goes to the better rank, and then to the earlier run.
+    Args:
+        runs: Runs, run folders or plain submission files.
+        out: A folder for the new submission and its report.
+        tasks: For a score, where no `Run` among the `runs` has them.
+        weights: Each run gives its n-th candidate a vote of its weight / n. By default all are 1.
     """
-    runs, results = as_items(Run, runs, "runs", least=1), {}
-    for task in _all_tasks(runs):
-        if found := [run.results[task.id].candidates for run in runs if task.id in run.results]:
-            results[task.id] = Result(task.id, list(map(merge_rankings, zip(*found, strict=True))))
-    return Merged(_write(out, runs, results))
+    given = [runs] if isinstance(runs, Run | str | os.PathLike) else list(runs)
+    whole = as_items(Run, [x for x in given if not isinstance(x, str | os.PathLike)], "runs")
+    known = _all_tasks(whole) if tasks is None else as_tasks(tasks)
+    opened = [x if isinstance(x, Run) else _open_any(Path(x).expanduser(), known) for x in given]
+    votes = [1.0] * len(opened) if weights is None else list(weights)
+    if not opened or len(votes) != len(opened):
+        raise InputError(f"merge: got {len(opened)} runs and {len(votes)} weights")
+    results = {}
+    for task in _all_tasks(opened):
+        if own := [
+            (r.results[task.id], x)
+            for r, x in zip(opened, votes, strict=True)
+            if task.id in r.results
+        ]:
+            results[task.id] = merge_results([result for result, _ in own], [x for _, x in own])
+    return Merged(_write(out, opened, results))
+
+
+def _open_any(path: Path, known: TaskSet) -> Run:
+    """Of a task that is not `known`, only the number of its test inputs can be told."""
+    file = path / SUBMISSION if path.is_dir() else path
+    if not isinstance(entries := read_json(file), dict) or not entries:
+        raise InputError(f"{file}: expected attempts by task id, got {excerpt(entries)}")
+    blank = Pair(np.zeros((1, MAX_SIDE), np.int8))  # as wide as any answer may be
+    counts = {name: len(x) if isinstance(x, list) else 1 for name, x in entries.items()}
+    tasks = TaskSet(
+        known[k] if k in known else Task(k, (), (blank,) * n) for k, n in counts.items()
+    )
+    results = as_results(read_submission(file, tasks)) | (
+        read_results(path, tasks) if path.is_dir() else {}
+    )
+    return Run(path, tasks, results, {"warnings": warnings_beside(file)})
 
 
 def rerank(run: Run, rule: str | Rule, out: PathLike) -> Run:

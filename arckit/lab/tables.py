@@ -14,7 +14,7 @@ from arckit import plots
 from arckit.answers.candidates import Candidate, Result
 from arckit.answers.ranking import RULES, rank
 from arckit.lab.runs import score
-from arckit.run.folder import Run
+from arckit.run.report import Run
 from arckit.run.solvers import SOLVERS
 from arckit.support.table import Table
 from arckit.tasks.task import Task

@@ -13,6 +13,7 @@ from pydantic import TypeAdapter
 
 from arckit.answers.solver import Description, FoundModel, Plan, leak_warning
 from arckit.config import Config
+from arckit.llm.format import Format
 from arckit.llm.model_files import CARD, Card, find_model, fingerprint, is_base, read_card
 from arckit.support.errors import InputError
 from arckit.support.files import PathLike
@@ -33,6 +34,7 @@ class LanguageModelDescription(Description):
 
     def find_model(self, model: PathLike, config: Config, tasks: TaskSet) -> FoundModel:
         warnings = [leakage_warning(folder := find_model(model), read_card(folder), tasks)]
+        warnings.append(_length_warning(read_card(folder).format, tasks, config.search.max_tokens))
         if is_base(folder):
             warnings.append(
                 "the model has not been pre-trained on ARC, so expect few right answers; "
@@ -64,6 +66,22 @@ class LanguageModelDescription(Description):
         suspect = running["backend"] == "unsloth" if running else is_installed
         is_free = config.model.backend == "auto"
         return {"model.backend": "transformers"} if suspect and is_free else {}
+
+
+def _length_warning(format: Format, tasks: Sequence[Task], limit: int) -> str | None:
+    def needed(task: Task) -> int:
+        prompts = (format.prompt((), pair.input) or () for pair in task.test)
+        return max(
+            len(x) + format.reply_length(task.likely_shape(n)) for n, x in enumerate(prompts)
+        )
+
+    lengths = {task.id: needed(task) for task in tasks if 2 * task.size > limit}
+    if not (over := {name: length for name, length in lengths.items() if length > limit}):
+        return None
+    return (
+        f"{len(over)} of these tasks, such as {next(iter(over))}, get filler because a test input "
+        f"and its answer do not fit; raise search.max_tokens to at least {max(over.values())}"
+    )
 
 
 def leakage_warning(folder: Path, card: Card, tasks: Sequence[Task]) -> str | None:

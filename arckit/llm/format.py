@@ -115,6 +115,8 @@ class Format:
         self, train: Sequence[Pair], test_input: GridLike, max_tokens: float = math.inf
     ) -> Tokens | None:
         """As many demonstrations as fit, then the question; None if that alone is too long."""
+        if as_grid(test_input).size > max_tokens:  # a huge grid takes long to encode
+            return None
         opening, question = self._opening(), self._question(test_input)
         if (room := max_tokens - len(opening) - len(question)) < 0:
             return None
@@ -169,7 +171,7 @@ class Format:
     def _fitting(self, pairs: Sequence[Pair], room: float) -> list[tuple[Tokens, Tokens]]:
         turns = []
         for pair in pairs:
-            if pair.output is not None:
+            if pair.output is not None and pair.input.size + pair.output.size <= room:
                 question, reply = self._question(pair.input), self.reply(pair.output)
                 if len(question) + len(reply) <= room:
                     turns.append((question, reply))

@@ -28,6 +28,7 @@ STARTER = Path(__file__).with_name("starter")
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _KAGGLE_NAME = re.compile(r"(?i)[\w-]+/[\w.-]+/(transformers|pytorch)/[\w.-]+/\d+")
 _WANTED = ["*.json", "*.safetensors", "*.npy", "tokenizer.model", "merges.txt"]
+_UNWANTED = ["*/*", "consolidated*"]  # Mistral's second copy of the weights, in its own layout
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,9 @@ def fingerprint(folder: Path) -> str:
 def check_config(folder: Path) -> dict[str, Any]:
     if not folder.is_dir():
         raise InputError(f"{folder}: no such model folder")
+    for link in (*folder.glob("*.json"), *folder.glob("*.safetensors")):
+        if not link.exists():
+            raise InputError(f"{link}: a link to {link.readlink()}, which is missing")
     if not (path := folder / "config.json").exists():
         raise InputError(f"{folder}: no config.json, so not a model folder")
     config = read_json(path)
@@ -178,7 +182,7 @@ def find_model(model: PathLike) -> Path:
     name, path = os.fspath(model), Path(model).expanduser()
     if name == "starter":
         return STARTER
-    if path.parent.exists() or not isinstance(model, str):  # then it is a mistyped folder at worst
+    if os.path.lexists(path) or not isinstance(model, str):
         return path
     if _KAGGLE_NAME.fullmatch(name):
         raise InputError(
@@ -196,7 +200,7 @@ def _snapshot(name: str, patterns: list[str]) -> Path:
     from huggingface_hub import snapshot_download  # slow to import
 
     try:
-        return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=["*/*"]))
+        return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=_UNWANTED))
     except Exception as error:  # of the hub, the HTTP library or the disk
         cause = str(error).strip().partition("\n")[0]
         missing = "no such model folder, and the Hugging Face Hub did not give it"

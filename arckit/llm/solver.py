@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import asdict, replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
-from arckit.answers.candidates import Cost, Learnt, Result
+from arckit.answers.candidates import Cost, Learnt, Result, candidate_for
 from arckit.answers.ranking import rank_all
 from arckit.answers.solver import Budget, Setup
 from arckit.config import Config
-from arckit.llm.inference import Inference
+from arckit.llm.inference import Inference, build_prompt
 from arckit.llm.model import Model
 from arckit.llm.test_time_training import Adapter
 from arckit.llm.training import is_good
@@ -24,6 +25,7 @@ from arckit.neural.checkpoints import (
     save_checkpoint,
     snapshot,
 )
+from arckit.support.files import discard
 from arckit.support.seeds import seeded
 from arckit.support.settings import Settings, override
 from arckit.tasks.augmentations import View, draw_views
@@ -53,6 +55,7 @@ class LanguageModelSolver:
     def __init__(self, setup: Setup, model: Model | None = None) -> None:
         self.model, self.config = model or Model.load(setup.model, setup), setup.config
         self.seed, self.checkpoints = setup.seed, setup.checkpoints
+        self._proposals, self._losses = setup.proposals, list[float]()
         self._adapter = self.model.adapter() if self.config.train.enabled else None
         self._shard: Sequence[Task] = ()  # that the weights belong to
         self._joint, self._joint_weights = 0.0, dict[str, Any]()  # its sequences for each task
@@ -90,6 +93,10 @@ class LanguageModelSolver:
     ) -> Result:
         cost, config, adapter = Cost(), self._within(budget, task), self._adapter
         learnt: Learnt | None = Learnt(is_final=True)
+        self._losses, limit = previous.losses if previous else [], config.search.max_tokens
+        prompt = partial(build_prompt, task, View(), format=self.model.format, limit=limit)
+        if 2 * task.size > limit and not any(map(prompt, range(len(task.test)))):  # `solve` warns
+            return Result(task.id, [[] for _ in task.test], effort=budget.effort, learnt=learnt)
         with cost.timing("train"):
             if adapter and budget.adapt and config.train.mode == "sequential":
                 learnt = None  # its weights change with every task
@@ -101,7 +108,7 @@ class LanguageModelSolver:
             for candidate in chain.from_iterable(start.candidates):
                 candidate.scores = {}  # they were another adapter's
         result = self._infer(task, config, budget, start)
-        result.cost += cost
+        result.cost, result.losses = result.cost + cost, self._losses
         result.learnt = learnt and self._keep(task, result, learnt, budget)
         # A first answer without training would be no fair baseline.
         if config.search.baselines and budget.sequences != 0 and not (start and start.baselines):
@@ -151,7 +158,7 @@ class LanguageModelSolver:
         is_affordable = is_wanted and has_room(path, sum(w.nbytes for w in weights.values()))
         if is_affordable and save_checkpoint(path, weights, [], learnt=asdict(kept)):
             return kept
-        path.unlink(missing_ok=True)  # it is weaker than the result
+        discard(path)  # it is weaker than the result
         return learnt
 
     def _continue_sequence(self, task: Task, adapter: Adapter, budget: Budget) -> None:
@@ -169,8 +176,9 @@ class LanguageModelSolver:
     def _train(self, task: Task, adapter: Adapter, budget: Budget, turns: range) -> list[float]:
         checkpoint = checkpoint_in(self.checkpoints, "task", [task])
         losses = adapter.train([task], checkpoint, budget, turns)
+        self._losses = [round(loss, 5) for loss in losses if math.isfinite(loss)]
         if checkpoint:
-            checkpoint.unlink(missing_ok=True)
+            discard(checkpoint)
         return losses
 
     def _infer(self, task: Task, config: Config, budget: Budget, previous: Result | None) -> Result:
@@ -188,6 +196,10 @@ class LanguageModelSolver:
             start = len(previous.search_views) if previous and previous.complete else 0
             complete = inference.search(start)
         with cost.timing("score"):
+            proposed = self._proposals.get(task.id, ()) if scoring else ()
+            for grids, rivals in zip(proposed, inference.candidates, strict=False):
+                for grid in grids:
+                    candidate_for(grid, rivals)
             complete &= inference.score()
         cost.model_calls, cost.tokens = engine.decoder.calls, engine.decoder.tokens
         found = inference.candidates

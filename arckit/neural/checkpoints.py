@@ -98,4 +98,4 @@ def restore(weights: Weights, saved: Weights) -> None:
 
 def has_room(path: Path, size: int) -> bool:
     """For a file that the run can do without. Other workers write too, and results come first."""
-    return shutil.disk_usage(path.parent).free >= max(8 * size, 2**31)
+    return path.parent.exists() and shutil.disk_usage(path.parent).free >= max(8 * size, 2**31)

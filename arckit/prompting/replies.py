@@ -35,7 +35,16 @@ _CELLS = re.compile(rf"coordinates\W{{0,40}}?((?:{_CELL}[\s,]*+)++)", re.DOTALL)
 _COLOR = re.compile(r"colou?rs?[\s\"'*:=]{1,6}(\[[^\[\]]*\]|[a-z0-9]+)")
 _NO_OBJECTS = re.compile(r"\W{0,9}objects:\s*?(\[\s*\]|\Z|\n\s*\n|`)")
 _NESTED_LIST = re.compile(r"\[\s*+((?:\[[^\[\]]*+\][\s,]*+)++)\]")
-_LINE_BREAK = re.compile(r"\\n(?![a-z]{2})|\\\\|</?\w+>|\\(?:begin|end)\{\w+\}")
+_LINE_BREAK = re.compile(
+    r"\\n(?![a-z]{2})|\\\\(?:\[\w+\])?|</?\w+>|\\begin\{(?:array|tabular)\}\s*\{[^{}]*\}"
+    r"|\\(?:begin|end)\{\w+\*?\}"
+)
+# What LaTeX puts around and between the cells.
+_TYPESETTING = re.compile(
+    r"\\(?:text|math)\w*\{([^{}]*)\}|\\(?:hline|left|right|mid|q?quad)\b|(?<!\\)\\[,; ]"
+)
+_BOX = re.compile(r"\\(?:boxed|fbox)\s*\{|\$|\\[\[\]()]")
+_QUOTED = re.compile(r"[\"'`“‘*]([^\"'`“”‘’*\n]{3,})(?=[\"'`”’*])")  # noqa: RUF001
 _DECORATION = re.compile(
     r"^\W{0,3}row ?[0-9]+\W{0,2}:|^\s*(?:[-*>]|[0-9]+[.)])(?=\s|$)|(?:<-|#|//).*"
 )
@@ -56,6 +65,9 @@ class ObjectList:
 
 def find_tables(text: str) -> Iterator[Sighting]:
     """Runs of lines that hold only colors. A ragged one, as a cut-off ending leaves, is no grid."""
+    if "\\" in text or "$" in text:
+        text = _BOX.sub("\n", _LINE_BREAK.sub("\n", _TYPESETTING.sub(r" \1 ", text)))
+        text = re.sub(r"[ \t]*\}+", "", text)
     text = _NESTED_LIST.sub(
         lambda m: "\n".join(["", *re.findall(r"\[[^\]]*", " ".join(m[1].split())), ""]), text
     )
@@ -74,6 +86,16 @@ def find_tables(text: str) -> Iterator[Sighting]:
             lead = f"{lead[-200:]}\n{words}"
         if cells:
             rows.append(cells)
+
+
+def find_quoted_rows(text: str) -> Iterator[Sighting]:
+    """Inside sentences."""
+    for quote in _QUOTED.finditer(text):
+        words, cells = _divide(quote[1])
+        if len(cells) > 1 and not words:
+            yield Sighting(
+                np.array([cells], np.int8), text[max(quote.start() - 30, 0) : quote.start()]
+            )
 
 
 def find_pictures(text: str, shape: tuple[int, ...]) -> list[ObjectList]:
@@ -143,6 +165,8 @@ def read_reply(
         if all(len(seen.grid) == 1 for seen in found):  # perhaps blank lines part the rows
             joined = find_tables(re.sub(r"\n\s*\n", "\n", text))
             found += [seen for seen in joined if seen.grid.shape == shape and shape[0] > 1]
+        if shape[0] == 1 and all(np.array_equal(seen.grid, question) for seen in found):
+            found += [seen for seen in find_quoted_rows(text) if seen.grid.size <= task.max_side]
 
     def merit(index: int) -> tuple[int, ...]:
         grid, lead = found[index]

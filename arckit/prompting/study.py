@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from arckit.answers.submissions import check_scorable
 from arckit.chat.cache import connect
 from arckit.config import EncodingName, PromptName
 from arckit.presets import configure
-from arckit.prompting.solver import ask
+from arckit.prompting.solver import Question
 from arckit.support.files import PathLike
 from arckit.support.manifest import make_folder
 from arckit.support.progress import progress_bar
@@ -81,8 +82,9 @@ class Study:
             check_scorable(task)
         pool, solved = ThreadPoolExecutor(self._chat.config.concurrency), list[bool]()
         try:
-            questions = (task.without_answers() for task in tasks)
-            answers = pool.map(lambda task: ask(self._chat, task, 0, prompt, encoding), questions)
+            asking = partial(Question, test=0, prompt=prompt, encoding=encoding)
+            questions = (asking(task=task.without_answers()) for task in tasks)
+            answers = pool.map(lambda question: question.ask(self._chat), questions)
             with progress_bar(f"{encoding}, {prompt}", len(tasks), "task") as show:
                 for task, answer in zip(tasks, answers, strict=True):
                     self.counts.update(answer.counts)

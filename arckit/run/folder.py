@@ -1,35 +1,34 @@
-"""The run folder: results, each node's journal, and the submission and report made from them."""
+"""The run folder: results, each node's journal, and the submission made from them."""
 
-import platform
 import shutil
-from collections import defaultdict
-from collections.abc import Callable, Mapping
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import partial
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from filelock import FileLock
 
-from arckit.answers.candidates import Cost, Result
-from arckit.answers.submissions import Submission, make_submission, score_submission
-from arckit.config import Config
-from arckit.run.solvers import describe_solver
+from arckit.answers.candidates import Result
+from arckit.answers.submissions import make_submission
 from arckit.run.worker import Node
-from arckit.support.errors import InputError, NewerFormat, printable
-from arckit.support.files import read_as, read_versioned, safe_name, write_versioned
+from arckit.support.errors import InputError, NewerFormat, RunError, one_line
+from arckit.support.files import (
+    discard,
+    read_as,
+    replacing,
+    safe_name,
+    write_json,
+    write_versioned,
+)
 from arckit.support.seeds import stable_hash
-from arckit.support.settings import Settings
-from arckit.tasks.task import TaskSet
+from arckit.tasks.task import Task, TaskSet
 
 MANIFEST, SUBMISSION, REPORT = "run.json", "submission.json", "report.json"
+_FOLDERS = ("candidates", "checkpoints", "logs", "nodes")
 _RESERVE = 8 * 2**20  # bytes held back, so that a full disk still takes the last submission
-_PACKAGES = "arckit-kaggle numpy torch transformers peft bitsandbytes unsloth openai"
-_DESCRIPTION = ("backend", "quantization", "dtype", "device")
-FELL_BACK = "fell back to"  # an incident's action, before the settings
-_FINAL = ("gave up", "discarded the adapter")
 T = TypeVar("T")
 OnPublish = Callable[[Mapping[str, Result]], None]
 
@@ -62,8 +61,9 @@ class RunFolder:
     ) -> None:
         self.path, self.tasks, self.node, self._on_publish = path, tasks, node, on_publish
         self.checkpoints, self.submission = path / "checkpoints", path / SUBMISSION
-        for name in ("candidates", "checkpoints", "logs", "nodes"):
-            (path / name).mkdir(exist_ok=True)
+        self._manifest = (path / MANIFEST).read_bytes()
+        self._failures: dict[Path, str] = {}  # why each file's last write failed
+        self._make(path / MANIFEST)
         self.journal = Journal()
         self.journal = self._recover(self._journal_path(node.rank), Journal) or self.journal
         self.results: dict[str, Result] = {}
@@ -100,21 +100,62 @@ class RunFolder:
 
     def publish(self) -> None:
         """Bring the submission and everything else on disk up to date."""
+        if not all((self.path / name).exists() for name in (MANIFEST, *_FOLDERS)):
+            self._unsaved |= self.results.keys()  # someone has deleted it
+            self.attempt(self.path / MANIFEST, self._make)
         self.attempt(self.submission, self._write_submission)
         for task_id in sorted(self._unsaved):
             self._save_result(task_id)
         self.save(self._journal_path(self.node.rank), self.journal)
 
     def close(self) -> None:
-        self._reserve.unlink(missing_ok=True)
+        discard(self._reserve)
+        self._failures.pop(self._reserve, None)
         self.publish()
+
+    def conclude(self, report: dict[str, Any]) -> None:
+        """Write the report. If anything is still not saved, try elsewhere, and say so."""
+        self.attempt(self.path / REPORT, lambda path: write_json(path, report, indent=1))
+        if not self._failures:
+            return
+        names = [path.name for path in self._failures if path.parent == self.path]
+        names += [f"the results of {len(self._unsaved)} tasks"] if self._unsaved else []
+        lost = f"{self.path}: could not save {', '.join(names) or 'its journal'}"
+        lost += f" ({next(iter(self._failures.values()))})"
+        for parent in (Path.cwd, Path.home, tempfile.gettempdir):
+            with suppress(OSError, RuntimeError):
+                other = self._rescue(Path(parent()), report)
+                break
+        else:
+            raise RunError(f"{lost}, and no other folder takes them")
+        raise RunError(f"{lost}; all but the adapters is saved in {other}")
+
+    def _rescue(self, parent: Path, report: dict[str, Any]) -> Path:
+        other = Path(tempfile.mkdtemp(prefix="arckit-rescued-", dir=parent))
+        try:
+            self._make(other / MANIFEST)
+            make_submission(self.tasks, self.results).save(other / SUBMISSION)
+            write_json(other / REPORT, report, indent=1)
+            for task_id, result in self.results.items():
+                write_versioned(result_path(other, task_id), result)
+        except OSError:
+            shutil.rmtree(other, ignore_errors=True)
+            raise
+        return other
+
+    def _make(self, manifest: Path) -> None:
+        for name in _FOLDERS:
+            manifest.with_name(name).mkdir(parents=True, exist_ok=True)
+        if not manifest.exists():
+            with replacing(manifest) as partial:
+                partial.write_bytes(self._manifest)
 
     def abandon(self) -> None:
         """After a refusal. With nothing saved, the corrected command may use the folder."""
         if not self.results and not any(self.checkpoints.glob("*.safetensors")):
-            self._journal_path(self.node.rank).unlink(missing_ok=True)
+            discard(self._journal_path(self.node.rank))
             for name in (SUBMISSION, REPORT, MANIFEST):
-                (self.path / name).unlink(missing_ok=True)
+                discard(self.path / name)
 
     def journals(self) -> list[Journal]:
         """Of every node that has started."""
@@ -131,8 +172,10 @@ class RunFolder:
     def attempt(self, path: Path, write: Callable[[Path], object]) -> bool:
         try:
             write(path)
+            self._failures.pop(path, None)
         except OSError as error:
-            incident = Incident("run folder", "not written", str(error.strerror), "retried")
+            self._failures[path] = cause = error.strerror or one_line(error)
+            incident = Incident("run folder", "not written", cause, "retried")
             if incident not in self.journal.incidents:
                 self.note(incident)
             return False
@@ -181,105 +224,10 @@ def result_path(folder: Path, task_id: str) -> Path:
     return folder / "candidates" / f"{safe_name(task_id)}.{stable_hash(task_id)[:8]}.json"
 
 
-@dataclass(frozen=True)
-class Run:
-    """What `solve` and `lab.open_run` return."""
-
-    folder: Path
-    tasks: TaskSet
-    results: dict[str, Result] = field(repr=False)
-    report: dict[str, Any] = field(repr=False)
-
-    @property
-    def score(self) -> float | None:
-        return cast(float | None, self.report["score"])
-
-    @property
-    def submission(self) -> Submission:
-        return make_submission(self.tasks, self.results)
-
-    def __str__(self) -> str:
-        # A merged or reranked run has no workers' entries in its report.
-        report: dict[str, Any] = defaultdict(tuple, self.report)
-        answered = report["tasks_answered"] or sum(r.answered for r in self.results.values())
-        time = f" in {report['seconds']['total']:.0f} s" if report["seconds"] else ""
-        score = "unknown without the test outputs" if self.score is None else f"{self.score:.1%}"
-        lines = [
-            f"Answered:   {answered} of {len(self.tasks)} tasks{time}",
-            f"Score:      {score}",
-            f"Submission: {self.folder / SUBMISSION}",
-        ]
-        if how := [report[key] for key in _DESCRIPTION if report.get(key)]:
-            lines.append(f"Ran with:   {', '.join(how)}")
-        if steps := report.get("equivalent_steps"):
-            parts = (f"{stage} {count:,.0f}" for stage, count in steps.items())
-            lines.append(f"Compute:    {', '.join(parts)} (in fine-tuning steps)")
-        elif counts := report["counts"]:
-            lines.append(f"Counted:    {', '.join(f'{name} {n:,}' for name, n in counts.items())}")
-        if count := len(report["faulty"]):
-            lines.append(f"Faulty:     {count} left out, listed in {self.folder / REPORT}")
-        if count := len(report["skipped"]):
-            advice = "the same command goes on with them"
-            if report["time_limit"] and not self.results:
-                advice = "none got its turn; give more time, or a lighter model or preset"
-            lines.append(f"Skipped:    {count}; {advice}")
-        if count := len(report["incidents"]):
-            lines.append(f"Incidents:  {count}, listed in {self.folder / REPORT}")
-        final = [i for i in report["incidents"] if i["action"] in _FINAL]
-        lines += [f"Lost:       {i['subject']}: {i['cause']} ({i['message']})" for i in final[:3]]
-        for incident in [i for i in report["incidents"] if i["action"].startswith(FELL_BACK)][:1]:
-            lines.append("Fallback:   {subject} {action}: {cause} ({message})".format(**incident))
-        lines += [f"Warning:    {warning}" for warning in report["warnings"]]
-        return "\n".join(map(printable, lines))
-
-
-def make_report(folder: RunFolder, config: Config, options: Settings) -> dict[str, Any]:
-    tasks, results, journals = folder.tasks, folder.results, folder.journals()
-    cost = sum((result.cost for result in results.values()), Cost())
-    training = [summary for journal in journals for _, summary in sorted(journal.training.items())]
-    filler = [task.id for task in tasks if task.id not in results or not results[task.id].answered]
-    submission, scorable = make_submission(tasks, results), all(t.has_answers for t in tasks)
-    return {
-        "format_version": 1,
-        "tasks": len(tasks),
-        "tasks_answered": len(tasks) - len(filler),
-        "score": score_submission(submission, tasks) if scorable else None,
-        "score_first_attempt": score_submission(submission, tasks, 1) if scorable else None,
-        "seconds": {
-            "train": cost.train + sum(summary["seconds"] for summary in training),
-            "search": cost.search,
-            "score": cost.score,
-            "total": max(journal.seconds for journal in journals),
-        },
-        "model_calls": cost.model_calls,
-        "tokens": cost.tokens,
-        "counts": dict(cost.counts),
-        "backend": None,
-        "quantization": None,
-        **folder.journal.solver,
-        "training": training,
-        "measurements": [entry for journal in journals for entry in journal.measurements],
-        "incidents": [asdict(incident) for journal in journals for incident in journal.incidents],
-        "skipped": [task.id for task in tasks if task.id not in results],
-        "filler": filler,
-        **describe_solver(config).report(config, sum(x["steps"] for x in training), cost),
-        **options,
-        "config": asdict(config),
-        "versions": _versions(),
-    }
-
-
-def warnings_beside(submission: Path) -> list[str]:
-    """Those of the run that wrote it, if its report is in the same folder."""
-    with suppress(InputError):
-        report = read_versioned(submission.with_name(REPORT))
-        return [printable(str(warning)) for warning in report.get("warnings", [])]
-    return []
-
-
-def _versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for package in _PACKAGES.split():
-        with suppress(PackageNotFoundError):
-            versions[package] = version(package)
-    return versions
+def read_results(folder: Path, tasks: Sequence[Task]) -> dict[str, Result]:
+    """Those that are there and whole."""
+    results = {}
+    for task in tasks:
+        with suppress(InputError):
+            results[task.id] = read_as(Result, result_path(folder, task.id))
+    return results

@@ -16,8 +16,8 @@ import numpy as np
 from arckit.answers.candidates import Candidate, Cost, Learnt, Result
 from arckit.config import Config
 from arckit.run.budget import Clock, Pace
-from arckit.run.folder import Run
 from arckit.run.measurements import speed
+from arckit.run.report import Run
 from arckit.run.schedule import Schedule, deal
 from arckit.run.solvers import describe_solver
 from arckit.run.worker import Job
@@ -103,12 +103,13 @@ class Forecast:
 
     def _measured(self, task: Task, stage: str) -> float:
         """Seconds at an effort of 1, between those of the trial's tasks of the nearest sizes."""
-        sizes, results = zip(
-            *((size, self.trial.results[name]) for size, name in self._timed), strict=True
-        )
-        rates = [
-            getattr(r.cost, stage) / r.effort / size for r, size in zip(results, sizes, strict=True)
-        ]
+        sizes, rates = [], []
+        for size, name in self._timed:
+            result = self.trial.results[name]
+            # A task's own training comes after a first answer under one view.
+            effort = result.effort + bool(self.plan.owed) / self.plan.views
+            sizes.append(size)
+            rates.append(getattr(result.cost, stage) / effort / size)
         return task.size * float(np.interp(task.size, sizes, rates))
 
     def _length(self, task: Task) -> int:

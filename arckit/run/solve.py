@@ -4,6 +4,9 @@ import json
 import math
 import os
 import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +14,20 @@ from arckit.answers.solver import Setup
 from arckit.config import Config
 from arckit.presets import configure, editions
 from arckit.run.budget import Clock, Pace, parse_duration
-from arckit.run.folder import MANIFEST, REPORT, SUBMISSION, OnPublish, Run, RunFolder, make_report
+from arckit.run.folder import MANIFEST, REPORT, SUBMISSION, OnPublish, RunFolder
+from arckit.run.report import Run, make_report
 from arckit.run.schedule import Schedule, deal
 from arckit.run.solvers import check_model, describe_solver
+from arckit.run.stages import Stage, Stages, StageSource, read_stages
 from arckit.run.supervisor import Supervisor
 from arckit.run.worker import Node, worker_environments
 from arckit.support.errors import InputError, RunError, warn
-from arckit.support.files import PathLike, read_versioned, safe_name, write_json
+from arckit.support.files import PathLike, read_versioned, safe_name
 from arckit.support.manifest import claim, holds
 from arckit.support.seeds import stable_hash
 from arckit.support.settings import Settings, check_whole
 from arckit.tasks.load import TaskSource, as_tasks
-from arckit.tasks.task import Task, TaskSet, identify
+from arckit.tasks.task import Grid, Task, TaskSet, identify
 
 _TRAINING = ("tasks", "seed", "nodes", "solver", "model", "format.", "views.", "train.")
 
@@ -43,69 +48,138 @@ def solve(
     started: float | None = None,
     on_publish: OnPublish | None = None,
     adapters: PathLike | None = None,
+    stages: StageSource | None = None,
 ) -> Run:
     """Solve `tasks`, or resume doing so. The time limit counts from `started`, by default now.
 
     `on_publish` gets the results by task id each time that the submission is written.
     `adapters` is the folder of a run that was trained alike, whose training this one takes over.
+    `stages` is a list of solvers to run one after another, or a JSON file with such a list.
     """
     clock = Clock(time.time() if started is None else started, parse_duration(time_limit))
     check_whole(workers=workers, limit=limit)
     check_whole(0, seed=seed)
-    config, node = configure(preset, settings), Node.current()
-    description = describe_solver(config)
+    describe_solver(configure(preset, settings))
     chosen = as_tasks(tasks, solutions, skip_faulty)[:limit]
-    source, weights, doubts = check_model(model, config, chosen)
-    questions = TaskSet(task.without_answers() for task in chosen)
-    base = {"tasks": identify(questions), "model": weights, "seed": seed, "nodes": node.count}
-    jobs = [(each, base | description.identity(each)) for each in editions(preset, settings)]
-    begun = (each for each in jobs if holds(_folder(out, tasks, each[1]) / MANIFEST, each[1]))
-    config, job = next(begun, jobs[0])
-    path, lender = _folder(out, tasks, job), _lender(adapters, job) if adapters else None
-
-    with claim(path / MANIFEST, job, [SUBMISSION, REPORT], node.rank):
-        folder = RunFolder(path, chosen, node, on_publish)
-        if lender:
-            doubts = [*doubts, folder.take_adapters(lender, config.train.mode == "joint")]
-        own = deal(questions, node.count)[node.rank]
-        environments = worker_environments(workers, node, config.run.threads)[: len(own)]
-        shards = _shards(folder, own, len(environments))
-        schedule = Schedule(shards, folder.results, Pace(config, clock, len(environments)))
-        setup = Setup(source, config, seed, folder.checkpoints.resolve())
-        options = {
-            "warnings": warn([*doubts, description.unused_warning(settings)]),
-            "faulty": list(chosen.faults),
-            "model": str(model) if source else None,  # an HRM from random weights
-            "preset": preset,
-            "seed": seed,
-            "workers": len(environments),
-            "time_limit": clock.limit if math.isfinite(clock.limit) else None,
-        }
-        try:
-            Supervisor(setup, schedule, folder, environments).run()
-        except BaseException as error:
-            _finish(folder, config, clock, options)
-            if isinstance(error, InputError):
-                folder.abandon()
-            raise
-        report = _finish(folder, config, clock, options)
-    _check_alive(folder, own)
-    return Run(path, chosen, folder.results, report)
-
-
-def _finish(folder: RunFolder, config: Config, clock: Clock, options: Settings) -> dict[str, Any]:
-    folder.journal.seconds += time.time() - clock.started
-    folder.close()
-    report = make_report(folder, config, options)
-    folder.attempt(folder.path / REPORT, lambda path: write_json(path, report, indent=1))
-    return report
-
-
-def _folder(out: PathLike | None, tasks: TaskSource, job: Settings) -> Path:
-    if out is not None:
-        return Path(out).expanduser()
     name = Path(tasks).resolve().stem if isinstance(tasks, str | os.PathLike) else "tasks"
-    return Path("runs", f"{safe_name(name)}-{stable_hash(job)[:8]}")
+    job = _Job(chosen, name, out, clock, seed, workers, on_publish)
+    if stages is None:
+        return job.solve(model, preset, settings, adapters)
+    if adapters or Node.current().count > 1:
+        raise InputError("stages: they work neither with adapters nor on several machines")
+    return job.solve_in_stages(read_stages(stages, preset, model, settings))
+
+
+@dataclass(frozen=True)
+class _Job:
+    tasks: TaskSet
+    name: str
+    out: PathLike | None
+    clock: Clock
+    seed: int
+    workers: int | None
+    on_publish: OnPublish | None
+    proposals: Mapping[str, Sequence[Sequence[Grid]]] = field(default_factory=dict)
+
+    def solve(
+        self,
+        model: PathLike,
+        preset: str,
+        settings: Settings | None,
+        adapters: PathLike | None = None,
+    ) -> Run:
+        config, node, clock = configure(preset, settings), Node.current(), self.clock
+        description = describe_solver(config)
+        source, weights, doubts = check_model(model, config, self.tasks)
+        questions = TaskSet(task.without_answers() for task in self.tasks)
+        base = {
+            "tasks": identify(questions),
+            "model": weights,
+            "seed": self.seed,
+            "nodes": node.count,
+        }
+        jobs = [(each, base | description.identity(each)) for each in editions(preset, settings)]
+        begun = (each for each in jobs if holds(self._folder(each[1]) / MANIFEST, each[1]))
+        config, job = next(begun, jobs[0])
+        path, lender = self._folder(job), _lender(adapters, job) if adapters else None
+
+        with claim(path / MANIFEST, job, [SUBMISSION, REPORT], node.rank):
+            folder = RunFolder(path, self.tasks, node, self.on_publish)
+            if lender:
+                doubts = [*doubts, folder.take_adapters(lender, config.train.mode == "joint")]
+            own = deal(questions, node.count)[node.rank]
+            environments = worker_environments(self.workers, node, config.run.threads)[: len(own)]
+            shards = _shards(folder, own, len(environments))
+            schedule = Schedule(shards, folder.results, Pace(config, clock, len(environments)))
+            setup = Setup(
+                source, config, self.seed, folder.checkpoints.resolve(), proposals=self.proposals
+            )
+            options = {
+                "warnings": warn([*doubts, description.unused_warning(settings)]),
+                "model": str(model) if source else None,  # an HRM from random weights
+                "preset": preset,
+                "workers": len(environments),
+            }
+            with self._finishing(folder, config, lambda: options) as run:
+                if not schedule.finished:
+                    with description.serving(setup, path / "logs", clock.deadline) as served:
+                        Supervisor(served, schedule, folder, environments).run()
+        _check_alive(folder, own)
+        return run
+
+    def solve_in_stages(self, stages: list[Stage]) -> Run:
+        def solve_stage(
+            tasks: TaskSet, model: str, preset: str, settings: Settings, **changes: Any
+        ) -> Run:
+            return replace(self, tasks=tasks, **changes).solve(model, preset, settings)
+
+        job: dict[str, Any] = {"tasks": identify(self.tasks), "seed": self.seed}
+        for number, stage in enumerate(stages, 1):
+            job[f"stage {number}"] = stage.identity
+            try:  # now, and not after the hours of the stages before it
+                check_model(stage.model, stage.config, self.tasks)
+            except InputError as error:
+                raise InputError(f"stage {number}: {error}") from None
+        with claim((path := self._folder(job)) / MANIFEST, job, [SUBMISSION, REPORT]):
+            folder = RunFolder(path, self.tasks, Node(), self.on_publish)
+            staged = Stages(stages, folder, self.clock)
+            with self._finishing(folder, stages[0].config, staged.report) as run:
+                staged.run(solve_stage)
+        if (failures := staged.progress.failures) and not run.report["tasks_answered"]:
+            raise RunError(
+                f"no task was solved. Stage {min(failures) + 1}: {failures[min(failures)]}"
+            )
+        return run
+
+    @contextmanager
+    def _finishing(
+        self, folder: RunFolder, config: Config, options: Callable[[], Settings]
+    ) -> Iterator[Run]:
+        """However the work ends, the run gets its last submission and its report."""
+        run, limit, is_refused = (
+            Run(folder.path, self.tasks, folder.results, {}),
+            self.clock.limit,
+            False,
+        )
+        try:
+            yield run
+        except InputError:
+            is_refused = True
+            raise
+        finally:
+            folder.journal.seconds += time.time() - self.clock.started
+            folder.close()
+            ours: dict[str, Any] = {"faulty": list(self.tasks.faults), "seed": self.seed}
+            ours["time_limit"] = limit if math.isfinite(limit) else None
+            run.report.update(make_report(folder, config, {**options(), **ours}))
+            folder.conclude(run.report)
+            if is_refused:
+                folder.abandon()
+
+    def _folder(self, job: Settings) -> Path:
+        if self.out is not None:
+            return Path(self.out).expanduser()
+        return Path("runs", f"{safe_name(self.name)}-{stable_hash(job)[:8]}")
 
 
 def _lender(adapters: PathLike, job: Settings) -> Path:

@@ -19,6 +19,7 @@ from arckit.answers.solver import Budget, Description, FoundModel, Plan, Setup
 from arckit.config import Config
 from arckit.hrm.description import HrmDescription
 from arckit.llm.description import LanguageModelDescription
+from arckit.programs.solver import ProgramsDescription
 from arckit.prompting.solver import PromptingDescription
 from arckit.support.errors import InputError
 from arckit.support.files import PathLike
@@ -26,7 +27,12 @@ from arckit.support.plugins import Plugin, as_plugin, check_signature, defined_a
 from arckit.tasks.augmentations import View, with_extra
 from arckit.tasks.task import Task, TaskSet, as_grids, excerpt
 
-_BUILT_IN = LanguageModelDescription(), PromptingDescription(), HrmDescription()
+_BUILT_IN = (
+    LanguageModelDescription(),
+    PromptingDescription(),
+    ProgramsDescription(),
+    HrmDescription(),
+)
 SOLVERS = {description.name: description for description in _BUILT_IN}
 
 

@@ -1,7 +1,6 @@
 """Keeps the workers alive and busy, and the run folder up to date, until the work or time ends."""
 
 import math
-import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -13,12 +12,14 @@ from typing import Any
 from tqdm import tqdm
 
 from arckit.answers.solver import Setup
-from arckit.run.folder import FELL_BACK, Incident, RunFolder
+from arckit.run.budget import Pace
+from arckit.run.folder import Incident, RunFolder
+from arckit.run.report import FELL_BACK
 from arckit.run.schedule import Schedule
 from arckit.run.solvers import describe_solver
 from arckit.run.worker import Beat, Done, Failed, Inbox, Job, Message, Process, Ready
 from arckit.support.errors import InputError, RunError, warn
-from arckit.support.progress import progress_bar
+from arckit.support.progress import on_terminal, progress_bar
 from arckit.support.settings import as_options, override
 
 _TICK = 0.1
@@ -44,8 +45,6 @@ class Supervisor:
 
     def run(self) -> None:
         schedule, clock = self.schedule, self.schedule.pace.clock
-        if schedule.finished:
-            return
         try:
             for index in range(len(self.environments)):
                 self._start(index)
@@ -107,7 +106,8 @@ class Supervisor:
         elif losses := list(filter(math.isfinite, done.losses)):
             tenth = max(len(losses) // 10, 1)
             ends = {"first_loss": fmean(losses[:tenth]), "last_loss": fmean(losses[-tenth:])}
-            summary = {"steps": len(losses), "seconds": done.seconds, **ends}
+            summary: dict[str, Any] = {"steps": len(losses), "seconds": done.seconds, **ends}
+            summary["losses"] = [round(x, 5) for x in losses[:: math.ceil(len(losses) / 500)]]
             self.folder.journal.training.setdefault(job.shard, summary)
 
     def _replace(self, index: int, failure: Failed) -> None:
@@ -173,7 +173,7 @@ def display(schedule: Schedule, workers: Mapping[int, Process]) -> Iterator[Call
     def refresh() -> None:
         nonlocal shown_at
         # In a log, a model that fails to load should leave its one line and nothing else.
-        visible = shown_at or sys.stderr.isatty() or any(w.ready for w in workers.values())
+        visible = shown_at or on_terminal() or any(w.ready for w in workers.values())
         if visible and time.monotonic() >= shown_at + _REFRESH_SECONDS:
             shown_at = time.monotonic()
             notes = ["idle" if w.idle else w.beat.note for _, w in sorted(workers.items())]
@@ -188,13 +188,22 @@ def time_left(schedule: Schedule, workers: Mapping[int, Process]) -> str:
     pace = schedule.pace
     if pace.limited:
         return f"at most {tqdm.format_interval(pace.clock.left)} left"
-    training = max(map(_training_left, workers.values()), default=0)
-    if (searching := pace.seconds_for(schedule.waiting_size)) is not None:
-        return f"about {tqdm.format_interval(training + searching)} left"
-    return f"over {tqdm.format_interval(training)} left" if training else "measuring speed"
+    busy = [(worker.job.task, _job_left(worker, pace)) for worker in workers.values() if worker.job]
+    running = max((left for _, (left, _) in busy), default=0)
+    waiting = pace.seconds_for(schedule.waiting_size)
+    # The tasks so far may have needed no training, where those under way do.
+    rates = [whole / pace.plan.size(task) for task, (_, whole) in busy if task and whole]
+    if rates:
+        waiting = max(waiting or 0, fmean(rates) * schedule.waiting_size / pace.workers)
+    if waiting is None:
+        return f"over {tqdm.format_interval(running)} left" if running >= 1 else "measuring speed"
+    return f"about {tqdm.format_interval(math.ceil(max(running + waiting, 1)))} left"
 
 
-def _training_left(worker: Process) -> float:
-    if worker.job and worker.job.task is None and (done := worker.beat.progress):
-        return (time.monotonic() - worker.job_at) * (1 - done) / done
-    return 0
+def _job_left(worker: Process, pace: Pace) -> tuple[float, float]:
+    """The seconds to go, and those in all if its training tells them."""
+    spent, job = time.monotonic() - worker.job_at, worker.job
+    if done := worker.beat.progress:
+        return spent / done - spent, spent / done
+    usual = pace.seconds_for(pace.plan.size(job.task)) if job and job.task else None
+    return max((usual or 0) * pace.workers - spent, 0), 0

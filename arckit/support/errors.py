@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from threading import Thread
 
 
 class InputError(ValueError):
@@ -45,8 +46,14 @@ def one_line(error: BaseException) -> str:
 def warn(warnings: Iterable[str | None]) -> list[str]:
     """Show those that there are, and return them as shown."""
     shown = [printable(warning) for warning in warnings if warning]
-    for warning in shown:
-        logging.getLogger("arckit").warning("Warning: %s", warning)
+
+    def show() -> None:
+        for warning in shown:
+            with suppress(ValueError):  # standard error is closed
+                logging.getLogger("arckit").warning("Warning: %s", warning)
+
+    (thread := Thread(target=show, daemon=True)).start()
+    thread.join(1)  # a stopped terminal must not stop the run
     return shown
 
 

@@ -7,7 +7,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -86,12 +86,22 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write to. Readers of `path` see the old file or all of the new one."""
     partial = path.with_name(f".{path.name}.partial")
     try:
+        partial.touch()
+        mode = partial.stat().st_mode  # by the umask; safetensors would leave it at 0600
         yield partial
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
+        with suppress(OSError):  # some file systems have no modes
+            partial.chmod(mode)
         partial.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        discard(partial)
+
+
+def discard(path: Path) -> None:
+    """A file that is left behind, say in a folder that has turned read-only, does no harm."""
+    with suppress(OSError):
+        path.unlink()
 
 
 def write_json(path: Path, data: object, indent: int | None = None) -> None:

@@ -15,7 +15,14 @@ from arckit.support.files import read_versioned, write_versioned
 from arckit.support.settings import Settings, flatten
 
 # A job has these settings only if they are set.
-_OPTIONAL = ("views.extra", "format.", "train.layers", "train.muon_rounds", "train.refine")
+_OPTIONAL = (
+    "views.extra",
+    "format.",
+    "train.layers",
+    "train.muon_rounds",
+    "train.refine",
+    "stage ",
+)
 
 
 @contextmanager

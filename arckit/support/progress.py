@@ -1,27 +1,57 @@
-"""The progress bar, for terminals, notebooks and log files."""
+"""The progress bar, for terminals, notebooks and log files. No work ever waits for it."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from queue import Full, Queue
+from threading import Thread
 from typing import Any
 
 from tqdm import tqdm
 
+_GONE = (AttributeError, OSError, ValueError)  # standard error is missing, broken or closed
 
-class _Forgiving:
-    """Standard error. A closed pipe or a full disk behind it must not end the run."""
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(sys.stderr, name)
+def on_terminal() -> bool:
+    try:
+        return sys.stderr.isatty()
+    except _GONE:
+        return False
 
-    def write(self, text: str) -> None:
-        with suppress(OSError):
-            sys.stderr.write(text)
+
+class _Screen:
+    """Standard error, through a thread. Text is dropped while Ctrl-S or a full pipe blocks it."""
+
+    def __init__(self) -> None:
+        self.encoding = getattr(sys.stderr, "encoding", None) or "utf-8"
+        self._waiting: Queue[str | None] = Queue(64)
+        self._writer = Thread(target=self._drain, daemon=True)
+        self._writer.start()
+
+    def write(self, text: str | None) -> None:
+        with suppress(Full, *_GONE):
+            if text and sys.stderr is not sys.__stderr__:  # a notebook's, which never blocks
+                sys.stderr.write(text)
+                sys.stderr.flush()
+            else:
+                self._waiting.put_nowait(text)
 
     def flush(self) -> None:
-        with suppress(OSError):
-            sys.stderr.flush()
+        pass
+
+    def fileno(self) -> int:
+        return sys.stderr.fileno()
+
+    def finish(self) -> None:
+        self.write(None)
+        self._writer.join(0.2)
+
+    def _drain(self) -> None:
+        while (text := self._waiting.get()) is not None:
+            with suppress(*_GONE):  # past the stream's lock, which would block the exit
+                os.write(self.fileno(), text.encode(self.encoding, "replace"))
 
 
 @contextmanager
@@ -29,25 +59,27 @@ def progress_bar(
     title: str, total: int, unit: str, layout: str | None = None, hidden: bool = False
 ) -> Iterator[Callable[[int, str], None]]:
     """Yields `show(done, note)`. A `total` of 0 is unknown."""
-    # Outside a terminal each refresh may become a line of a log, so they grow rarer with time.
-    start = time.time()
-    with tqdm(
-        file=_Forgiving(),
+    start, screen = time.time(), _Screen()
+    options: dict[str, Any] = {"miniters": 0, "smoothing": 0.05, "delay": 0.1, "disable": hidden}
+    bar = tqdm(
+        file=screen,
         desc=title,
         total=total,
         unit=unit,
-        miniters=0,
-        smoothing=0.05,
-        dynamic_ncols=sys.stderr.isatty(),
-        delay=0.1,
+        dynamic_ncols=on_terminal(),
         bar_format=layout,
-        disable=hidden,
-    ) as bar:
+        **options,
+    )
 
-        def show(done: int, note: str) -> None:
-            if not sys.stderr.isatty():
-                bar.mininterval = min(2 + (time.time() - start) / 30, 60)
-            bar.set_postfix_str(note, refresh=False)
-            bar.update(done - bar.n)
+    def show(done: int, note: str) -> None:
+        # Outside a terminal each refresh may become a line of a log, so they grow rarer with time.
+        if not on_terminal():
+            bar.mininterval = min(2 + (time.time() - start) / 30, 60)
+        bar.set_postfix_str(note, refresh=False)
+        bar.update(done - bar.n)
 
+    try:
         yield show
+    finally:
+        bar.close()
+        screen.finish()

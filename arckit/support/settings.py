@@ -110,5 +110,18 @@ def check_whole(minimum: int = 1, /, **options: object) -> None:
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
-    nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=0)
-    return InputError(f"unknown {kind} {name}; the nearest is {nearest[0]}")
+    def words(key: str) -> list[str]:
+        return re.split(r"[_.]", key.partition(".")[2])
+
+    def is_meant(key: str) -> bool:
+        """As `rank` means train.lora_rank, and `lr` train.learning_rate."""
+        initials = "".join(word[:1] for word in words(key))
+        return last in (key.rpartition(".")[2], *words(key), len(initials) > 1 and initials)
+
+    known, last = list(known), name.rpartition(".")[2]
+    meant = [key for key in known if is_meant(key)] if kind == "setting" else []
+    if meant and not difflib.get_close_matches(name, known, cutoff=0.85):
+        return InputError(f"unknown {kind} {name}; the nearest is {' or '.join(meant[:4])}")
+    nearest = difflib.get_close_matches(name, known, n=1, cutoff=0.5 * (kind == "setting"))
+    advice = f"the nearest is {nearest[0]}" if nearest else "`arckit settings` lists them"
+    return InputError(f"unknown {kind} {name}; {advice}")

@@ -1,9 +1,12 @@
 """The JSON files under a path, be it a file, a folder or a zip archive, which is read in place."""
 
+import bz2
+import gzip
 import io
 import json
 import lzma
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -19,7 +22,10 @@ from arckit.support.files import parse_json
 MAX_DOCUMENT = 2**28  # bytes of one JSON file, or characters of one line of JSON Lines
 MAX_ARCHIVE = 2**33  # bytes of JSON, unpacked
 _LINES = (".jsonl", ".ndjson")
-_OTHER_FORMATS = {b"\x1f\x8b": "gzip; unpack it", b"PAR1": "Parquet; export it as JSON Lines"}
+_PACKED: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_SIGNS = {b"\x1f\x8b": ".gz", b"BZh": ".bz2", b"\xfd7zX": ".xz", b"PAR1": ".parquet", b"PK": ".zip"}
+_TABLES = {".parquet": "Parquet", ".csv": "CSV", ".tsv": "CSV", ".arrow": "Arrow"}
+_OF_A_RUN = ("run.json", "report.json", "candidates", "checkpoints", "nodes", "stages")
 _UNREADABLE = (OSError, EOFError, RuntimeError, ValueError)
 _BAD_ARCHIVE = (*_UNREADABLE, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 
@@ -30,6 +36,7 @@ class File:
     place: str
     size: int
     open: Callable[[], IO[bytes]]
+    is_packed: bool = False
 
     def has_lines(self) -> bool:
         """Exports write JSON Lines under the name .json, and indented JSON under .jsonl."""
@@ -42,10 +49,16 @@ class File:
         return False
 
     def read(self) -> Any:
-        if self.size > MAX_DOCUMENT:
-            raise _too_large(self.place, MAX_DOCUMENT, "use JSON Lines or several files")
         with self._opened() as stream:
-            return parse_json(stream.read(self.size), self.place)
+            # The size of a compressed file says nothing of what is in it.
+            text = (
+                b""
+                if self.size > MAX_DOCUMENT
+                else stream.read(MAX_DOCUMENT + 1 if self.is_packed else self.size)
+            )
+        if max(self.size, len(text)) > MAX_DOCUMENT:
+            raise _too_large(self.place, MAX_DOCUMENT, "use JSON Lines or several files")
+        return parse_json(text, self.place)
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """Those that are not blank, with their numbers."""
@@ -76,11 +89,14 @@ def files_in(path: Path) -> Iterator[tuple[list[File], bool]]:
     with ExitStack() as stack:
         try:
             if path.is_dir():
-                found = [on_disk(path / name, name) for name in sorted(_walk(path))], True
-            elif _is_archive(path):
+                names = _json_among(path, sorted(_walk(path)))
+                found = [on_disk(path / name, name) for name in names], True
+            elif (kind := _kind(path)) in _TABLES:
+                raise _a_table(path, kind)
+            elif kind == ".zip":
                 found = _members(path, stack.enter_context(zipfile.ZipFile(path))), True
             else:
-                found = [on_disk(path, Path(path.name))], False
+                found = [on_disk(path, Path(path.name), kind)], False
         except OSError as error:
             raise InputError(f"{error.filename or path}: {_cause(error)}") from None
         except _BAD_ARCHIVE as error:
@@ -90,46 +106,76 @@ def files_in(path: Path) -> Iterator[tuple[list[File], bool]]:
         yield found
 
 
-def on_disk(path: Path, name: Path) -> File:
-    size = path.stat().st_size if path.exists() else 0
-    return File(PurePosixPath(name.as_posix()), str(path), size, lambda: path.open("rb"))
+def on_disk(path: Path, name: Path, kind: str = "") -> File:
+    size, unpack = (
+        path.stat().st_size if path.exists() else 0,
+        _PACKED.get(kind or path.suffix.lower()),
+    )
+    opener: Any = partial(unpack or open, path, "rb")
+    return File(_unpacked(name), str(path), size, opener, bool(unpack))
 
 
 def _walk(top: Path) -> Iterator[Path]:
-    """Follows links, but enters no folder twice."""
+    """Follows links, but enters no folder twice, and passes over what our own runs wrote."""
     seen = set()
     for folder, below, files in os.walk(top, followlinks=True):
         seen.add(os.path.realpath(folder))
-        fresh = (name for name in below if os.path.realpath(Path(folder, name)) not in seen)
-        below[:] = sorted(name for name in fresh if not name.startswith("."))
         within = Path(folder).relative_to(top)
-        yield from (within / name for name in files if _is_json(PurePosixPath(within, name)))
+        is_a_run = "submission.json" in files and not {"run.json", "report.json"}.isdisjoint(files)
+        ours = {*below, *files} if is_a_run and within.parts else _OF_A_RUN if is_a_run else ()
+        fresh = (name for name in below if os.path.realpath(Path(folder, name)) not in seen)
+        below[:] = sorted(name for name in fresh if not name.startswith(".") and name not in ours)
+        yield from (within / name for name in files if name not in ours)
 
 
-def _is_archive(path: Path) -> bool:
+def _kind(path: Path) -> str:
+    """By its first bytes, as a download may have any name. A table of text has only its suffix."""
     with path.open("rb") as file:
-        start = file.read(4)
-    for sign, advice in _OTHER_FORMATS.items():
-        if start.startswith(sign):
-            raise InputError(f"{path}: this file is {advice}")
-    return start.startswith(b"PK")
+        start = file.read(64)
+    is_table = path.suffix.lower() in _TABLES and not re.match(rb"[^\w\"]*[\[{]", start)
+    named = path.suffix.lower() if is_table else ".json"
+    return next((kind for sign, kind in _SIGNS.items() if start.startswith(sign)), named)
 
 
 def _members(path: Path, archive: zipfile.ZipFile) -> list[File]:
+    members = {Path(m.filename.replace("\\", "/")): m for m in archive.infolist() if not m.is_dir()}
     files = [
-        File(name, f"{path}/{name}", member.file_size, partial(archive.open, member))
-        for member in archive.infolist()
-        if _is_json(name := PurePosixPath(member.filename.replace("\\", "/")))
-        and not member.is_dir()
+        File(
+            PurePosixPath(name),
+            f"{path}/{name}",
+            members[name].file_size,
+            partial(archive.open, members[name]),
+        )
+        for name in _json_among(path, sorted(members))
+        if name.suffix.lower() not in _PACKED
     ]
     if sum(file.size for file in files) > MAX_ARCHIVE:
         raise _too_large(str(path), MAX_ARCHIVE, "unpack the part that you need")
-    return sorted(files, key=lambda file: file.name)
+    return files
 
 
-def _is_json(name: PurePosixPath) -> bool:
-    hidden = any(part.startswith(".") or part == "__MACOSX" for part in name.parts if part != "..")
-    return name.suffix.lower() in (".json", *_LINES) and not hidden
+def _json_among(top: Path, names: list[Path]) -> list[Path]:
+    """Tables are refused by name, unless there is more JSON beside them than their metadata."""
+
+    def is_hidden(name: Path) -> bool:
+        return any(
+            part.startswith(".") or part == "__MACOSX" for part in name.parts if part != ".."
+        )
+
+    shown = [name for name in names if not is_hidden(name)]
+    found = [name for name in shown if _unpacked(name).suffix.lower() in (".json", *_LINES)]
+    tables = [name for name in shown if name.suffix.lower() in _TABLES]
+    if tables and all(re.search("info|meta|state|dataset_dict", name.stem) for name in found):
+        raise _a_table(top / tables[0], tables[0].suffix.lower())
+    return found
+
+
+def _unpacked(name: Path) -> PurePosixPath:
+    return PurePosixPath(name.with_suffix("") if name.suffix.lower() in _PACKED else name)
+
+
+def _a_table(path: Path, kind: str) -> InputError:
+    return InputError(f"{path}: this file is {_TABLES[kind]}; export it as JSON Lines")
 
 
 def _too_large(place: str, limit: int, advice: str) -> InputError:

@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from arckit.support.errors import InputError
+from arckit.support.errors import InputError, warn
 from arckit.support.files import PathLike, parse_json
 from arckit.support.settings import unknown
 from arckit.tasks import parse
@@ -92,10 +92,19 @@ def _choose(files: Files, place: str, split: str | None) -> Files:
         choices = ", ".join(f"{place}:{name}" for name in splits)
         raise InputError(f"{place}: holds several splits; name one of {choices}, or {place}:all")
     if split is None or split == "all":
-        return files
+        return _noting_sets(files) if split is None else files
     if split.lower() not in splits:
         raise InputError(f"{place}: no split {split}; it has {', '.join(splits) or 'none'}")
-    return [pair for pair, name in zip(files, belongs, strict=True) if name == split.lower()]
+    return _noting_sets(
+        [x for x, name in zip(files, belongs, strict=True) if name == split.lower()]
+    )
+
+
+def _noting_sets(files: Files) -> Files:
+    """A competition's file is a whole set, so two of them are seldom meant to be taken together."""
+    if len(sets := [file.place for file, _ in files if _COMPETITION.fullmatch(file.name.stem)]) > 1:
+        warn([f"{' and '.join(sets)} are taken together; to take just one, name its file"])
+    return files
 
 
 def _splits_of(files: list[File]) -> list[str | None]:
@@ -118,6 +127,7 @@ class Found(NamedTuple):
     task: Task
     long_id: str  # for when another task has the same id
     place: str
+    file: str
 
 
 class Reader:
@@ -138,7 +148,9 @@ class Reader:
                             continue
                         with self.guard(place):
                             task = parse.parse_task(names[-1], data, place)
-                            yield Found(answer(task) if answer else task, "/".join(names), place)
+                            yield Found(
+                                answer(task) if answer else task, "/".join(names), place, file.place
+                            )
                             count += 1
         if not count:
             fault = self.faults and f"; the first of {len(self.faults)} faults: {self.faults[0]}"
@@ -162,10 +174,15 @@ class Reader:
             return
         if other:
             raise InputError(f"{file.place}: this is {other}, not tasks")
-        if source.split is not None:
-            if not isinstance(data, dict) or source.split not in data:
-                raise InputError(f"{file.place}: no split {source.split}")
+        if isinstance(data, dict) and source.split in data:
             data = data[source.split]
+        elif source.split == "all":
+            pass
+        elif source.split is not None:
+            raise InputError(f"{file.place}: no split {source.split}")
+        elif len(splits := parse.splits_in(data, _SPLITS)) > 1:
+            advice = "" if source.is_collection else f"; pick one as in {file.place}:{splits[0]}"
+            warn([f"{file.place}: the splits {', '.join(splits)} are taken together{advice}"])
         yield from parse.find_records(data, names, file.place)
 
     @contextmanager
@@ -184,14 +201,42 @@ def load_tasks(
 ) -> TaskSet:
     """The tasks at `path`, with the test outputs of the file `solutions` if given."""
     reader = Reader(skip_faulty)
-    found, tasks = list(reader.stream(path, solutions)), dict[str, Task]()
-    uses = Counter(task.id for task, _, _ in found)
-    for task, long_id, place in found:
+    found, tasks = _joined(reader.stream(path, solutions)), dict[str, Task]()
+    uses = Counter(each.task.id for each in found)
+    for task, long_id, place, _ in found:
         with reader.guard(place):
             if (unique := task.id if uses[task.id] == 1 else long_id) in tasks:
                 raise InputError(f"{place}: the id {task.id} appears more than once")
             tasks[unique] = replace(task, id=unique)
     return TaskSet(tasks.values(), reader.faults)
+
+
+def _joined(stream: Iterable[Found]) -> list[Found]:
+    """A copy in another file counts once, and a file's rows for one task become that task."""
+    found: list[Found] = []
+    places: dict[str, list[int]] = defaultdict(list)
+    copies: Counter[tuple[str, str]] = Counter()
+    for new in stream:
+        for index in places[new.task.id]:
+            old = found[index]
+            asked, asks = (each.task.without_answers().test for each in (old, new))
+            if old.task.train != new.task.train:
+                continue
+            if old.file != new.file and asked == asks:
+                copies[old.file, new.file] += 1
+                found[index] = old if old.task.has_answers else old._replace(task=new.task)
+                break
+            if old.long_id == new.long_id and not any(pair in asked for pair in asks):
+                found[index] = old._replace(
+                    task=replace(old.task, test=old.task.test + new.task.test)
+                )
+                break
+        else:
+            places[new.task.id].append(len(found))
+            found.append(new)
+    for first, second in list(copies)[:1]:
+        warn([f"{copies.total()} repeated tasks count once, as in {first} and {second}"])
+    return found
 
 
 def as_tasks(

@@ -3,7 +3,7 @@
 `place` says where in the file we are, for the error message.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -84,6 +84,9 @@ def item_records(item: Any, index: int, names: tuple[str, ...], place: str) -> I
     """An item of a list or a line of a file goes by its own id, or else by its position."""
     given = (item.get(key) for key in _ID_KEYS) if isinstance(item, dict) else ()
     name = next((str(name) for name in given if type(name) in (str, int) and name != ""), None)
+    # Some exports have a row for each test input, with an id such as TASK__test_0.
+    if name and isinstance(whole := item.get("task_id"), str) and whole and whole in name:
+        name = whole
     if name is None:
         return find_records(item, (*names, f"{names[-1]}_{index}"), place)
     return find_records(item, (*names, name.removesuffix(".json")), f"{place}, task {name}")
@@ -148,3 +151,9 @@ def _depth(data: Any) -> int:
     while isinstance(data, list) and data:
         data, depth = data[0], depth + 1
     return 0 if isinstance(data, dict) else depth
+
+
+def splits_in(data: Any, known: Iterable[str]) -> list[str]:
+    if not isinstance(data, dict) or _is_task(data):
+        return []
+    return [key for key in data if key.lower() in known and _holds_task(data[key])]

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, TypeVar, overload
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from arckit.support.errors import InputError
 from arckit.support.seeds import stable_hash
+from arckit.support.settings import unknown
 
 Grid = NDArray[np.int8]  # [rows, columns], colors 0 to 9
 GridLike = NDArray[Any] | Sequence[Sequence[int]]
@@ -134,6 +136,25 @@ class TaskSet(Sequence[Task]):
 
     def __repr__(self) -> str:
         return f"<TaskSet of {len(self)} tasks>"
+
+    def find(self, name: str | float) -> Task:
+        """By id, even one that papermill has turned into a number, as it does 00576224."""
+
+        def as_number(text: str) -> float | None:
+            with suppress(ValueError):
+                return int(text) if text.isdecimal() else float(text)
+            return None
+
+        is_text = isinstance(name, str)
+        fitting = [task for task in self if (task.id if is_text else as_number(task.id)) == name]
+        if len(fitting) > 1:
+            ids = ", ".join(task.id for task in fitting)
+            raise InputError(
+                f"task {name}: papermill made this of one of {ids}; give it with -r, not -p"
+            )
+        if not fitting:
+            raise unknown("task", str(name), self.ids)
+        return fitting[0]
 
     @property
     def ids(self) -> list[str]:

@@ -265,3 +265,21 @@ def test_init_keeps_what_is_there_and_a_plain_script_becomes_a_notebook(built):
     notebook = nbformat.read("notebooks/submit.ipynb", 4)
     assert notebook.metadata.kernelspec.name == "python3"
     assert [cell.source for cell in notebook.cells] == ["print('mine')"]
+
+
+def test_stages_travel_with_their_models_and_their_code(built, capsys):
+    Path("mine.py").write_text("solve = None")
+    chat = "someone/chat/Transformers/default/1"
+    stages = [
+        {"time": 0.5},
+        {"preset": "programs", "model": chat},
+        {"settings": {"solver": "mine.py:solve"}},
+    ]
+    assert main(["kaggle", "build", "--stages", write("stages.json", stages)]) == 0
+    assert parameters()["stages"] == stages and "Carried mine.py" in capsys.readouterr().out
+    assert "stage 2: model must be" in refusal("check", capsys)
+    assert (
+        main(["kaggle", "build", "--model", SHIPPED["model"], chat])
+        == main(["kaggle", "check"])
+        == 0
+    )

@@ -12,7 +12,7 @@ import venv
 from pathlib import Path
 
 import pytest
-from helpers import fault_environment, read
+from helpers import TINY_HRM, fault_environment, read, write
 from mounts import LAYOUTS, TASKS, make_index, make_wheel, mount
 from networks import save_released_stand_in
 
@@ -109,3 +109,13 @@ def test_a_rerun_goes_on_with_the_adapter_that_unsloth_left(built, python):
     assert "boom" in incident["message"] and plain["backend"] == "transformers"
     assert (report["tasks_answered"], training["steps"]) == (7, 7)
     assert Path("kaggle/working/run/logs/worker-0.log").read_text().count("%, loss ") == 7
+
+
+def test_the_command_rehearses_the_starter_followed_by_the_hrm(built, capsys):
+    first = {"preset": "starter", "settings": {"train.sequences": 8, "run.max_effort": 1}}
+    second = {"preset": "hrm-small", "settings": TINY_HRM | {"hrm.fill_time": False}, "tasks": 0.5}
+    assert main(["kaggle", "build", "--stages", write("stages.json", [first, second])]) == 0
+    assert main(["kaggle", "rehearse", "--time-limit", "10m"]) == 0
+    assert capsys.readouterr().out.count("The forecast for") == 2
+    stages = read("build/rehearsal/rerun/run/report.json")["stages"]
+    assert [(x["tasks"], x["failure"]) for x in stages] == [(8, None), (4, None)]

@@ -1,23 +1,22 @@
 """The solver against a scripted server on loopback, a tiny local model, and a real server."""
 
-import json
-import socket
+import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
 from threading import Barrier
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import grid, read, serving, wait_for
+from chatting import completion, error, scripted
+from helpers import CASES, grid, read, write
 from networks import save_chat_model
 
-from arckit import Arc2D, InputError, Pair, RunError, Task, lab, solve
+from arckit import Arc2D, InputError, Pair, RunError, Task, lab, load_tasks, solve
 from arckit.answers.solver import Setup
 from arckit.presets import configure
-from arckit.prompting.solver import PromptingSolver
+from arckit.prompting.solver import PromptingDescription, PromptingSolver
 from arckit.prompting.study import Study, task_sets
 
 KEY = "sk-a-very-secret-key"
@@ -32,20 +31,6 @@ def copying(name, color):
 TASKS = [copying(f"t{color}", color) for color in (4, 5, 6, 7)]
 
 
-def completion(text, finish="stop"):
-    choice = {
-        "index": 0,
-        "finish_reason": finish,
-        "message": {"role": "assistant", "content": text},
-    }
-    usage = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
-    return 200, {"choices": [choice], "usage": usage}
-
-
-def error(status, message="trouble", param=None):
-    return status, {"error": {"message": message, "param": param}}
-
-
 def echo(body):
     """Right, since our tasks copy their input."""
     return completion(body["messages"][-1]["content"].split("\n\n")[-2].partition("\n")[2])
@@ -53,18 +38,9 @@ def echo(body):
 
 @pytest.fixture
 def server(monkeypatch):
-    def respond(request):
-        body = json.loads(request.rfile.read(int(request.headers["Content-Length"])))
-        state.asked.append(body | {"key": request.headers["Authorization"]})
-        step = state.script.pop(0) if state.script else state.otherwise
-        status, reply = step(body) if callable(step) else step
-        headers = {"Content-Type": "application/json", "retry-after-ms": 1}
-        return status, json.dumps(reply).encode(), headers
-
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    with serving(respond) as url:
-        settings = {"prompting.endpoint": f"{url}/v1", "prompting.encodings": ["digits"]}
-        state = SimpleNamespace(asked=[], script=[], otherwise=echo, settings=settings)
+    with scripted(echo) as state:
+        state.settings["prompting.encodings"] = ["digits"]
         yield state
 
 
@@ -229,24 +205,85 @@ def test_a_local_model(context, counted):
 
 @pytest.mark.slow
 def test_against_transformers_serve():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-
-    def is_up():
-        assert served.poll() is None
-        with socket.socket() as client:
-            return client.connect_ex(("127.0.0.1", port)) == 0
-
-    command = [Path(sys.executable).with_name("transformers"), "serve", CHAT, "--dtype", "float32"]
-    with subprocess.Popen([*command, "--host", "127.0.0.1", "--port", str(port)]) as served:
-        try:
-            wait_for(is_up, 300)
-            settings = {"endpoint": f"http://127.0.0.1:{port}/v1", "max_reply_tokens": 16}
-            settings |= {"prompt": "few_shot", "concurrency": 1}
-            done = solve(
-                TASKS[:1], model=CHAT, preset="prompting", settings={"prompting": settings}
-            )
-        finally:
-            served.kill()
+    command = "transformers serve {model} --dtype float32 --host 127.0.0.1 --port {port}"
+    settings = {"server": command, "max_reply_tokens": 16, "prompt": "few_shot", "concurrency": 1}
+    done = solve(TASKS[:1], model=CHAT, preset="prompting", settings={"prompting": settings})
     counts = done.report["counts"]
     assert counts["replies"] == 2 and counts["reply_tokens"] > 0 and not done.report["incidents"]
+
+
+def as_in_case(server, name):
+    """Returns a function that solves the case's task, with the server following its rules."""
+
+    def follow(body):
+        limit = body.get("max_tokens", 0)
+        for rule in case["rules"]:
+            is_met = rule.get("if_has", "model") in body and limit > rule.get("if_limit_over", -1)
+            if is_met and rule.setdefault("times", 99):
+                rule["times"] -= 1
+                return rule["status"], rule["body"]
+        raise LookupError
+
+    case, server.otherwise = read(CASES / "servers" / f"{name}.json"), follow
+    task = load_tasks(write("task.json", case["task"]))[0]
+    return lambda: solver(server, encodings=["digits_pipe"]).solve(task)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "content_parts",
+        "answer_in_reasoning",
+        "error_in_200",
+        "failure_cached",
+        "option_without_param",
+        "reply_limit",
+    ],
+)
+def test_servers_as_they_really_reply(server, name):
+    [[only]] = as_in_case(server, name)().candidates
+    assert only.grid.tolist() == [[0, 2, 2, 0, 0]]
+
+
+def test_an_empty_account_stops_the_run_at_once(server):
+    with pytest.raises(InputError, match="used up its balance"):
+        as_in_case(server, "no_credit")()
+    assert len(server.asked) == 1
+
+
+def test_an_error_inside_a_success_keeps_its_reason(server):
+    server.otherwise = 200, {"error": {"message": "the pool is busy"}}
+    assert "the pool is busy" in solver(server, retries=1).solve(TASKS[0]).problems[0]
+
+
+def test_a_prompt_that_the_server_cut_is_noticed_and_not_cached(server):
+    ask = as_in_case(server, "truncated_prompt")
+    ask()
+    assert "raise its context length" in PromptingDescription().warnings(ask().cost)[0]
+    assert len(server.asked) == 2
+
+
+@pytest.mark.parametrize(
+    ("entry", "asked"),
+    [
+        ({"text": "", "reply_tokens": 3}, 2),
+        ({"text": "4"}, 2),
+        ({"text": "4", "reply_tokens": 3}, 1),
+    ],
+)
+def test_a_failure_in_an_old_cache_is_asked_again(server, entry, asked):
+    solver(server).solve(TASKS[0])
+    [path] = Path("cache/replies").glob("*.json")
+    write(path, {"format_version": 1, **entry})
+    solver(server).solve(TASKS[0])
+    assert len(server.asked) == asked
+
+
+def test_a_system_turn_is_folded_in_where_there_is_none(server):
+    server.script.append(error(400, "System role not supported"))
+    assert solver(server, prompt="few_shot").solve(TASKS[0]).answered
+    assert server.asked[1]["messages"][0]["content"].startswith("You solve visual puzzles")
+    save_chat_model("chat")
+    shutil.copy(CASES / "local/no_system_role.jinja", "chat/chat_template.jinja")
+    config = configure("prompting", {"prompting": {"max_reply_tokens": 1, "prompt": "few_shot"}})
+    assert PromptingSolver(Setup("chat", config)).solve(TASKS[0]).cost.counts["replies"] == 2

@@ -3,7 +3,7 @@ from itertools import count
 
 import numpy as np
 import pytest
-from helpers import grid, grids
+from helpers import CASES, grid, grids
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,6 +11,7 @@ from arckit import Pair, Task
 from arckit.prompting import ABSTRACTIONS
 from arckit.prompting.prompts import ENCODINGS, build_messages
 from arckit.prompting.replies import read_reply
+from arckit.tasks.parse import parse_task
 
 QUESTION, ANSWER = grid([0, 5], [6, 0]), grid([0, 5], [0, 8])
 TASK = Task("t", (Pair(grid([1, 0], [0, 0]), grid([0, 0], [0, 1])),), (Pair(QUESTION),))
@@ -177,3 +178,37 @@ def test_both_prompts_show_the_task_and_end_at_the_answer(encoding):
     for text in (few[-1]["content"], chain[-1]["content"]):
         assert all(encoding.write(cells, "nbccg") in text for cells in TASK.visible_grids)
         assert text.endswith(("Output grid 2:", "Output image 2:"))
+
+
+@pytest.mark.parametrize("name", ["inline_row", "latex"])
+def test_the_cases(name):
+    case, expected = (
+        json.loads((CASES / x).read_text()) for x in (f"replies/{name}.json", "expected.json")
+    )
+    task = parse_task("t", case["task"], "")
+    assert read(case["reply"], case["encoding"], task) == expected[f"replies/{name}.json"]["grid"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        r"so $\boxed{0|2|2}$.",
+        r"\[ \boxed{\text{black}|\text{red}|\text{red}} \]",
+        r"$$\begin{bmatrix} 0 & 2 & 2 \end{bmatrix}$$",
+        "Moving `2|2|0` to the right gives `0|2|2`, as before.",
+        "The answer is **0|2|2**, since it's a shift.",
+        'Input: 2|2|0\nIt turns into "0|2|2" here.',
+    ],
+)
+def test_a_row_in_a_sentence_or_a_box(text):
+    task = Task("t", (Pair([[1, 0, 0]], [[0, 1, 0]]),), (Pair([[2, 2, 0]]),))
+    assert read(text, "digits_pipe", task) == [[0, 2, 2]]
+
+
+def test_a_latex_table_keeps_every_row():
+    text = (
+        r"\left[\begin{array}{|c|c|} \hline"
+        + "\n"
+        + r"0 & 5 \\ \hline 0 & 8 \\ \hline \end{array}\right]"
+    )
+    assert read(text, "digits") == ANSWER.tolist()

@@ -4,6 +4,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import QUICK, grid, read, small_tasks, write
 
@@ -11,6 +12,7 @@ import arckit
 from arckit import lab, solve
 from arckit.answers.submissions import read_submission
 from arckit.support.errors import InputError
+from arckit.tasks.task import Pair, Task
 
 TASKS = small_tasks(4, tests=2)
 OPTIONS = {"settings": QUICK, "workers": 2}
@@ -90,3 +92,12 @@ def test_a_sweep_takes_the_adapters_of_an_earlier_run(mode):
     assert "train.mode" not in table[0]
     with pytest.raises(InputError, match=r"a was trained with train\.sequences = 2, not 3"):
         solve(tasks, settings=settings | {"train.sequences": 3}, adapters="a")
+
+
+def test_a_task_that_cannot_fit_names_the_setting_and_costs_nothing():
+    huge = Pair(*np.ones((2, 70, 70), np.int8))
+    run = solve([Task("huge", (huge,), (huge,)), *small_tasks(1)], settings=QUICK, out="out")
+    assert "such as huge" in str(run) and "raise search.max_tokens to at least 99" in str(run)
+    assert run.report["filler"] == ["huge"] and not run.results["huge"].cost.search
+    [checkpoint] = Path("out/checkpoints").glob("*.safetensors")
+    assert checkpoint.stat().st_mode == Path("out/report.json").stat().st_mode and run.losses

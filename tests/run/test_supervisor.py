@@ -1,13 +1,16 @@
 """Real worker processes around a solver that has no model, so that faults are cheap to stage."""
 
 import json
+import os
 import shutil
 import signal
 import socket
 import subprocess
 import sys
+import termios
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -15,9 +18,14 @@ from helpers import fault_environment, is_gone, read, small_tasks, wait_for, wri
 
 import arckit
 from arckit import InputError, RunError, Task, lab
+from arckit.answers.candidates import Cost, Result
 from arckit.answers.submissions import read_submission
 from arckit.llm.model_files import STARTER
-from arckit.run.worker import Node, worker_environments
+from arckit.presets import configure
+from arckit.run.budget import Clock, Pace
+from arckit.run.schedule import Schedule
+from arckit.run.supervisor import time_left
+from arckit.run.worker import Beat, Node, worker_environments
 
 TASKS = [Task(f"t{index}", task.train, task.test) for index, task in enumerate(small_tasks(6))]
 COMMAND = ["-m", "arckit", "solve", "tasks.json", "--out", "out", "--set", "train.mode=joint"]
@@ -201,11 +209,12 @@ def test_a_foreign_submission_is_not_overwritten(stage):
         solve()
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_a_stopped_run_leaves_no_process_and_resumes(stage, ending):
     last = max(reversed(TASKS), key=lambda task: task.size).id
     stage(seconds={last: 600})
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts deaf to it
+    for kind in (signal.SIGINT, signal.SIGHUP):  # a background job starts deaf to them
+        signal.signal(kind, signal.default_int_handler)
     run = subprocess.Popen([sys.executable, *COMMAND], stderr=subprocess.PIPE, text=True)
     wait_for(lambda: jobs(last))
     assert len(read_submission("out/submission.json", TASKS)) == 6
@@ -214,6 +223,7 @@ def test_a_stopped_run_leaves_no_process_and_resumes(stage, ending):
     workers = psutil.Process(run.pid).children()
     run.send_signal(ending)
     assert "Traceback" not in run.communicate()[1]
+    assert ending == signal.SIGKILL or read("out/report.json")["tasks_answered"] == 5
     wait_for(lambda: workers and all(map(is_gone, workers)))
     stage()
     assert solve()["tasks_answered"] == 6 and len(jobs()) == 7
@@ -257,3 +267,54 @@ def test_two_torchrun_launchers_share_the_tasks(stage):
     assert read("out/report.json")["tasks_answered"] == 6
     submission = read("out/submission.json")
     assert all(submission[t.id][0]["attempt_1"] == t.test[0].input.tolist() for t in TASKS)
+
+
+def started(stage, **options):
+    stage(seconds={task.id: 0.4 for task in TASKS})
+    run = subprocess.Popen([sys.executable, *COMMAND], text=True, **options)
+    wait_for(lambda: len(jobs()) >= 2)
+    return run
+
+
+def test_a_run_that_cannot_write_anywhere_says_so(stage):
+    run = started(stage, stderr=subprocess.PIPE)
+    psutil.Process(run.pid).rlimit(psutil.RLIMIT_FSIZE, (0, 0))
+    said = run.communicate()[1]
+    assert run.returncode == 1 and "could not save submission.json" in said
+    assert "no other folder takes them" in said and "Traceback" not in said
+
+
+def test_results_are_rescued_from_a_folder_that_takes_no_more(stage):
+    run = started(stage, stderr=subprocess.PIPE)
+    Path("out").rename("was")
+    Path("out").write_text("")  # root would ignore a folder's permissions
+    said, [rescued] = run.communicate()[1], Path().glob("arckit-rescued-*")
+    assert run.returncode == 1 and rescued.name in said and "Traceback" not in said
+    assert len(lab.open_run(rescued, TASKS).results) == 6
+
+
+def test_a_deleted_folder_is_made_whole_again(stage):
+    run = started(stage)
+    Path("out").rename("was")
+    assert run.wait() == 0 and solve()["tasks_answered"] == 6 and len(jobs()) == 6
+
+
+def test_a_stopped_terminal_does_not_stop_the_work(stage):
+    keyboard, terminal = os.openpty()
+    termios.tcsetwinsize(terminal, (24, 80))
+    termios.tcflow(terminal, termios.TCOOFF)  # as Ctrl-S does
+    assert started(stage, stderr=terminal).wait(60) == 0
+    assert read("out/report.json")["tasks_answered"] == 6
+    os.close(keyboard)
+
+
+def test_a_run_needs_no_standard_error(stage):
+    assert started(stage, preexec_fn=lambda: os.close(2)).wait() == 0
+
+
+def test_the_time_left_counts_the_tasks_under_way():
+    schedule = Schedule([TASKS[:1]], {}, Pace(configure(), Clock(0), 1))
+    schedule.pace.measure(TASKS[0], None, Result("t", [], cost=Cost(search=0.01)))
+    job, began = schedule.take(0), time.monotonic() - 10
+    worker = SimpleNamespace(job=job, job_at=began, beat=Beat("training", 0.2))
+    assert time_left(schedule, {0: worker}).startswith("about 00:4")

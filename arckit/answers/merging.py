@@ -1,0 +1,55 @@
+"""One ranking from those of several solvers, for the stages of a run and for `lab.merge`.
+
+Ranks are the one evidence that all solvers have, so an n-th place is a vote of weight / n. The
+answers of programs that fit the demonstrations come in between, in NVBANANA's order.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from arckit.answers.candidates import Candidate, Cost, Result
+from arckit.tasks.augmentations import View
+
+
+@dataclass(eq=False)
+class _Tally:
+    candidate: Candidate
+    votes: float = 0
+    place: float = math.inf  # its best
+    is_direct: bool = False  # a solver came to it by itself, without a program
+
+
+def merge_rankings(
+    rankings: Sequence[Sequence[Candidate]], weights: Sequence[float]
+) -> list[Candidate]:
+    """A tie goes to the better place, and then to the earlier ranking."""
+    tallies: dict[tuple[object, ...], _Tally] = {}
+    for source, (ranking, weight) in enumerate(zip(rankings, weights, strict=True)):
+        for place, own in enumerate(ranking, 1):
+            tally = tallies.setdefault(
+                (own.grid.shape, own.grid.tobytes()), _Tally(Candidate(own.grid))
+            )
+            tally.candidate.found[source] = -math.log(place)
+            tally.candidate.programs += own.programs
+            tally.votes, tally.place = tally.votes + weight / place, min(tally.place, place)
+            is_proposal = bool(own.scores) and not own.found  # it was only asked to score it
+            tally.is_direct |= not own.programs and not is_proposal
+    ranked = sorted(tallies.values(), key=lambda tally: (-tally.votes, tally.place))
+    best = next((t for t in ranked if t.is_direct or not t.candidate.programs), None)
+
+    def tier(tally: _Tally) -> int:
+        if verified := tally.candidate.verified:
+            return 0 if tally.is_direct else 1 if verified > 1 else 3
+        # A program that fails a demonstration is seldom right, so it displaces no direct answer.
+        return 2 if tally is best else 4 if tally.is_direct or not tally.candidate.programs else 5
+
+    return [tally.candidate for tally in sorted(ranked, key=tier)]
+
+
+def merge_results(results: Sequence[Result], weights: Sequence[float]) -> Result:
+    """Of one task. Each source becomes a view, under which its n-th answer has probability 1/n."""
+    tests = zip(*(result.candidates for result in results), strict=True)
+    merged = Result(results[0].task_id, [merge_rankings(each, weights) for each in tests])
+    cost = sum((result.cost for result in results), Cost())
+    return replace(merged, search_views=[View()] * len(results), cost=cost)

@@ -1,0 +1,54 @@
+"""Task files as people really keep them."""
+
+import bz2
+import gzip
+import json
+import lzma
+from pathlib import Path
+
+import pytest
+from helpers import CASES, small_tasks, write
+
+from arckit import InputError, load_tasks
+
+TASKS, FILES = small_tasks(3, tests=2), CASES / "tasks"
+
+
+def test_rows_for_single_test_inputs_become_one_task():
+    tasks = load_tasks(FILES / "row_per_test.jsonl")
+    assert {task.id: len(task.test) for task in tasks} == {"aa01": 2, "aa02": 1}
+    rows = [
+        {"task_id": task.id, **task.to_json(), "test": [pair.to_json()]}
+        for task in TASKS
+        for pair in task.test
+    ]
+    assert list(load_tasks(write("rows.json", rows))) == list(TASKS)
+
+
+def test_a_repeated_task_counts_once_and_merged_sets_are_named(caplog):
+    assert load_tasks(f"{FILES}/merged_split:training").ids == ["k1", "k2"]
+    assert "tiny_set_training_challenges.json are taken together" in caplog.text
+
+
+def test_a_bundle_of_splits_loads_with_a_warning(caplog):
+    assert load_tasks(f"{FILES}/bundle_splits.json:all").ids == ["k1", "k2"] and not caplog.text
+    assert len(load_tasks(FILES / "bundle_splits.json")) == 2
+    assert "train, eval" in caplog.text and "bundle_splits.json:train" in caplog.text
+
+
+@pytest.mark.parametrize(("name", "kind"), [("parquet_folder", "Parquet"), ("csv.csv", "CSV")])
+def test_a_table_is_named_for_what_it_is(name, kind):
+    with pytest.raises(InputError, match=f"this file is {kind}; export it as JSON Lines"):
+        load_tasks(FILES / name)
+
+
+@pytest.mark.parametrize(("suffix", "packer"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
+def test_compressed_json_loads(suffix, packer):
+    lines = "\n".join(json.dumps({"id": task.id, **task.to_json()}) for task in TASKS)
+    for kind, text in (("json", json.dumps(TASKS.to_json())), ("jsonl", lines)):
+        (path := Path(kind, f"tasks.{kind}.{suffix}")).parent.mkdir()
+        path.write_bytes(packer.compress(text.encode()))
+        assert list(load_tasks(path)) == list(load_tasks(kind)) == list(TASKS)
+        path.write_bytes(path.read_bytes()[:-20])
+        with pytest.raises(InputError, match="cannot be read"):
+            load_tasks(path)
