@@ -101,7 +101,7 @@ def draw(lines: Sequence[Sequence[Panel]], title: str = "") -> Figure:
             tall, wide = cell * np.array(panel.grid.shape)
             inches = np.array([column * width + 0.15, below + height - 0.28 - tall, wide, tall])
             axes = figure.add_axes(tuple(inches / np.tile(figure.get_size_inches(), 2)))
-            paint(axes, panel, int(13 * width))
+            paint(axes, panel, int(11.5 * width))
     return figure
 
 

@@ -1,6 +1,7 @@
 """The named presets: each is a few settings on top of the defaults in `config`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from arckit.config import Config
 from arckit.support.settings import Settings, flatten, override, preset_of
@@ -155,4 +156,9 @@ def editions(preset: str, settings: Settings | None) -> list[Config]:
 def configure(preset: str = "starter", settings: Settings | None = None) -> Config:
     if isinstance(settings, Mapping) and not isinstance(settings.get("format", {}), Mapping):
         settings = {"format.own" if key == "format" else key: x for key, x in settings.items()}
-    return preset_of(Config(), "preset", PRESETS, preset, settings)
+    config = preset_of(Config(), "preset", PRESETS, preset, settings)
+    # Our rule was tuned for the starter model. Any other solver's order stands unless one asks.
+    is_unasked = preset == "starter" and "score.rule" not in flatten(settings or {})
+    if is_unasked and config.solver != Config.solver:
+        return replace(config, score=replace(config.score, rule="architects"))
+    return config

@@ -11,7 +11,7 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
-from arckit import Candidate, Pair, Result, Setup, Task, View
+from arckit import Candidate, Format, Pair, Result, Setup, Task, View
 from arckit.answers.candidates import Cost
 from arckit.llm.solver import LanguageModelSolver
 from arckit.neural.checkpoints import save_checkpoint
@@ -81,7 +81,7 @@ class Pretender(LanguageModelSolver):
         self.world, weights = world, SimpleNamespace(trainable={"weight": torch.zeros(1)})
         adapter = SimpleNamespace(model=weights, reset=lambda: None, train=self.pretend_training)
         adapter.loss_on = lambda task: 1
-        model = SimpleNamespace(transformer=weights, adapter=lambda: adapter)
+        model = SimpleNamespace(transformer=weights, format=Format(), adapter=lambda: adapter)
         super().__init__(Setup("", world.config, 0, world.folder), model)
 
     def pretend_training(self, tasks, checkpoint, budget, turns=None):

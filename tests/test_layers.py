@@ -36,7 +36,7 @@ def test_imports_point_down_and_torch_stays_with_the_model():
     for path in SOURCES:
         part = path.relative_to(ROOT / "arckit").parts[0].removesuffix(".py")
         for package, *inside in imports(path):
-            if package == "arckit" and inside[0] != part:
+            if package == "arckit" and inside and inside[0] != part:
                 assert DEPTH[inside[0]] > DEPTH[part], f"{path} imports {inside[0]}"
             assert package != "torch" or part in ("llm", "hrm", "neural", "lab"), path
             if path.parent.name == "search" and package == "arckit":

@@ -104,7 +104,7 @@ def test_the_library_finds_what_solve_finds():
     (model := arckit.load_model(settings=settings)).finetune(PUZZLING)
     found = model.search(PUZZLING, result.search_views, test=1)
     scores = model.score(PUZZLING, [c.grid for c in found], result.score_views, test=1)
-    ranked = arckit.rank(found, scores=scores)
+    ranked = arckit.rank(found, "consistent", PUZZLING, 1, scores=scores)
     assert ranked
     for ours, theirs in zip(ranked, result.candidates[1], strict=True):
         assert np.array_equal(ours.grid, theirs.grid)

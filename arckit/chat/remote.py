@@ -116,7 +116,7 @@ class RemoteClient:
             return TooLong(f"the prompt is over the model's context limit ({said}){advice}")
         if (
             status in (402, 404)
-            or _NO_CREDIT in error.message
+            or _NO_CREDIT in str(error.body)
             or (status == 400 and not self._has_answered)
         ):
             return Refused(f"{url}: refuses requests for the model {self.model} ({said})")

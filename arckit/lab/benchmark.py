@@ -83,6 +83,7 @@ def compare_engines(model: Model, tasks: Sequence[Task], settings: Settings) -> 
 
 
 def compare_shortcuts(model: Model, tasks: Sequence[Task], settings: Settings) -> Table:
+    settings = {"score.on_search_views": False, **settings}
     options: Settings = {"none": {}} | {text: dict([text.split("=")]) for text in SHORTCUTS}
     solvers = {name: _solver(model, {**settings, **more}) for name, more in options.items()}
     results = {(task.id, name): solve(task) for task in tasks for name, solve in solvers.items()}
@@ -223,7 +224,7 @@ def time_objects(tasks: Sequence[Task], most: int = 50) -> Table:
 
 
 def time_programs(tasks: Sequence[Task], replies: PathLike | None = None) -> Table:
-    """Checks, each in a new sandbox. `replies` is a file of real ones, with a line for each task."""
+    """Checks, each in a new sandbox. `replies` is a file of real ones, a line for each task."""
     plain = "import numpy as np\ndef transform(grid):\n    return np.rot90(grid).tolist()"
     work = [(task, plain) for task in tasks[:20]]
     if replies:

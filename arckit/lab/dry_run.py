@@ -118,7 +118,8 @@ class Meter(TorchDispatchMode):
                 )
         shapes = _tensors(self._shapes[key])
         if not shapes or not _has_large(inputs + shapes):
-            return op(*args, **kwargs)
+            result = op(*args, **kwargs)  # whatever would have filled an empty one may be skipped
+            return result.zero_() if "empty" in op.__name__ else result
         result = tree_map_only(Tensor, _unwritten, self._shapes[key])
         return result.fill_(True) if op.overloadpacket is torch.ops.aten.all else result
 

@@ -44,7 +44,7 @@ class Session(ExitStack):
         try:
             request = {"code": code, "grids": [grid.tolist() for grid in grids]}
             reply = self._exchange(request, self.config.seconds)
-            outputs = [_output(each) for each in reply.get("outputs", ())]
+            outputs = tuple(map(_output, reply.get("outputs", ())))
             if len(outputs) in (0, len(grids)):
                 return Execution(
                     str(reply["printed"])[:8000], str(reply.get("error", ""))[:400], outputs

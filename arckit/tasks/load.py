@@ -215,14 +215,18 @@ def _joined(stream: Iterable[Found]) -> list[Found]:
     """A copy in another file counts once, and a file's rows for one task become that task."""
     found: list[Found] = []
     places: dict[str, list[int]] = defaultdict(list)
-    copies: Counter[tuple[str, str]] = Counter()
+    copies, twice = Counter[tuple[str, str]](), list[str]()
     for new in stream:
         for index in places[new.task.id]:
             old = found[index]
             asked, asks = (each.task.without_answers().test for each in (old, new))
             if old.task.train != new.task.train:
                 continue
-            if old.file != new.file and asked == asks:
+            # Files of single tasks in different folders are the user's own arrangement.
+            is_arranged = {Path(old.file).stem, Path(new.file).stem} == {new.task.id}
+            if is_arranged and asked == asks:
+                twice.append(f"{old.file} and {new.file}")
+            elif old.file != new.file and asked == asks:
                 copies[old.file, new.file] += 1
                 found[index] = old if old.task.has_answers else old._replace(task=new.task)
                 break
@@ -236,6 +240,7 @@ def _joined(stream: Iterable[Found]) -> list[Found]:
             found.append(new)
     for first, second in list(copies)[:1]:
         warn([f"{copies.total()} repeated tasks count once, as in {first} and {second}"])
+    warn(f"{files} hold the same task, which counts twice" for files in twice[:1])
     return found
 
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import QUICK, read, small_tasks, write
+from huggingface_hub.utils import filter_repo_objects
 from networks import ALIGNED, FOREIGN, full_pass, save_base
 
 from arckit import InputError, solve
@@ -82,14 +83,16 @@ def test_unsloth_is_the_default_where_it_can_work(
 def test_only_a_name_that_is_no_folder_goes_to_the_hub(monkeypatch):
     def download(name, allow_patterns, ignore_patterns):
         asked.append(allow_patterns)
+        names = ["model.safetensors", "consolidated.safetensors"]
+        assert list(filter_repo_objects(names, ignore_patterns=ignore_patterns)) == names[:1]
         if name == "owner/missing":
             raise OSError("404\nmore")
         return Path(write("hub/config.json", {"model_type": "gemma"})).parent
 
     asked = []
     monkeypatch.setattr("huggingface_hub.snapshot_download", download)
-    Path("models").mkdir()
-    assert find_model("models/mistyped") == Path("models/mistyped") and not asked
+    Path("owner/mine").mkdir(parents=True)  # which must not hide the owner's other models
+    assert find_model("owner/mine") == Path("owner/mine") and not asked
     with pytest.raises(InputError, match="model_type is gemma"):
         find_model("owner/foreign")
     assert asked == [["config.json"]]

@@ -88,8 +88,8 @@ def test_dropping_hopeless_candidates_keeps_the_attempts(rule):
 
 def test_the_other_shortcuts_save_tokens():
     task = small_tasks(1)[0].without_answers()
-    full = solved(task)
-    agreed = solved(task, search={"agreement": 2})
+    full = solved(task, score={"on_search_views": False})
+    agreed = solved(task, search={"agreement": 2}, score={"on_search_views": False})
     reused = solved(task, score={"on_search_views": True})
     assert set(agreed.candidates[0][0].found) == {0, 1}
     assert reused.score_views == reused.search_views != full.score_views
