@@ -151,7 +151,12 @@ def _score(options: argparse.Namespace) -> None:
     solved = f"{round(both * len(tasks), 2):g} of {len(tasks)} tasks"
     print(f"Score: {both:.2%} ({solved}); first attempts alone: {first:.2%}")
     if faults:
-        print(f"Counted as wrong: {len(faults)} invalid or missing. The first is {faults[0]}")
+        given = [tests for tests in submission.values() if any(tests)]
+        invalid = sum(2 - sum(grid.size > 0 for grid in each) for tests in given for each in tests)
+        print(
+            f"Counted as wrong: {invalid} invalid attempts, {len(tasks) - len(given)} missing tasks"
+        )
+        print(f"First of {len(faults)} faults: {faults[0]}")
     for warning in warnings_beside(path):
         print(f"Warning: {warning}")
 

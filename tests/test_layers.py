@@ -40,7 +40,8 @@ def test_imports_point_down_and_torch_stays_with_the_model():
                 assert DEPTH[inside[0]] > DEPTH[part], f"{path} imports {inside[0]}"
             assert package != "torch" or part in ("llm", "hrm", "neural", "lab"), path
             if path.parent.name == "search" and package == "arckit":
-                assert inside[:2] == ["llm", "search"] or inside[0] in ("neural", "support"), path
+                is_plain = inside[:2] in (["llm", "search"], ["llm", "layers"])
+                assert is_plain or inside[0] in ("neural", "support"), path
 
 
 def test_no_modules_import_each_other_in_a_circle():

@@ -10,7 +10,8 @@ import numpy as np
 
 from arckit.answers.candidates import Result, candidate_for
 from arckit.support.errors import InputError
-from arckit.support.files import PathLike, read_json, write_json
+from arckit.support.files import PathLike, write_json
+from arckit.tasks.archives import on_disk
 from arckit.tasks.load import TaskSource, as_tasks
 from arckit.tasks.task import Grid, Task, as_grids, excerpt, parse_grid
 
@@ -55,7 +56,7 @@ def read_submission(
 
     Given a list for the `faults`, it notes them there instead, and leaves those attempts out.
     """
-    data = read_json(Path(path).expanduser())
+    data = on_disk(file := Path(path).expanduser(), Path(file.name)).read()
     if not isinstance(data, dict):
         raise InputError(f"{path}: expected attempts by task id, got {excerpt(data)}")
     missing = [task.id for task in tasks if task.id not in data]
@@ -124,6 +125,8 @@ def _parse_task(
     entries: Any, task: Task, place: str, faults: list[str] | None = None
 ) -> list[Attempts]:
     with _noted(faults):
+        if entries is None:
+            raise InputError(f"{place} is missing")
         if not isinstance(entries, list):
             raise InputError(f"{place}: expected a list of attempts, got {excerpt(entries)}")
         if len(entries) != len(task.test):

@@ -32,16 +32,13 @@ class Server:
 
     def start(self, deadline: float) -> None:
         """Returns once it answers. Its output goes to a file, which unlike a pipe never fills."""
-        path = os.pathsep.join(
-            [os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)]
-        )
         with self.log.open("ab") as log:
             self._process = subprocess.Popen(
                 ["sh", "-c", _TETHERED, "sh", *self._command],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
-                env=os.environ | {"PATH": path},
+                env=os.environ | {"PATH": search_path()},
                 start_new_session=True,
             )
         deadline = min(deadline, time.time() + self.config.server_seconds)
@@ -97,6 +94,11 @@ def running(model: str, config: PromptingConfig, log: Path, deadline: float) -> 
         if keeper.is_alive():
             keeper.join()
         server.end()
+
+
+def search_path() -> str:
+    """With our own environment's programs, even if it has not been activated."""
+    return os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)])
 
 
 def _free_port() -> int:

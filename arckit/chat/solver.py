@@ -1,6 +1,8 @@
 """What the solvers that ask a chat model share: finding the model, and many requests at once."""
 
 import os
+import shlex
+import shutil
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -15,7 +17,7 @@ from arckit.answers.candidates import Cost, Result
 from arckit.answers.solver import Budget, Description, FoundModel, Setup
 from arckit.chat import NoReply, Reply, TooLong
 from arckit.chat.cache import connect
-from arckit.chat.server import running
+from arckit.chat.server import running, search_path
 from arckit.config import Config
 from arckit.support.errors import InputError
 from arckit.support.files import PathLike
@@ -32,6 +34,11 @@ class ChatDescription(Description):
             )
         is_here = config.prompting.server or not config.prompting.endpoint
         is_folder = is_here and Path(name).expanduser().is_dir()
+        if is_here and name.startswith((".", "/", "~")) and not Path(name).expanduser().exists():
+            raise InputError(f"{name}: no such model folder")
+        program = next(iter(shlex.split(config.prompting.server)), None)
+        if program and not shutil.which(program, path=search_path()):
+            raise InputError(f"setting prompting.server: found no program {program}")
         return FoundModel(str(Path(name).expanduser().resolve()) if is_folder else name, name)
 
     @contextmanager

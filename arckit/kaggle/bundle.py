@@ -29,10 +29,13 @@ each, and any modules of your own. You can edit them or the parameters above, an
 _SETUP = """\
 # `%%source PATH` saves its cell as a module. In a folder's cell, a heading begins each file.
 import base64, pathlib, re, sys, tempfile
+from IPython.core.inputtransformer2 import PromptStripper
 from IPython.core.magic import no_var_expand, register_cell_magic
 
 _library = pathlib.Path(tempfile.mkdtemp(prefix="arckit-"))
 sys.path.insert(0, str(_library))
+_steps = get_ipython().input_transformer_manager.cleanup_transforms  # they would strip ">>> "
+_steps[:] = [step for step in _steps if not isinstance(step, PromptStripper)]
 
 
 def _save(path, content):
@@ -120,7 +123,9 @@ def own_files(project: Project) -> dict[str, Path]:
     )
     for value in (x for stage in project.stages for x in stage.settings.values()):
         if re.search(r"(^|[\s,'\"\[])(/|~|\.\./)[^:,]*\.py:", str(value)):
-            raise InputError(f"{project.place('settings')}: {value} must be a path within {root}")
+            raise InputError(
+                f"{project.place('settings')}: {value} must be a relative path within {root}"
+            )
     for cell in _pushed_cells(project.script):
         if cell.cell_type == "code" and not cell.source.startswith("%%"):
             python = re.sub(r"(?m)^(\s*)[%!]\w.*", r"\1pass", cell.source)

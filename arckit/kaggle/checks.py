@@ -1,8 +1,11 @@
 """`arckit kaggle check`: what Kaggle would reject without a word, or accept to our cost."""
 
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
 
 from arckit.config import Config
 from arckit.kaggle import bundle
@@ -11,7 +14,7 @@ from arckit.presets import PRESETS
 from arckit.run.budget import parse_duration
 from arckit.run.solvers import describe_solver
 from arckit.run.stages import Stage
-from arckit.support.errors import InputError
+from arckit.support.errors import InputError, warn
 from arckit.support.settings import check_whole, unknown
 
 _MAX_BYTES = 1_000_000
@@ -59,6 +62,7 @@ def check(project: Project) -> None:
                 f"{project.place('stages')}: stage {number}" if is_staged else project.place(key)
             )
             raise InputError(f"{place}: {problem}")
+    _check_imports(project)
     notebook = project.notebook
     if not notebook.exists() or notebook.read_bytes() != bundle.submit_notebook(project).encode():
         raise InputError(f"{notebook}: missing or out of date; run `arckit kaggle build`")
@@ -97,12 +101,33 @@ def _at(project: Project, key: str) -> Iterator[None]:
         raise InputError(f"{project.place(key)}: {error}") from None
 
 
+def _check_imports(project: Project) -> None:
+    """Of what is neither carried nor installed here. Kaggle's image may still have a package."""
+    files = bundle.own_files(project)
+    carried = {part for name in files for part in Path(name).with_suffix("").parts}
+    for path in (project.script, *files.values()):
+        source = path.read_text("utf-8", "replace")
+        for name in re.findall(r"(?m)^[ \t]*(?:import|from(?= +[\w.]+ +import)) +(\w+)", source):
+            if name in carried or name in sys.modules or find_spec(name):
+                continue
+            if "sys.path" in source or any(project.folder.glob(f"[!.]*/{name}.py")):
+                advice = "put it beside the file that imports it, or import it through its folder"
+                raise InputError(f"{path}: the kernel would not carry {name}; {advice}")
+            warn([f"{path}: imports {name}, which Kaggle's image or the wheelhouse must have"])
+    if any(stage.config.prompting.server for stage in project.stages):
+        warn(["the wheelhouse needs openai and your server; name them in notebooks/wheels.py"])
+
+
 def _local_parameters(project: Project) -> Iterator[tuple[str, str]]:
     given = project.parameters
     if given.get("limit") is not None:
         yield "limit", "remove limit, or the rerun would leave the other tasks unsolved"
     if given.get("skip_faulty"):
         yield "skip_faulty", "remove skip_faulty: a submission that lacks a task is not scored"
+    for name, kind in (("competition", "competition"), ("wheels", "kernel")):
+        is_unset = name == "wheels" and not given.get(name) and not project.wheels
+        if name in given and not is_unset and given[name] not in project.sources(kind):
+            yield name, f"remove {name}, which comes from {kind}_sources in {METADATA}"
     if given.get("evaluate"):
         yield (
             "evaluate",

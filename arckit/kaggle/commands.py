@@ -168,6 +168,8 @@ def _show(project: Project, evaluation: dict[str, Any], built: list[Path]) -> No
         if place != str(project.script) or value != DEMO.get(key, ...):
             lines.append(f"  {key.removeprefix('settings.')} = {value!r}, from {place}")
     lines += [f"  {key} = {x!r}, in the evaluation kernel alone" for key, x in evaluation.items()]
+    for number, stage in enumerate(project.stages if "stages" in project.saved else (), 1):
+        lines.append(f"  stage {number}: {stage.config.solver}, {stage.preset}, {stage.model!r}")
     lines += [f"Carried {name}" for name in bundle.own_files(project)]
     lines += [f"Built {path} ({path.stat().st_size:,} bytes)" for path in built]
     if project.owner == PLACEHOLDER:

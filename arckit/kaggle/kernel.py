@@ -180,7 +180,8 @@ def _in_kernel(options: dict[str, Any]) -> dict[str, Any]:
     model, solver = options["model"], describe_solver(config_of(options))
     is_at_hand = not solver.needs_model and (model in ("", "starter") or Path(model).exists())
     if not is_at_hand and not Path(model, solver.marker).exists():
-        model = find_input(solver.marker, str(model)).parent
+        found = find_input(solver.marker, str(model))
+        model = found.parent if solver.marker else found
     print(f"Model: {model or 'none'}")
     added = {} if ROOT in os.environ else solver.on_kaggle()  # a rehearsal is on the user's machine
     return {"model": str(model), "settings": added | flatten(options["settings"] or {})}
@@ -191,21 +192,26 @@ def kaggle_root() -> Path:
 
 
 def find_input(marker: str, source: str = "") -> Path:
-    """The one file named `marker` in the input `source`, or in any input if that is empty."""
+    """The one file named `marker` in the input `source`, or in any input if that is empty.
+
+    Without a marker, it is the source's folder.
+    """
     inputs = kaggle_root() / "input"
     walk = os.walk(inputs, followlinks=True)
-    found = sorted(Path(folder, marker) for folder, _, files in walk if marker in files)
+    found = sorted(
+        Path(folder, marker) for folder, _, files in walk if not marker or marker in files
+    )
 
     def is_in_source(path: Path) -> bool:
         """The old layout leaves out the owner. Both lower the case."""
-        place, name = f"/{path.relative_to(inputs).as_posix().lower()}", source.lower()
+        place, name = f"/{path.relative_to(inputs).as_posix().lower()}/", source.lower()
         return f"/{name}/" in place or place.startswith(f"/{name.partition('/')[2]}/")
 
     if not (matches := [path for path in found if not source or is_in_source(path)]):
-        others = f" Others have one: {', '.join(map(str, found))}" if found else ""
+        others = f" Others have one: {', '.join(map(str, found))}" if found and marker else ""
         raise InputError(
-            f"{inputs}: no {marker} in {source or 'any input'}; is it attached?{others}"
+            f"{inputs}: no {marker or 'file'} in {source or 'any input'}; is it attached?{others}"
         )
-    if len(matches) > 1:
+    if marker and len(matches) > 1:
         raise InputError(f"{inputs}: several inputs fit: {', '.join(map(str, matches))}")
     return matches[0]

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from arckit.config import Config
 from arckit.presets import configure
 from arckit.run.stages import Stage, read_stages
-from arckit.support.errors import InputError
+from arckit.support.errors import InputError, one_line
 from arckit.support.files import PathLike, read_json, write_json
 from arckit.support.manifest import make_folder
 from arckit.support.settings import flatten, unknown
@@ -123,7 +123,7 @@ class Project:
             str(given.get("model") or ""),
             given["settings"],
         )
-        return read_stages(given.get("stages") or [{}], *usual)
+        return read_stages([{}] if given.get("stages") is None else given["stages"], *usual)
 
     @property
     def owner(self) -> str:
@@ -148,7 +148,13 @@ class Project:
 
     @property
     def wheels(self) -> str | None:
-        return next((name for name in self.sources("kernel") if "wheel" in name), None)
+        """`push --wheels` overwrites this kernel, so it must be certain which one is ours."""
+        named = [name for name in self.sources("kernel") if "wheel" in name.partition("/")[2]]
+        ours = [name for name in named if "/arckit-" in name] or named
+        if len(ours) > 1:
+            cause = f"{' or '.join(ours)} could be the wheelhouse; call it arckit-wheels"
+            raise InputError(f"{self.folder / METADATA}: {cause}")
+        return next(iter(ours), None)
 
     def sources(self, kind: str) -> list[str]:
         names = self.metadata.get(f"{kind}_sources", [])
@@ -228,6 +234,11 @@ def assignments(source: str, script: Path) -> dict[str, ast.expr]:
                 ast.Name(name), _, ast.expr() as value
             ):
                 found[name] = value
+            case _ if (
+                names := {n.id for n in ast.walk(line) if isinstance(n, ast.Name)} & DEMO.keys()
+            ):
+                cause = f"give {min(names)} by a plain assignment, so that it can be checked"
+                raise InputError(f"{script}: parameters, line {line.lineno}: {cause}")
     return found
 
 
@@ -277,7 +288,7 @@ def init(folder: PathLike) -> list[Path]:
 
 def sync(folder: Path = Path("notebooks")) -> None:
     """The newer file of each pair wins. A script without cells is a module, and is left alone."""
-    scripts = {path for path in folder.glob("[!.]*.py") if b"# %%" in path.read_bytes()}
+    scripts = {path for path in folder.glob("[!.]*.py") if re.search(rb"# ?%%", path.read_bytes())}
     paired = {path.with_suffix(".py") for path in folder.glob("[!.]*.ipynb")}
     if not scripts | paired:
         raise InputError(f"{folder}: no notebooks here; `arckit init .` writes them")
@@ -285,4 +296,8 @@ def sync(folder: Path = Path("notebooks")) -> None:
         path = script if script.exists() else script.with_suffix(".ipynb")
         kernel = ["--update-metadata", json.dumps({"kernelspec": KERNELSPEC})]
         options = [] if b"kernelspec" in path.read_bytes() else kernel
-        needed("jupytext.cli").jupytext(["--sync", *options, str(path)])
+        jupytext = needed("jupytext.cli").jupytext
+        try:
+            jupytext(["--sync", *options, str(path)])
+        except Exception as error:  # jupytext and nbformat have no common type
+            raise InputError(f"{path}: cannot sync this pair ({one_line(error)})") from None

@@ -9,7 +9,7 @@ from typing import Any
 from unittest.mock import patch
 
 from arckit.answers.submissions import make_submission, read_submission, score_submission
-from arckit.config import Config
+from arckit.chat.solver import ChatDescription
 from arckit.kaggle.kernel import RERUN, ROOT, TEST
 from arckit.kaggle.project import Project, needed
 from arckit.kaggle.wheels import MARKER
@@ -26,7 +26,8 @@ def rehearse(project: Project, tasks: TaskSet, model: str, changes: dict[str, An
     """As the commit run, and then as the rerun. `changes` are parameters for this time only."""
     root = (project.folder / "build" / "rehearsal").resolve()
     shutil.rmtree(root, ignore_errors=True)
-    stages = [asdict(stage) | {"model": _stand_in(stage, model)} for stage in project.stages]
+    chats = any(isinstance(describe_solver(x.config), ChatDescription) for x in project.stages)
+    stages = [asdict(x) | {"model": _stand_in(x, model, chats)} for x in project.stages]
     if project.parameters.get("stages"):
         changes = {"stages": stages, **changes}
     elif "model" in project.parameters:
@@ -46,16 +47,19 @@ def rehearse(project: Project, tasks: TaskSet, model: str, changes: dict[str, An
         print("Warning: the rerun answered no task.")
     elif all(task.has_answers for task in tasks):
         print(f"The rerun's submission scores {score_submission(submission, tasks):.1%}.")
-    print(f"The output of both is in {root}")
+    print(f"Their working folders are now {root / 'commit-run'} and {root / 'rerun'}")
 
 
-def _stand_in(stage: Stage, model: str) -> str:
-    """The starter plays a language model. The HRM has none, and begins from random weights."""
+def _stand_in(stage: Stage, model: str, is_for_chat: bool) -> str:
+    """The given model, or else the starter. The HRM has none, and begins from random weights."""
     solver = describe_solver(stage.config)
-    if not solver.needs_model and (not model or stage.model in ("", "starter")):
-        return ""
-    if not model and solver.name != Config.solver:
+    if not isinstance(solver, ChatDescription):
+        model = "" if is_for_chat else model
+    elif not model:
         raise InputError(f"the solver {solver.name} needs a model to rehearse with; give --model")
+    is_unattached = not solver.needs_model and stage.model in ("", "starter")
+    if is_unattached or (solver.needs_training and not model):
+        return ""
     if not (folder := find_model(model or "starter")).exists():
         raise InputError(f"{model}: no such model folder")
     return str(folder.resolve())

@@ -35,7 +35,9 @@ clock_gettime clock_getres clock_nanosleep nanosleep gettimeofday time
 
 def confine(libraries: list[str]) -> None:
     """With Landlock for the files and seccomp for the rest. Raises OSError if either is missing."""
-    libc, seccomp = ctypes.CDLL(None, use_errno=True), ctypes.CDLL("libseccomp.so.2")
+    if sys.platform != "linux":
+        raise OSError("this is not Linux")
+    libc = ctypes.CDLL(None, use_errno=True)
 
     def call(function: Any, *arguments: Any) -> int:
         wide = (ctypes.c_long(x) if isinstance(x, int) else x for x in arguments)
@@ -47,6 +49,7 @@ def confine(libraries: list[str]) -> None:
 
     call(libc.prctl, 1, signal.SIGKILL, 0, 0, 0)  # die with the parent
     call(libc.prctl, 38, 1, 0, 0, 0)  # gain no new privileges
+    seccomp = ctypes.CDLL("libseccomp.so.2")
     rules = call(libc.syscall, _CREATE_RULESET, struct.pack("Q", _EVERYTHING), 8, 0)
     roots = ("/", "/usr", "/usr/local", sys.prefix, sys.base_prefix)
     readable = [*libraries, *(f"{root}/{name}" for root in roots for name in ("lib", "lib64"))]
@@ -117,7 +120,7 @@ def main(memory: str, *libraries: str) -> None:
     for descriptor in (0, 1):
         os.dup2(2, descriptor)  # which leads nowhere
     sys.path += libraries
-    limits = {"AS": int(memory), "FSIZE": _FILE, "NPROC": 0, "CORE": 0, "NOFILE": 64}
+    limits = {"AS": int(memory), "FSIZE": _FILE, "NPROC": 0, "CORE": 0, "CPU": 3600, "NOFILE": 64}
     for name, limit in limits.items():
         with contextlib.suppress(ValueError):  # it is lower already, or this system lacks it
             resource.setrlimit(getattr(resource, f"RLIMIT_{name}"), (limit, limit))

@@ -133,14 +133,14 @@ class _Job:
         ) -> Run:
             return replace(self, tasks=tasks, **changes).solve(model, preset, settings)
 
-        job: dict[str, Any] = {"tasks": identify(self.tasks), "seed": self.seed}
+        job = {"tasks": identify(self.tasks), "seed": self.seed, "stages": "several"}
+        path = self._folder(job | {"stages": [stage.identity for stage in stages]})
         for number, stage in enumerate(stages, 1):
-            job[f"stage {number}"] = stage.identity
             try:  # now, and not after the hours of the stages before it
                 check_model(stage.model, stage.config, self.tasks)
             except InputError as error:
                 raise InputError(f"stage {number}: {error}") from None
-        with claim((path := self._folder(job)) / MANIFEST, job, [SUBMISSION, REPORT]):
+        with claim(path / MANIFEST, job, [SUBMISSION, REPORT]):
             folder = RunFolder(path, self.tasks, Node(), self.on_publish)
             staged = Stages(stages, folder, self.clock)
             with self._finishing(folder, stages[0].config, staged.report) as run:

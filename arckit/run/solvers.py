@@ -65,6 +65,7 @@ def make_solver(setup: Setup) -> Any:
 class OwnDescription(Description):
     name, solver = "own", "arckit.run.solvers:OwnSolver"
     settings, needs_model = ("",), False  # a class may read any setting
+    marker = ""  # and its model may be any files
 
     def find_model(self, model: PathLike, config: Config, tasks: TaskSet) -> FoundModel:
         return FoundModel(str(model), str(model))

@@ -3,13 +3,16 @@
 Each stage is a run of its own, in `stages/N`. The folder above holds their merged results.
 """
 
+import json
 import math
 import os
+import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,7 +24,7 @@ from arckit.answers.submissions import make_submission, score_submission
 from arckit.config import Config
 from arckit.presets import configure
 from arckit.run.budget import Clock
-from arckit.run.folder import REPORT, Incident, RunFolder, read_results
+from arckit.run.folder import REPORT, Incident, RunFolder, read_results, result_path
 from arckit.run.report import Run
 from arckit.run.solvers import describe_solver
 from arckit.support.errors import InputError, OtherJob, RunError, one_line, warn
@@ -86,7 +89,10 @@ def read_stages(
             }
             usual = {"preset": preset, "model": os.fspath(model), "settings": {}}
             stage: Stage = adapter_of(Stage).validate_python(usual | own)
-            stage = replace(stage, settings=flatten(settings or {}) | flatten(stage.settings))
+            shared = flatten(settings or {})
+            if "preset" in own:  # which has a solver of its own
+                shared.pop("solver", None)
+            stage = replace(stage, settings=shared | flatten(stage.settings))
             describe_solver(config := stage.config)
         except (InputError, ValidationError) as error:
             cause = describe(error) if isinstance(error, ValidationError) else error
@@ -106,16 +112,46 @@ class Progress:
     next: int = 0  # the stage that a new start begins with; after the last it is the first again
     chosen: dict[int, list[str]] = field(default_factory=dict)  # each stage's tasks, for good
     failures: dict[int, str] = field(default_factory=dict)
+    identities: list[dict[str, Any]] = field(default_factory=list)
 
 
 class Stages:
     def __init__(self, stages: list[Stage], folder: RunFolder, clock: Clock) -> None:
         self.stages, self.folder, self.clock, self.tasks = stages, folder, clock, folder.tasks
-        self._paths = [folder.path / "stages" / str(n + 1) for n in range(len(stages))]
         self._file = folder.path / "nodes" / "stages.json"
         self.progress = read_as(Progress, self._file) if self._file.exists() else Progress()
-        self.results = [read_results(path, self.tasks) for path in self._paths]
+        self._take_changes()
+        self.results = [read_results(self._path(n), self.tasks) for n in range(len(stages))]
         self._publish(self.tasks.ids)
+
+    def _take_changes(self) -> None:
+        """A stage without results may be mended, and stages may be added."""
+        progress, now = self.progress, json.loads(json.dumps([x.identity for x in self.stages]))
+        pairs = enumerate(zip_longest(progress.identities, now, fillvalue=dict[str, Any]()))
+        changed = {n: (old, new) for n, (old, new) in pairs if old != new}
+        for index, (old, new) in changed.items():
+            if any(self._path(index).glob("candidates/*.json")):
+                key = next(key for key in new | old if old.get(key) != new.get(key))
+                values = f"{old.get(key, 'unset')}, not {new.get(key, 'unset')}"
+                cause = f"holds a run whose stage {index + 1} has {key} = {values}"
+                raise OtherJob(f"{self.folder.path}: {cause}; choose another folder")
+        for index in changed:
+            shutil.rmtree(self._path(index), ignore_errors=True)
+            progress.chosen.pop(index, None)
+            progress.failures.pop(index, None)
+        if changed:  # the stages before it keep their results, and need no more of the time
+            undone = (n for n in range(len(now)) if n in changed or not self._is_done(n))
+            progress.next = next(undone, 0)
+        progress.identities = now
+
+    def _is_done(self, index: int) -> bool:
+        ids = self.progress.chosen.get(index)
+        return bool(ids) and all(
+            result_path(self._path(index), name).exists() for name in ids or ()
+        )
+
+    def _path(self, index: int) -> Path:
+        return self.folder.path / "stages" / str(index + 1)
 
     def run(self, solve: Callable[..., Run]) -> None:
         """`solve` returns only after its workers have ended, so the GPUs are free for the next."""
@@ -134,7 +170,7 @@ class Stages:
                 solve(
                     TaskSet(self.tasks[name] for name in ids),
                     **stage.options,
-                    out=self._paths[index],
+                    out=self._path(index),
                     clock=Clock(time.time(), share * left),
                     on_publish=partial(self._take, index),
                     proposals={
@@ -191,7 +227,7 @@ class Stages:
         for index, stage in enumerate(self.stages):
             own: dict[str, Any] = {}
             with suppress(InputError):  # it never began
-                own = read_versioned(self._paths[index] / REPORT)
+                own = read_versioned(self._path(index) / REPORT)
             after = make_submission(self.tasks, self._merged(index + 1, self.tasks.ids)).to_json()
             entry = {
                 "solver": str(stage.config.solver),

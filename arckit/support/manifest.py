@@ -21,7 +21,7 @@ _OPTIONAL = (
     "train.layers",
     "train.muon_rounds",
     "train.refine",
-    "stage ",
+    "stages",
 )
 
 

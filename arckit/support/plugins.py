@@ -4,6 +4,7 @@ Reading the setting runs nothing. It records the code, so that a restarted worke
 and hashes it, so that changed code is a different job.
 """
 
+import difflib
 import dis
 import hashlib
 import inspect
@@ -111,6 +112,9 @@ def _named(text: str) -> _Parts:
         raise InputError(f"found no {'module' if module else 'file'} {target}")
     package = module if path.stem == "__init__" else module.rpartition(".")[0]
     sources = _sources([path], root := path.parents[len(package.split(".")) if package else 0])
+    defined = compile(sources[path], path, "exec").co_names
+    if name.encode() not in sources[path] and difflib.get_close_matches(name, defined, cutoff=0.75):
+        raise InputError(f"{path}: {unknown('name', name, defined)}")  # a typo, found without a run
     load = partial(_attribute, path, sources[path], root, package, name)
     return f"{module or path.name}:{name}", b"".join(sources.values()), set(map(str, sources)), load
 
@@ -138,7 +142,7 @@ def _sources(paths: Iterable[Path], root: Path) -> dict[Path, bytes]:
 def _imports(code: CodeType, root: Path) -> Iterator[Path]:
     steps = list(_instructions(code))
     for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
-        if step.opname == "IMPORT_NAME":
+        if step.opname == "IMPORT_NAME" and step.argval.partition(".")[0] != "arckit":
             near = Path(code.co_filename).parents[level.argval - 1 : level.argval]
             for path, name in product(near or [root, *map(Path, sys.path)], names.argval or [""]):
                 for part in f"{step.argval}.{name}".split("."):
@@ -155,7 +159,7 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 
 def is_library(file: object) -> bool:
-    return str(file).startswith(_LIBRARIES) or "-packages" in str(file)
+    return str(file).startswith(_LIBRARIES) or bool(re.search("/(site|dist)-packages/", str(file)))
 
 
 def _attribute(path: Path, source: bytes, root: Path, package: str, name: str) -> Any:

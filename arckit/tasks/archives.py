@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from arckit.support.errors import InputError
+from arckit.support.errors import InputError, warn
 from arckit.support.files import parse_json
 
 MAX_DOCUMENT = 2**28  # bytes of one JSON file, or characters of one line of JSON Lines
@@ -134,21 +134,22 @@ def _kind(path: Path) -> str:
         start = file.read(64)
     is_table = path.suffix.lower() in _TABLES and not re.match(rb"[^\w\"]*[\[{]", start)
     named = path.suffix.lower() if is_table else ".json"
+    if ".tar" in path.suffixes or path.suffix == ".tgz":
+        raise InputError(f"{path}: this file is a tar archive; unpack it")
     return next((kind for sign, kind in _SIGNS.items() if start.startswith(sign)), named)
 
 
 def _members(path: Path, archive: zipfile.ZipFile) -> list[File]:
     members = {Path(m.filename.replace("\\", "/")): m for m in archive.infolist() if not m.is_dir()}
-    files = [
-        File(
-            PurePosixPath(name),
-            f"{path}/{name}",
-            members[name].file_size,
-            partial(archive.open, members[name]),
+
+    def member(name: Path) -> File:
+        own, unpack = members[name], _PACKED.get(name.suffix.lower(), lambda stream: stream)
+        place, is_packed = f"{path}/{name}", name.suffix.lower() in _PACKED
+        return File(
+            _unpacked(name), place, own.file_size, lambda: unpack(archive.open(own)), is_packed
         )
-        for name in _json_among(path, sorted(members))
-        if name.suffix.lower() not in _PACKED
-    ]
+
+    files = list(map(member, _json_among(path, sorted(members))))
     if sum(file.size for file in files) > MAX_ARCHIVE:
         raise _too_large(str(path), MAX_ARCHIVE, "unpack the part that you need")
     return files
@@ -167,6 +168,7 @@ def _json_among(top: Path, names: list[Path]) -> list[Path]:
     tables = [name for name in shown if name.suffix.lower() in _TABLES]
     if tables and all(re.search("info|meta|state|dataset_dict", name.stem) for name in found):
         raise _a_table(top / tables[0], tables[0].suffix.lower())
+    warn(str(_a_table(top / x, ".parquet")) for x in tables[:1] if x.suffix == ".parquet")
     return found
 
 

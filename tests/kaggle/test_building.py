@@ -207,6 +207,35 @@ def test_what_cannot_work_is_refused(built, options, cause, capsys):
     assert cause in refusal("check", capsys) if cause else main(["kaggle", "check"]) == 0
 
 
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"competition": None}, "remove competition"),
+        ({"wheels": "someone/other"}, "remove wheels"),
+        ({"stages": []}, "expected a list of stages"),
+        ({"settings": {"solver": "mine.py:slove"}}, "the nearest is solve"),
+        ({"settings": {"solver": "mine.py:solve"}}, "would not carry near"),
+    ],
+)
+def test_parameters_that_cannot_work(built, change, cause, capsys):
+    Path("mine.py").write_text("import sys\nsys.path.append('lib')\nimport near\nsolve = 1")
+    write("kernel-parameters.json", read("kernel-parameters.json") | change)
+    assert cause in refusal("check", capsys)
+
+
+def test_nothing_in_the_cell_gets_past_the_check(built, capsys):
+    in_cell("seed = 0", "seed = 0\nif True: limit = 3")
+    assert "give limit by a plain assignment" in refusal("build", capsys)
+
+
+def test_another_kernel_of_wheels_is_never_taken_for_ours(built):
+    metadata = read("kernel-metadata.json")
+    metadata["kernel_sources"].insert(0, "someone/numba-wheels")
+    write("kernel-metadata.json", metadata)
+    assert main(["kaggle", "build"]) == 0
+    assert read("build/wheels/kernel-metadata.json")["id"] == "someone/arckit-wheels"
+
+
 def test_a_null_seed_is_refused(built, capsys):
     write("kernel-parameters.json", read("kernel-parameters.json") | {"seed": None})
     assert "kernel-parameters.json: seed: expected a whole number" in refusal("check", capsys)
@@ -216,7 +245,7 @@ def test_the_kernel_unpacks_to_the_library_and_the_users_own_modules(built):
     own = {
         "mine.py": "from tools import deep\n\ndef solve(task):\n    return '$HOME {1}'\n",
         "tools/__init__.py": "#\n",
-        "tools/deep.py": '"""\n>>> é\n# ==> other.py <==\n%magic\n"""\n',
+        "tools/deep.py": 'def f():\n  ...\nP = """\n>>> é\n# ==> other.py <==\n%magic\n"""\n',
         "notebooks/helper.py": "x = 1\n",
     }
     for name, text in (own | {"unused.py": "secret = 1"}).items():
@@ -249,7 +278,7 @@ def test_an_import_from_outside_the_project_is_refused(
     built, tmp_path_factory, monkeypatch, capsys
 ):
     (outside := tmp_path_factory.mktemp("elsewhere") / "far.py").write_text("def solve(task): ...")
-    assert "must be a path within" in refusal(f"build --set solver={outside}:solve", capsys)
+    assert "must be a relative path" in refusal(f"build --set solver={outside}:solve", capsys)
     monkeypatch.syspath_prepend(outside.parent)
     in_cell("import arckit", "import arckit, far")
     assert "far.py: the kernel imports it, but carries only" in refusal("check", capsys)

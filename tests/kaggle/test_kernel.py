@@ -75,6 +75,13 @@ def test_the_hrm_starts_from_random_weights_or_an_attached_model(rerun, attached
     assert run.report["equivalent_steps"]["finetuning"] == (20 if rerun else 8)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_an_own_solver_gets_its_attached_folder_whatever_is_in_it(solve, layout):
+    _, model, _ = mount(layout, lambda folder: write(folder / "parts/weights.pt", ""))
+    run = solve("1", options={"settings": {"solver": lambda task: [[]]}})
+    assert Path(run.report["model"]).resolve() == model
+
+
 def spoil_wheels(data, model, wheels):
     wheel = make_wheel(wheels, "old", tag="cp38-cp38-manylinux2014_x86_64")
     write(wheels / "wheelhouse.json", {"format_version": 1, "wheels": [wheel.name]})

@@ -161,12 +161,12 @@ def test_the_run_starts_restarts_and_ends_its_server(monkeypatch):
         lambda: all(not psutil.pid_exists(pid) or is_gone(psutil.Process(pid)) for pid in servers)
     )
     assert lab.open_run(run.folder, task).results["copy"].candidates[0][0].verified == 2
-    with pytest.raises(RunError, match=r"ended with status 127 .*no-such-server"):
+    with pytest.raises(RunError, match=r"ended with status 1"):
         solve(
             task,
             model="m",
             preset="programs",
-            settings={"prompting.server": "no-such-server {port}"},
+            settings={"prompting.server": "false {port}"},
         )
 
 

@@ -41,7 +41,7 @@ def test_a_stage_takes_the_least_certain_tasks():
     assert attempts(run) == [[1, 0], [1, 0], [2, 0], [2, 0]]
     assert [(x["tasks"], x["tasks_changed"]) for x in run.report["stages"]] == [(4, 2), (2, 2)]
     assert "Stage 2:" in str(run) and attempts(lab.open_run(run.folder, TASKS)) == attempts(run)
-    with pytest.raises(InputError, match=r"stage 2\.tasks = 0\.5, not 1"):
+    with pytest.raises(InputError, match=r"stage 2 has tasks = 0\.5, not 1"):
         solve(TASKS, stages=[stage("first"), stage("second")], out=run.folder)
 
 
@@ -53,6 +53,17 @@ def test_a_failed_stage_leaves_its_time_and_weights_decide():
     assert 240 < read("out/stages/2/report.json")["time_limit"] < 300
     with pytest.raises(RunError, match="no task was solved"):
         solve(TASKS[:1], stages=stages[:1])
+
+
+def test_a_stage_without_results_may_be_mended_and_more_may_be_added():
+    for stages in (
+        [stage("broken")],
+        [stage("second", tasks=0.25)],
+        [stage("second", tasks=0.25), stage("first")],
+    ):
+        run = solve(TASKS[:1], stages=[stage("first"), *stages], out="out", workers=1)
+    assert Path("asked").read_text().split()[::2] == ["first", "second", "first"]
+    assert not run.report["incidents"]
 
 
 def test_a_kill_in_each_stage_loses_nothing():
@@ -87,12 +98,15 @@ def test_a_language_model_scores_what_came_before():
         ([{}, "starter"], "s.json: stage 2: expected an object"),
         ([{"tme": 0.5}], "stage 1: unknown key tme; the nearest is time"),
         ([{"time": 70}], "stage 1: time: input should be less than or equal to 1"),
+        ([{}, {"settings": {"solver": "mine.py:secnd"}}], "stage 2: .* the nearest is second"),
+        ([{"preset": "programs", "model": "./chat"}], "stage 1: ./chat: no such model folder"),
         ([{"tasks": True}], "stage 1: tasks: input should be a valid number"),
         ([{"settings": {"search.view": 1}}], "stage 1: unknown setting search.view"),
         ([{}, {"model": "./missing"}], "stage 2: missing: no such model folder"),
     ],
 )
 def test_a_mistake_in_any_stage_is_refused_before_the_first(stages, message):
+    stage("first")
     with pytest.raises(InputError, match=message):
         solve(TASKS, stages=write("s.json", stages))
     assert not Path("runs").exists()
