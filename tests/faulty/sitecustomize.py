@@ -120,7 +120,7 @@ def pretend_to_have_a_gpu():
     backends.torch = SimpleNamespace(cuda=SimpleNamespace(is_available=lambda: True))
     if PLAN["unsloth"] == "real":
         sys.modules["torchao"] = None  # as `choose_backend` has it before unsloth is imported
-        runpy.run_path(Path(__file__).parents[1] / "unsloth/pretend_t4.py")
+        runpy.run_path(str(Path(__file__).parents[1] / "unsloth/pretend_t4.py"))
 
 
 def make_solver(setup):

@@ -74,7 +74,8 @@ def test_rehearsal(built, python, layout, rerun):
     else:
         *_, wheels = mount(layout)
     suits_the_starter = ["views.keep_rows=true", "views.colors=keep_black", "train.sequences=4"]
-    assert main(["kaggle", "build", "--set", *suits_the_starter, "run.max_effort=1"]) == 0
+    brief = ["train.refine=4", "run.max_effort=1"]
+    assert main(["kaggle", "build", "--set", *suits_the_starter, *brief]) == 0
     make_wheel("index", "sitecustomize", WITNESS)
     fill(python, wheels, "requirements: [sitecustomize]\nunsloth: false")
     before = snapshot()  # root may write anywhere, so permissions alone would prove nothing
@@ -98,7 +99,7 @@ def test_a_rerun_goes_on_with_the_adapter_that_unsloth_left(built, python):
     small = ["model.nf4=false", "model.dtype=float16", "train.max_tokens=128", "train.sequences=1"]
     small += ["train.batch_size=1", "train.accumulation=1", "train.checkpoint_seconds=0"]
     small += ["search.views=1", "search.greedy_fallback=true", "score.views=1", "run.max_effort=1"]
-    assert main(["kaggle", "build", "--set", *small]) == 0
+    assert main(["kaggle", "build", "--preset", "architects-2024", "--set", *small]) == 0
     fill(python, wheels, "unsloth: true")
 
     plan = {"unsloth": "real" if REAL else True, "faults": [("unsloth step", "crash", [4])]}

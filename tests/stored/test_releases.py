@@ -23,6 +23,18 @@ SHAPE = {"width": 8, "heads": 2, "mlp_width": 8}
 HRM = {"preset": "hrm-small", "settings": {"hrm": {"shape": SHAPE, "variants": 2, **STAGES}}}
 JOINT = {"train": {"mode": "joint", "sequences": 2}, "search.views": 1, "score.views": 1}
 RUNS = {"llm-run": {"model": "llm/model", "settings": JOINT}, "hrm-run": {"model": "hrm", **HRM}}
+OWN = {"train": {"mode": "per_task", "sequences": 4, "keep_adapters": True}}
+STAGED = [
+    {"model": "llm/model", "settings": JOINT | OWN},
+    {"settings": {"solver": "writer.py:solve"}, "tasks": 0.5},
+]
+WRITER = """from arckit import Candidate, Result
+from arckit.answers.candidates import Program
+
+
+def solve(task):
+    return Result(task.id, [[Candidate([[7]], {0: 0.0}, programs=[Program("pass", True)])]])
+"""
 
 
 @pytest.fixture(
@@ -48,6 +60,16 @@ def test_a_run_opens_and_resumes_with_its_checkpoint(name):
         assert new.found == pytest.approx(old.found, abs=0.01)
 
 
+def test_stages_open_and_resume_with_their_adapters_and_programs():
+    before, adapters = lab.open_run("staged-run", "tasks.json"), contents("staged-run")
+    min(Path("staged-run/stages/1/candidates").iterdir()).unlink()
+    after = arckit.solve("tasks.json", stages=STAGED, out="staged-run", workers=1)
+    assert after.submission.to_json() == before.submission.to_json()
+    assert len(adapters) == 2 and contents("staged-run") == adapters
+    assert "training" not in Path("staged-run/stages/1/logs/worker-0.log").read_text()
+    assert sum(c.verified for r in before.results.values() for c in r.candidates[0]) == 1
+
+
 def test_the_trainings_resume():
     losses = json.loads(Path("losses.json").read_text())
     assert pretrain("llm", settings=LLM).losses == losses["llm"]
@@ -63,11 +85,19 @@ def store():
     for name, options in RUNS.items():
         arckit.solve(tasks, out=name, workers=1, **options)
         shutil.rmtree(f"{name}/logs")
+    store_stages()
     run = Training.run
     Training.run = lambda training, **options: run(training, until=2, **options)
     curriculum.pretrain("half", tasks, **HRM)
     for lock in Path().rglob(".*lock*"):
         lock.unlink()
+
+
+def store_stages():
+    Path("writer.py").write_text(WRITER)
+    arckit.solve("tasks.json", stages=STAGED, out="staged-run", workers=1)
+    for logs in list(Path("staged-run").rglob("logs")):
+        shutil.rmtree(logs)
 
 
 if __name__ == "__main__":
