@@ -114,7 +114,9 @@ def disturb(trial, fault, rng):
     elif fault == "deleted folder":
         trial.out.rename(trial.folder / "deleted")
         trial.process.wait()
-        trial.start()  # it must resume, or begin anew if it had already ended
+        if not trial.out.exists():  # it had already ended
+            trial.saved = {}
+        trial.start()
     elif fault == "hang-up":
         trial.process.send_signal(signal.SIGHUP)
         trial.watch()

@@ -36,7 +36,6 @@ class File:
     place: str
     size: int
     open: Callable[[], IO[bytes]]
-    is_packed: bool = False
 
     def has_lines(self) -> bool:
         """Exports write JSON Lines under the name .json, and indented JSON under .jsonl."""
@@ -50,12 +49,9 @@ class File:
 
     def read(self) -> Any:
         with self._opened() as stream:
-            # The size of a compressed file says nothing of what is in it.
-            text = (
-                b""
-                if self.size > MAX_DOCUMENT
-                else stream.read(MAX_DOCUMENT + 1 if self.is_packed else self.size)
-            )
+            text = b"" if self.size > MAX_DOCUMENT else stream.read(self.size + 1)
+            if len(text) > self.size:  # it is compressed, or a run has just replaced it
+                text += stream.read(MAX_DOCUMENT)
         if max(self.size, len(text)) > MAX_DOCUMENT:
             raise _too_large(self.place, MAX_DOCUMENT, "use JSON Lines or several files")
         return parse_json(text, self.place)
@@ -112,7 +108,7 @@ def on_disk(path: Path, name: Path, kind: str = "") -> File:
         _PACKED.get(kind or path.suffix.lower()),
     )
     opener: Any = partial(unpack or open, path, "rb")
-    return File(_unpacked(name), str(path), size, opener, bool(unpack))
+    return File(_unpacked(name), str(path), size, opener)
 
 
 def _walk(top: Path) -> Iterator[Path]:
@@ -144,9 +140,8 @@ def _members(path: Path, archive: zipfile.ZipFile) -> list[File]:
 
     def member(name: Path) -> File:
         own, unpack = members[name], _PACKED.get(name.suffix.lower(), lambda stream: stream)
-        place, is_packed = f"{path}/{name}", name.suffix.lower() in _PACKED
         return File(
-            _unpacked(name), place, own.file_size, lambda: unpack(archive.open(own)), is_packed
+            _unpacked(name), f"{path}/{name}", own.file_size, lambda: unpack(archive.open(own))
         )
 
     files = list(map(member, _json_among(path, sorted(members))))

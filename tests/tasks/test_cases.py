@@ -10,6 +10,7 @@ import pytest
 from helpers import CASES, small_tasks, write
 
 from arckit import InputError, load_tasks
+from arckit.tasks.archives import on_disk
 
 TASKS, FILES = small_tasks(3, tests=2), CASES / "tasks"
 
@@ -52,3 +53,9 @@ def test_compressed_json_loads(suffix, packer):
         path.write_bytes(path.read_bytes()[:-20])
         with pytest.raises(InputError, match="cannot be read"):
             load_tasks(path)
+
+
+def test_a_file_that_is_replaced_after_it_was_listed_is_read_whole():
+    file = on_disk(path := Path(write("growing.json", [])), path)
+    write(path, list(range(99)))
+    assert file.read() == list(range(99))
