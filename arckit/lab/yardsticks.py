@@ -41,11 +41,10 @@ def floor(model: Model, task: Task, result: Result, max_tokens: int) -> Cost:
     """Each prompt and each distinct reply through the model once, if all were known beforehand."""
     format, decoder, rows = model.format, model.new_decoder(), []
     for test, rivals in enumerate(result.candidates):
-        wanted = [
-            (view, [c for c in rivals if index in c.found])
-            for index, view in enumerate(result.search_views)
-        ]
-        for view, candidates in wanted + [(view, rivals) for view in result.score_views if rivals]:
+        searched = enumerate(result.search_views)
+        wanted = {view: [c for c in rivals if index in c.found] for index, view in searched}
+        wanted |= {view: rivals for view in result.score_views if rivals}  # some are searched too
+        for view, candidates in wanted.items():
             if prompt := build_prompt(task, view, test, format, max_tokens):
                 rows.append((prompt.tokens, [format.reply(view.apply(c.grid)) for c in candidates]))
     slots = max((len(prompt) + sum(map(len, replies)) for prompt, replies in rows), default=1)

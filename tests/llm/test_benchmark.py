@@ -2,12 +2,11 @@ from dataclasses import replace
 
 from helpers import grid, small_tasks, write
 
-from arckit import Pair
+from arckit import Pair, View, load_model
 from arckit.answers.candidates import Candidate, Cost, Result
 from arckit.lab import benchmark
 from arckit.lab.benchmark import _score_gap
-from arckit.lab.yardsticks import _generate
-from arckit.llm.model import load_model
+from arckit.lab.yardsticks import _generate, floor
 
 
 def test_generate_gets_grid_aligned_positions():
@@ -32,3 +31,12 @@ def test_workloads_are_spread_by_size():
     write("data/set/all.json", {name: {"train": p, "test": p} for name, p in pairs.items()})
     [tasks] = benchmark.workloads("data", {"set": 2, "absent": 0}).values()
     assert [task.id for task in tasks] == ["3", "7"]
+
+
+def test_the_floor_reads_a_view_once_if_it_is_both_searched_and_scored():
+    model, [task] = load_model(), small_tasks(1)
+    result = Result(task.id, [[Candidate(task.test[0].input, {0: -1.0})]], [View()])
+    searched = floor(model, task, result, 8192).tokens
+    assert floor(model, task, replace(result, score_views=[View()]), 8192).tokens == searched
+    other = replace(result, score_views=[View("flip_left_right")])
+    assert floor(model, task, other, 8192).tokens == 2 * searched
