@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 from arckit.support.errors import InputError, warn
@@ -110,9 +110,6 @@ def _noting_sets(files: Files) -> Files:
 def _splits_of(files: list[File]) -> list[str | None]:
     """By folder, or else by name, as in `arc_test_challenges` or `train-00000-of-00002`."""
 
-    def by_folder(file: File) -> str | None:
-        return next((p.lower() for p in file.name.parent.parts[::-1] if p.lower() in _SPLITS), None)
-
     def by_name(file: File) -> str | None:
         stem = re.sub(r"-\d+-of-\d+$", "", file.name.stem.lower())
         *_, last = re.split(r"[-_. ]", re.sub(r"[-_. ]?challenges$", "", stem))
@@ -120,7 +117,11 @@ def _splits_of(files: list[File]) -> list[str | None]:
 
     # Among files of single tasks, a name may end in such a word by chance.
     names_count = 2 * sum(map(bool, map(by_name, files))) >= len(files)
-    return [by_folder(file) or (by_name(file) if names_count else None) for file in files]
+    return [_folder_split(f.name) or (by_name(f) if names_count else None) for f in files]
+
+
+def _folder_split(file: PurePath) -> str | None:
+    return next((part.lower() for part in file.parent.parts[::-1] if part.lower() in _SPLITS), None)
 
 
 class Found(NamedTuple):
@@ -148,9 +149,8 @@ class Reader:
                             continue
                         with self.guard(place):
                             task = parse.parse_task(names[-1], data, place)
-                            yield Found(
-                                answer(task) if answer else task, "/".join(names), place, file.place
-                            )
+                            task = answer(task) if answer else task
+                            yield Found(task, "/".join(names), place, file.place)
                             count += 1
         if not count:
             fault = self.faults and f"; the first of {len(self.faults)} faults: {self.faults[0]}"
@@ -222,18 +222,15 @@ def _joined(stream: Iterable[Found]) -> list[Found]:
             asked, asks = (each.task.without_answers().test for each in (old, new))
             if old.task.train != new.task.train:
                 continue
-            # Files of single tasks in different folders are the user's own arrangement.
-            is_arranged = {Path(old.file).stem, Path(new.file).stem} == {new.task.id}
-            if is_arranged and asked == asks:
+            if asked == asks and _is_arranged(old, new):
                 twice.append(f"{old.file} and {new.file}")
             elif old.file != new.file and asked == asks:
                 copies[old.file, new.file] += 1
                 found[index] = old if old.task.has_answers else old._replace(task=new.task)
                 break
             if old.long_id == new.long_id and not any(pair in asked for pair in asks):
-                found[index] = old._replace(
-                    task=replace(old.task, test=old.task.test + new.task.test)
-                )
+                whole = replace(old.task, test=old.task.test + new.task.test)
+                found[index] = old._replace(task=whole)
                 break
         else:
             places[new.task.id].append(len(found))
@@ -242,6 +239,13 @@ def _joined(stream: Iterable[Found]) -> list[Found]:
         warn([f"{copies.total()} repeated tasks count once, as in {first} and {second}"])
     warn(f"{files} hold the same task, which counts twice" for files in twice[:1])
     return found
+
+
+def _is_arranged(old: Found, new: Found) -> bool:
+    """A task's own file in two folders is a grouping, unless both folders are the same split."""
+    stems = {Path(each.file).stem for each in (old, new)}
+    splits = {_folder_split(PurePath(each.long_id)) for each in (old, new)}
+    return stems == {new.task.id} and (None in splits or len(splits) > 1)
 
 
 def as_tasks(

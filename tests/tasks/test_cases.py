@@ -31,6 +31,16 @@ def test_a_repeated_task_counts_once_and_merged_sets_are_named(caplog):
     assert "tiny_set_training_challenges.json are taken together" in caplog.text
 
 
+def test_a_sample_beside_the_whole_split_counts_once(caplog):
+    for folder, tasks in (("data", TASKS), ("sample", TASKS[:1])):
+        for task in tasks:
+            write(f"set/{folder}/training/{task.id}.json", task.to_json())
+    assert sorted(load_tasks("set:training").ids) == sorted(TASKS.ids)
+    assert "1 repeated tasks count once" in caplog.text
+    write(f"set/hard/{TASKS[0].id}.json", TASKS[0].to_json())
+    assert len(load_tasks("set:all")) == 4 and "counts twice" in caplog.text
+
+
 def test_a_bundle_of_splits_loads_with_a_warning(caplog):
     assert load_tasks(f"{FILES}/bundle_splits.json:all").ids == ["k1", "k2"] and not caplog.text
     assert len(load_tasks(FILES / "bundle_splits.json")) == 2
