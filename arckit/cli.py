@@ -18,16 +18,15 @@ from arckit.config import Config
 from arckit.kaggle.commands import add_commands
 from arckit.kaggle.project import init, sync
 from arckit.presets import PRESETS, configure
-from arckit.run.folder import MANIFEST, SUBMISSION
+from arckit.run.folder import SUBMISSION, tasks_of
 from arckit.run.report import warnings_beside
 from arckit.run.solve import solve
 from arckit.run.solvers import describe_solver
 from arckit.run.worker import Node
 from arckit.support.errors import InputError, RunError
-from arckit.support.files import read_json, read_versioned
 from arckit.support.settings import adapter_of, add_set_option, check_whole, flatten
 from arckit.tasks.load import load_tasks
-from arckit.tasks.task import Task, TaskSet, identify
+from arckit.tasks.task import Task, TaskSet
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -69,10 +68,8 @@ def _solve(options: argparse.Namespace) -> None:
     arguments = _arguments(options)
     if ids := arguments.pop("task"):
         tasks = load_tasks(options.tasks, options.solutions, skip_faulty=options.skip_faulty)
-        arguments |= {
-            "tasks": [_find(tasks, name, options) for name in dict.fromkeys(ids)],
-            "solutions": None,
-        }
+        chosen = [_find(tasks, name, options) for name in dict.fromkeys(ids)]
+        arguments |= {"tasks": chosen, "solutions": None}
     print(solve(**arguments))
 
 
@@ -131,13 +128,8 @@ def _show_model(folder: Path) -> None:
 
 def _score(options: argparse.Namespace) -> None:
     tasks, path = _tasks(options), Path(options.submission).expanduser()
-    if path.is_dir():  # a run knows which of the tasks it was given
-        ids = read_json(path := path / SUBMISSION)
-        own = TaskSet(task for task in tasks if isinstance(ids, dict) and task.id in ids)
-        is_its_own = (manifest := path.with_name(MANIFEST)).exists() and read_versioned(manifest)[
-            "tasks"
-        ] == identify(own)
-        tasks = own if is_its_own else tasks
+    if path.is_dir():
+        tasks, path = tasks_of(path, tasks) or tasks, path / SUBMISSION
     submission = read_submission(path, tasks, faults := list[str]())
     if faults and not options.lenient:
         try:
@@ -153,9 +145,8 @@ def _score(options: argparse.Namespace) -> None:
     if faults:
         given = [tests for tests in submission.values() if any(tests)]
         invalid = sum(2 - sum(grid.size > 0 for grid in each) for tests in given for each in tests)
-        print(
-            f"Counted as wrong: {invalid} invalid attempts, {len(tasks) - len(given)} missing tasks"
-        )
+        missing = len(tasks) - len(given)
+        print(f"Counted as wrong: {invalid} invalid attempts, {missing} missing tasks")
         print(f"First of {len(faults)} faults: {faults[0]}")
     for warning in warnings_beside(path):
         print(f"Warning: {warning}")

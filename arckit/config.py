@@ -67,6 +67,11 @@ class LoopConfig:
     good_loss: Amount = 0  # training ends early at a mean loss below this
     checkpoint_seconds: Adjustable[Amount] = 120
 
+    @property
+    def step_size(self) -> int:
+        """In sequences."""
+        return self.batch_size * self.accumulation
+
 
 @dataclass(frozen=True)
 class TrainConfig(LoopConfig):

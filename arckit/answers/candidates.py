@@ -64,6 +64,10 @@ class Cost:
     tokens: int = 0
     counts: Counter[str] = field(default_factory=Counter)  # whatever else the solver counts
 
+    @property
+    def seconds(self) -> float:
+        return self.train + self.search + self.score
+
     def __add__(self, other: "Cost") -> "Cost":
         return Cost(**{name: own + vars(other)[name] for name, own in vars(self).items()})
 

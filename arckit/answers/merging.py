@@ -5,8 +5,8 @@ answers of programs that fit the demonstrations come in between, in NVBANANA's o
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 from arckit.answers.candidates import Candidate, Cost, Result
 from arckit.tasks.augmentations import View
@@ -27,9 +27,8 @@ def merge_rankings(
     tallies: dict[tuple[object, ...], _Tally] = {}
     for source, (ranking, weight) in enumerate(zip(rankings, weights, strict=True)):
         for place, own in enumerate(ranking, 1):
-            tally = tallies.setdefault(
-                (own.grid.shape, own.grid.tobytes()), _Tally(Candidate(own.grid))
-            )
+            key = own.grid.shape, own.grid.tobytes()
+            tally = tallies.setdefault(key, _Tally(Candidate(own.grid)))
             tally.candidate.found[source] = -math.log(place)
             tally.candidate.programs += own.programs
             tally.votes, tally.place = tally.votes + weight / place, min(tally.place, place)
@@ -47,9 +46,16 @@ def merge_rankings(
     return [tally.candidate for tally in sorted(ranked, key=tier)]
 
 
-def merge_results(results: Sequence[Result], weights: Sequence[float]) -> Result:
-    """Of one task. Each source becomes a view, under which its n-th answer has probability 1/n."""
-    tests = zip(*(result.candidates for result in results), strict=True)
-    merged = Result(results[0].task_id, [merge_rankings(each, weights) for each in tests])
-    cost = sum((result.cost for result in results), Cost())
-    return replace(merged, search_views=[View()] * len(results), cost=cost)
+def merge_results(
+    sources: Sequence[Mapping[str, Result]], weights: Sequence[float], ids: Iterable[str]
+) -> dict[str, Result]:
+    """Each source of a task becomes a view, under which its n-th answer has probability 1/n."""
+    merged = {}
+    for name in ids:
+        votes = [weight for each, weight in zip(sources, weights, strict=True) if name in each]
+        if results := [each[name] for each in sources if name in each]:
+            tests = zip(*(result.candidates for result in results), strict=True)
+            rankings = [merge_rankings(each, votes) for each in tests]
+            cost = sum((result.cost for result in results), Cost())
+            merged[name] = Result(name, rankings, [View()] * len(results), cost=cost)
+    return merged

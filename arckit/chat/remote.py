@@ -69,10 +69,8 @@ class RemoteClient:
         return Reply(text, cut_off, next(tokens), next(tokens), False, reasoning, calls)
 
     def _complete(self, request: Request) -> Any:
-        limit, patience = (
-            self.config.max_reply_tokens,
-            time.monotonic() + self.config.server_seconds,
-        )
+        limit = self.config.max_reply_tokens
+        patience = time.monotonic() + self.config.server_seconds
         while True:
             body = self._body(request, limit, refused := self._refused)
             try:

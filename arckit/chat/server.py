@@ -64,9 +64,8 @@ class Server:
                 heard_at = time.monotonic()
 
     def end(self) -> None:
-        with suppress(
-            AttributeError, OSError, subprocess.TimeoutExpired
-        ):  # it may never have begun
+        """Also if it never began."""
+        with suppress(AttributeError, OSError, subprocess.TimeoutExpired):
             assert self._process.stdin
             self._process.stdin.close()
             self._process.wait(timeout=10)

@@ -24,6 +24,7 @@ from arckit.hrm.model import Hrm
 from arckit.hrm.training import ADVICE, Training
 from arckit.neural.checkpoints import checkpoint_in
 from arckit.support.errors import if_out_of_memory
+from arckit.support.files import discard
 from arckit.tasks.task import Grid, Task
 
 _LOG_SECONDS = 10
@@ -61,7 +62,7 @@ class HrmSolver:
         cost, model = Cost(), self.model.only(task)
         checkpoint = checkpoint_in(self.checkpoints, "overfit", [task])
         if checkpoint and not budget.adapt:  # it went NaN
-            checkpoint.unlink(missing_ok=True)
+            discard(checkpoint)
         with cost.timing("train"):
             losses = self._train(model, [task], self.config.hrm.overfit, checkpoint, budget)
         cost.counts["overfitting_steps"] = len(losses)
@@ -69,7 +70,7 @@ class HrmSolver:
             result = vote(model, task, budget, previous, partial(self.on_progress, "voting", None))
         result.cost += cost
         if checkpoint:  # a model for each task would fill the disk
-            checkpoint.unlink(missing_ok=True)
+            discard(checkpoint)
         return result
 
     def _train(

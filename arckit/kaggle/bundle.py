@@ -55,6 +55,8 @@ def _source(path, text):
     package = re.split("[/.]", path)[0]  # forget what an earlier run of this cell imported
     for module in [name for name in sys.modules if name.split(".")[0] == package]:
         del sys.modules[module]"""
+# The wheelhouse is built on the kernel's own image, and only a GPU gets the GPU image.
+_IMAGE = ("language", "kernel_type", "enable_gpu", "docker_image", "docker_image_pinning_type")
 _COLLAPSED = {"jupyter": {"source_hidden": True}, "_kg_hide-input": True}
 
 
@@ -62,15 +64,7 @@ def build(project: Project, evaluation: Mapping[str, Any] | None = None) -> list
     """Write the kernel, the one for its wheelhouse, and one with the parameters `evaluation`."""
     written = [_write(project.notebook, submit_notebook(project))]
     if project.wheels:
-        # The same image as the kernel, so that the wheels fit it; only a GPU gets the GPU image.
-        same = (
-            "language",
-            "kernel_type",
-            "enable_gpu",
-            "docker_image",
-            "docker_image_pinning_type",
-        )
-        metadata = {key: project.metadata[key] for key in same if key in project.metadata}
+        metadata = {key: x for key, x in project.metadata.items() if key in _IMAGE}
         text = _bundle(project.folder / "notebooks" / "wheels.py", {"out": "."}, {})
         written.append(_write_kernel(project, "wheels", text, metadata | {"enable_internet": True}))
     if evaluation:
@@ -94,10 +88,8 @@ def kernel_id(project: Project, kind: str) -> str:
 
 
 def _write_kernel(project: Project, kind: str, text: str, metadata: dict[str, Any]) -> Path:
-    path, name = (
-        _write(project.folder / "build" / kind / f"{kind}.ipynb", text),
-        kernel_id(project, kind),
-    )
+    path = _write(project.folder / "build" / kind / f"{kind}.ipynb", text)
+    name = kernel_id(project, kind)
     own = {"id": name, "title": name.partition("/")[2].replace("-", " "), "code_file": path.name}
     write_json(path.with_name(METADATA), {"is_private": True} | metadata | own, indent=2)
     return path
@@ -116,11 +108,8 @@ def submit_notebook(project: Project, changes: Mapping[str, Any] | None = None) 
 
 def own_files(project: Project) -> dict[str, Path]:
     """The user's modules that the settings name or the cells import, by path in the kernel."""
-    root, plugins, files = (
-        project.folder.resolve(),
-        [x for s in project.stages for x in s.config.plugins],
-        dict[Path, Path](),
-    )
+    root, files = project.folder.resolve(), dict[Path, Path]()
+    plugins = [plugin for stage in project.stages for plugin in stage.config.plugins]
     for value in (x for stage in project.stages for x in stage.settings.values()):
         if re.search(r"(^|[\s,'\"\[])(/|~|\.\./)[^:,]*\.py:", str(value)):
             raise InputError(
@@ -131,10 +120,8 @@ def own_files(project: Project) -> dict[str, Path]:
             python = re.sub(r"(?m)^(\s*)[%!]\w.*", r"\1pass", cell.source)
             try:
                 code = compile(python, root / "cell", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-                for folder in (
-                    root / "notebooks",
-                    root,
-                ):  # Jupyter starts in one, papermill in the other
+                # Jupyter starts in one, papermill in the other.
+                for folder in (root / "notebooks", root):
                     files |= dict.fromkeys(imported_files(code, folder), folder)
             except SyntaxError as error:
                 place = error.filename if Path(str(error.filename)).is_file() else project.script
@@ -200,10 +187,8 @@ def _sources(own: Mapping[str, Path]) -> Iterator[str]:
     yield from (f"%%source {folder}/\n{''.join(files)}" for folder, files in folders.items())
     lines = ["# Hashes of the public sets' pairs, for the warning about leakage."]
     for path in sorted(_PACKAGE.glob(_DATA)):
-        name, data = (
-            path.relative_to(_PACKAGE.parent).as_posix(),
-            base64.encodebytes(path.read_bytes()),
-        )
+        name = path.relative_to(_PACKAGE.parent).as_posix()
+        data = base64.encodebytes(path.read_bytes())
         lines.append(f'_save(_library / "{name}", base64.b64decode("""\n{data.decode()}"""))')
     yield "\n".join(lines)
     for name, path in own.items():  # IPython refuses a cell with nothing below its magic

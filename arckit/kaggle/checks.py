@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
-from arckit.config import Config
 from arckit.kaggle import bundle
 from arckit.kaggle.project import EDITIONS, METADATA, PLACEHOLDER, SLUG, Project, cell_values
 from arckit.presets import PRESETS
@@ -152,7 +151,7 @@ def _misfits(project: Project, stage: Stage) -> Iterator[tuple[str, str]]:
     is_t4 = project.metadata.get("machine_shape") == _T4
     if is_t4 and config.model.dtype == "bfloat16" and reads("model.dtype"):
         yield "settings", "a T4 has no bfloat16; remove model.dtype"
-    if config.solver != Config.solver:
+    if not (solver.needs_model and reads("model.nf4")):  # the rest is of a model to fine-tune
         return
     trains = config.train.enabled
     for name, presets in _FAMILIES.items():

@@ -126,19 +126,15 @@ def _build(options: argparse.Namespace) -> Project:
         "time_limit": None if options.evaluate else options.time_limit,
     }
     project.saved |= (asked := {name: value for name, value in asked.items() if value is not None})
-    if (options.settings or options.unset) and isinstance(
-        saved := project.saved.get("settings") or {}, dict
-    ):
+    saved = project.saved.get("settings") or {}
+    if (options.settings or options.unset) and isinstance(saved, dict):
         project.saved["settings"] = settings = flatten(saved) | dict(options.settings)
         for key in options.unset:
             if settings.pop(key, ...) is ... and project.saved.pop(key, ...) is ...:
                 raise InputError(f"--unset: {PARAMETERS} has no {key}")
     for name, value in (asked | {"model": next(iter(options.model or ()), None)}).items():
-        if (
-            value is not None
-            and name in project.given
-            and (own := project.given[name].value) != value
-        ):
+        own = project.given[name].value if name in project.given else value
+        if value is not None and own != value:
             raise InputError(f"{project.place(name)}: sets {name} to {own!r}, so change it there")
     check_parameters(project)
     evaluation = _evaluation(project, options)

@@ -45,7 +45,7 @@ def rehearse(project: Project, tasks: TaskSet, model: str, changes: dict[str, An
     report = working / "run" / REPORT  # the rerun never raises, so only this tells how it went
     if not report.exists() or not read_versioned(report)["tasks_answered"]:
         print("Warning: the rerun answered no task.")
-    elif all(task.has_answers for task in tasks):
+    elif tasks.has_answers:
         print(f"The rerun's submission scores {score_submission(submission, tasks):.1%}.")
     print(f"Their working folders are now {root / 'commit-run'} and {root / 'rerun'}")
 
@@ -66,9 +66,8 @@ def _stand_in(stage: Stage, model: str, is_for_chat: bool) -> str:
 
 
 def _mount(project: Project, tasks: TaskSet, inputs: Path) -> None:
-    (data := inputs / "competitions" / str(project.parameters.get("competition"))).mkdir(
-        parents=True
-    )
+    data = inputs / "competitions" / str(project.parameters.get("competition"))
+    data.mkdir(parents=True)
     write_json(data / TEST, TaskSet(task.without_answers() for task in tasks).to_json())
     make_submission(tasks, {}).save(data / "sample_submission.json")
     if project.wheels:  # it is empty: the packages of this environment play the image's

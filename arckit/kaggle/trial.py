@@ -11,7 +11,7 @@ from typing import Any
 from arckit.config import Config
 from arckit.presets import configure
 from arckit.run.budget import parse_duration
-from arckit.run.folder import MANIFEST
+from arckit.run.folder import MANIFEST, Incident
 from arckit.run.forecast import Forecast
 from arckit.run.measurements import as_table, speed
 from arckit.run.report import FELL_BACK, Run
@@ -40,10 +40,8 @@ def set_aside(folder: Path) -> None:
 
 def commit_run(tasks: TaskSet, public: TaskSet | None, options: dict[str, Any]) -> Run:
     """`public` are the evaluation tasks, whose lengths are nearer to the hidden ones'."""
-    ordered, number = (
-        sorted(tasks, key=lambda task: task.size),
-        min(max(len(tasks) // 10, _FEWEST), _MOST),
-    )
+    ordered = sorted(tasks, key=lambda task: task.size)
+    number = min(max(len(tasks) // 10, _FEWEST), _MOST)
     places = {math.ceil(len(tasks) * n / number) - 1 for n in range(1, number + 1)}
     chosen = [ordered[place] for place in sorted(places)]
     print(
@@ -56,23 +54,13 @@ def commit_run(tasks: TaskSet, public: TaskSet | None, options: dict[str, Any]) 
         sets["the public evaluation tasks"] = list(alike)
     if not options.get("stages"):
         return _try(chosen, sets, options)
-    stages, left, runs = (
-        read_stages(options["stages"]),
-        parse_duration(options.get("time_limit")),
-        [],
-    )
+    stages, runs = read_stages(options["stages"]), []
+    left = parse_duration(options.get("time_limit"))
     for index, stage in enumerate(stages):
         print(f"Stage {index + 1}:")
-        out, seconds = (
-            options["out"] / (f"stage-{index + 1}" if index else ""),
-            left * time_share(stages, index),
-        )
-        own = {
-            "stages": None,
-            "out": out,
-            "time_limit": seconds if math.isfinite(seconds) else None,
-            "started": None,
-        }
+        out = options["out"] / (f"stage-{index + 1}" if index else "")
+        limit = left * time_share(stages, index) if math.isfinite(left) else None
+        own = {"stages": None, "out": out, "time_limit": limit, "started": None}
         taken = {name: each[: math.ceil(stage.tasks * len(each))] for name, each in sets.items()}
         runs.append(_try(chosen, taken, options | stage.options | own))
         left *= 1 - time_share(stages, index) or 1  # a stage that may take it all seldom does
@@ -91,13 +79,11 @@ def _try(chosen: list[Task], sets: dict[str, list[Task]], options: dict[str, Any
     set_aside(options["out"])  # a trial that resumed would measure nothing
     run = solve(chosen, **options | trial)
     if incidents := [i for i in run.report["incidents"] if not i["action"].startswith(FELL_BACK)]:
-        trouble = "{subject}: {cause} ({message})".format(**incidents[0])
-        raise RunError(f"the commit run had trouble. {trouble}")
+        raise RunError(f"the commit run had trouble. {Incident(**incidents[0])}")
     # A solver of the user's own need not call a model, and a cached reply costs no call.
     cost = run.results[longest.id].cost if longest.id in run.results else None
-    if not cost or not (
-        cost.model_calls or cost.counts["cached"] or config.solver in config.plugins
-    ):
+    is_own = config.solver in config.plugins
+    if not cost or not (cost.model_calls or cost.counts["cached"] or is_own):
         raise RunError(f"the commit run never got to try the longest task, {longest.id}")
     if not run.report["tasks_answered"] and not solver.needs_training:
         print("WARNING: the model ran but answered none of its trial tasks. Do not submit this.")
@@ -128,7 +114,7 @@ def _compare(first: Run, fallback: dict[str, Any], options: dict[str, Any]) -> N
         warn([f"the rerun has nothing to fall back on: {one_line(error)}"])
         return
     print(as_table(second.report["measurements"]))
-    warn("{subject}: {cause} ({message})".format(**i) for i in second.report["incidents"][:1])
+    warn(str(Incident(**incident)) for incident in second.report["incidents"][:1])
     ours, other = (speed(run.report["measurements"], "training") for run in (first, second))
     if ours and other:
         faster, slower = (first, second) if ours >= other else (second, first)

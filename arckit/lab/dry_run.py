@@ -176,7 +176,7 @@ class DryRun:
     def step(self, tokens: int, train: Callable[..., object] = train) -> Work:
         """One training step on sequences of this length, after a short one that allocates."""
         config, example = self.config.train, Example([0] * tokens, range(tokens), [True] * tokens)
-        count, steps = config.batch_size * config.accumulation, list[Work]()
+        count, steps = config.step_size, list[Work]()
         examples = Examples(2 * count, lambda _: example, 0)
         train(self.model, examples, config, on_step=lambda *_: steps.append(self.meter.take()))
         return steps[-1]

@@ -16,7 +16,7 @@ from arckit.answers.candidates import Candidate, Result
 from arckit.answers.merging import merge_results
 from arckit.answers.ranking import Rule, rank_all
 from arckit.answers.submissions import as_results, read_submission, score_task
-from arckit.run.folder import MANIFEST, REPORT, SUBMISSION, read_results, result_path
+from arckit.run.folder import MANIFEST, REPORT, SUBMISSION, read_results, result_path, tasks_of
 from arckit.run.report import Run, warnings_beside
 from arckit.support.errors import InputError, one_line, printable
 from arckit.support.files import PathLike, read_as, read_json, read_versioned, write_versioned
@@ -25,7 +25,7 @@ from arckit.support.plugins import as_plugin, mistake
 from arckit.support.settings import flatten
 from arckit.support.table import Table
 from arckit.tasks.load import TaskSource, as_tasks
-from arckit.tasks.task import MAX_SIDE, Pair, Task, TaskSet, as_items, excerpt, identify
+from arckit.tasks.task import MAX_SIDE, Pair, Task, TaskSet, as_items, excerpt
 
 _Z = NormalDist().inv_cdf(0.975)
 # From a task, its result and the index of a test input, to the candidates that count.
@@ -62,9 +62,7 @@ def open_run(
     if missing := [name for name in (REPORT, MANIFEST) if not (folder / name).exists()]:
         raise InputError(f"{folder}: no {missing[0]}, so not the folder of a run that has ended")
     report, job = (read_versioned(folder / name) for name in (REPORT, MANIFEST))
-    ids = read_json(folder / SUBMISSION)
-    own = TaskSet(task for task in given if isinstance(ids, dict) and task.id in ids)
-    if identify(own) != job.get("tasks"):
+    if not (own := tasks_of(folder, given)):
         raise InputError(f"{folder}: holds a run on other tasks ({job.get('tasks')})")
     paths = {task.id: result_path(folder, task.id) for task in own}
     results = {name: read_as(Result, path) for name, path in paths.items() if path.exists()}
@@ -155,14 +153,7 @@ def merge(
     votes = [1.0] * len(opened) if weights is None else list(weights)
     if not opened or len(votes) != len(opened):
         raise InputError(f"merge: got {len(opened)} runs and {len(votes)} weights")
-    results = {}
-    for task in _all_tasks(opened):
-        if own := [
-            (r.results[task.id], x)
-            for r, x in zip(opened, votes, strict=True)
-            if task.id in r.results
-        ]:
-            results[task.id] = merge_results([result for result, _ in own], [x for _, x in own])
+    results = merge_results([run.results for run in opened], votes, _all_tasks(opened).ids)
     return Merged(_write(out, opened, results))
 
 
@@ -176,9 +167,7 @@ def _open_any(path: Path, known: TaskSet) -> Run:
     tasks = TaskSet(
         known[k] if k in known else Task(k, (), (blank,) * n) for k, n in counts.items()
     )
-    results = as_results(read_submission(file, tasks)) | (
-        read_results(path, tasks) if path.is_dir() else {}
-    )
+    results = as_results(read_submission(file, tasks)) | read_results(path, tasks)
     return Run(path, tasks, results, {"warnings": warnings_beside(file)})
 
 
@@ -209,7 +198,7 @@ def _write(out: PathLike, runs: Sequence[Run], results: dict[str, Result], **mor
         raise InputError(f"{out}: would overwrite {taken[0]}; choose another folder")
     report: dict[str, Any] = {"merged": [str(run.folder) for run in runs], **more}
     new = Run(out, tasks, results, report)
-    report["score"] = score(new).value if all(task.has_answers for task in tasks) else None
+    report["score"] = score(new).value if tasks.has_answers else None
     report["warnings"] = _warnings(runs)
     make_folder(out)
     new.submission.save(out / SUBMISSION)
@@ -235,9 +224,8 @@ def score_against_time(*runs: Run) -> Figure:
     figure, [axes] = plots.chart()
     for run in runs:
         done = sorted((task for task in run.tasks if task.id in run.results), key=lambda t: t.size)
-        costs = (run.results[task.id].cost for task in done)
         joint = sum(training["seconds"] for training in run.report["training"])
-        seconds = np.cumsum([joint, *(cost.train + cost.search + cost.score for cost in costs)])
+        seconds = np.cumsum([joint, *(run.results[task.id].cost.seconds for task in done)])
         scores = np.cumsum([0, *(task_score(run, task) for task in done)]) / len(run.tasks)
         low, high = np.transpose([Score(min(x, 1), len(run.tasks)).interval for x in scores])
         axes.step(seconds, 100 * scores, where="post", label=f" {printable(run.folder.name)}")

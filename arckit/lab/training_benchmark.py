@@ -57,7 +57,7 @@ def count_fit(preset: str, shape: str, card: str, settings: Settings) -> dict[st
     with dry_run(SHAPES[shape], config, gpu) as run:
         step = run.step(config.train.max_tokens)
         search, last_pass = run.search(prompt := config.search.max_tokens - 1024, views=2)
-    trained = config.train.max_tokens * config.train.batch_size * config.train.accumulation
+    trained = config.train.max_tokens * config.train.step_size
     return {
         "preset": preset,
         "card": card,
@@ -78,7 +78,7 @@ def count_steps(tasks: Sequence[Task], lengths: int, shape: str = "8b") -> Table
         with dry_run(SHAPES[shape], config, gpu) as run:
             steps = [run.step(tokens, method) for tokens in chosen]
             plan = plan_recomputation(run.model, int(median(real)), 0.9 * run.free())
-        tokens = sum(chosen) * config.train.batch_size * config.train.accumulation
+        tokens = sum(chosen) * config.train.step_size
         table.append(
             {
                 "method": name,

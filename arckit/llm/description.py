@@ -47,8 +47,8 @@ class LanguageModelDescription(Description):
         train, plan = config.train, Plan(config.search.views)
         if not train.enabled:
             return plan
-        step, share = train.batch_size * train.accumulation, config.run.train_share
-        plan = replace(plan, step=step, max_tokens=train.max_tokens)
+        share = config.run.train_share
+        plan = replace(plan, step=train.step_size, max_tokens=train.max_tokens)
         if train.mode == "sequential":
             return replace(plan, per_task=share, shared=train.sequences, is_sequential=True)
         if train.mode == "joint":

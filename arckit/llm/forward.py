@@ -136,12 +136,8 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, rows: Tensor | None) -> Tensor:
         return scaled_dot_product_attention(q, k, v, **options).transpose(1, 2).flatten(2)
 
     places = every = torch.arange(length := q.shape[1])
-    if (
-        q.is_cuda
-        or q.dtype != torch.float32
-        or length > _SHORT
-        or (rows is not None and not len(rows))
-    ):
+    is_unread = rows is not None and not len(rows)
+    if q.is_cuda or q.dtype != torch.float32 or length > _SHORT or is_unread:
         mixed = attend(q, k, v, is_causal=True)
     else:  # the CPU's kernel would skip none of the future, so the queries go in blocks
         if rows is not None:

@@ -79,7 +79,7 @@ class LanguageModelSolver:
             self._shard, self._in_sequence, self._joint, self._is_joint = shard, [], 0, True
         if shard and changed and train.mode == "joint":
             losses = adapter.train(shard, checkpoint_in(self.checkpoints, "joint", shard), budget)
-            self._joint = len(losses) * train.batch_size * train.accumulation / len(shard)
+            self._joint = len(losses) * train.step_size / len(shard)
             self._joint_weights = dict(snapshot(adapter.model.trainable)) if train.refine else {}
             return losses
         # Another worker may have taken the sequence further in the meantime.
@@ -125,9 +125,8 @@ class LanguageModelSolver:
         """Go on from the task's kept adapter, or else from the joint or the initial weights."""
         train, learnt = self.config.train, Learnt(self._joint)
         if (path := checkpoint_in(self.checkpoints, "adapter", [task])) and path.exists():
-            learnt = Learnt(
-                **read_checkpoint(path).restore(adapter.model.trainable).notes["learnt"]
-            )
+            notes = read_checkpoint(path).restore(adapter.model.trainable).notes
+            learnt = Learnt(**notes["learnt"])
         elif not self._is_joint and train.mode == "joint":
             restore(adapter.model.trainable, self._joint_weights)
         elif not self._is_joint:
@@ -141,7 +140,7 @@ class LanguageModelSolver:
             return replace(learnt, is_final=True)
         self._is_joint, seen = False, train.sequences - configured  # in joint training
         losses = self._train(task, adapter, budget, range(seen + learnt.own, seen + wanted))
-        taken = min(len(losses) * train.batch_size * train.accumulation, wanted - learnt.own)
+        taken = min(len(losses) * train.step_size, wanted - learnt.own)
         cost.counts["training_sequences"] = taken
         if is_good(losses, train):  # it ended early, and counts as whole
             return Learnt(learnt.joint, wanted, is_kept=False, is_final=True)

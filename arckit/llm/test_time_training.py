@@ -92,7 +92,7 @@ def _fitted(config: Config, turns: range | None) -> Config:
     if not turns or (train.mode != "joint" and len(turns) == train.sequences):
         return config
     if train.warmup >= 1:  # steps, which could outlast a short training
-        share = train.warmup * train.batch_size * train.accumulation / train.sequences
+        share = train.warmup * train.step_size / train.sequences
         train = replace(train, warmup=min(share, 0.5))
     if train.optimizer == "muon" and turns.stop < train.sequences:  # measured only for Muon
         boost = min((train.sequences / turns.stop) ** (1 / 3), 2)

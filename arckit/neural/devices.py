@@ -33,9 +33,8 @@ def free_memory(device: torch.device) -> float:
         return float(psutil.virtual_memory().total / 6)
     free, total = torch.cuda.mem_get_info(device)
     allowed = torch.cuda.get_per_process_memory_fraction(device) * total
-    return min(free + torch.cuda.memory_reserved(device), allowed) - torch.cuda.memory_allocated(
-        device
-    )
+    ours = min(free + torch.cuda.memory_reserved(device), allowed)
+    return ours - torch.cuda.memory_allocated(device)
 
 
 def compute_dtype(config: ModelConfig) -> torch.dtype:

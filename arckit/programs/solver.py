@@ -76,11 +76,8 @@ class Attempt(Inquiry):
 
     def judge(self, code: str, execution: Execution) -> str:
         """Keeps the program if it is the best so far. Returns what to tell the model."""
-        lines, task, outputs = (
-            [execution.printed.rstrip(), execution.error],
-            self.task,
-            execution.outputs,
-        )
+        task, outputs = self.task, execution.outputs
+        lines = [execution.printed.rstrip(), execution.error]
         if outputs:
             pairs = zip(task.train, outputs, strict=False)
             passed = sum(

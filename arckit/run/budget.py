@@ -90,7 +90,7 @@ class Pace:
         effort = result.effort - (start.effort if start and start.complete else 0)
         self._searching.add(cost.search + cost.score, size * effort)
         self._training.add(cost.train, self._length(task) * cost.counts["training_sequences"])
-        self._whole.add(cost.train + cost.search + cost.score, size)
+        self._whole.add(cost.seconds, size)
 
     def seconds_for(self, size: int) -> float | None:
         """For first attempts at tasks of this total size, at the recent pace."""

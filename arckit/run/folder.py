@@ -18,13 +18,15 @@ from arckit.support.errors import InputError, NewerFormat, RunError, one_line
 from arckit.support.files import (
     discard,
     read_as,
+    read_json,
+    read_versioned,
     replacing,
     safe_name,
     write_json,
     write_versioned,
 )
 from arckit.support.seeds import stable_hash
-from arckit.tasks.task import Task, TaskSet
+from arckit.tasks.task import Task, TaskSet, identify
 
 MANIFEST, SUBMISSION, REPORT = "run.json", "submission.json", "report.json"
 _FOLDERS = ("candidates", "checkpoints", "logs", "nodes")
@@ -39,6 +41,9 @@ class Incident:
     cause: str
     message: str
     action: str
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.cause} ({self.message})"
 
 
 @dataclass
@@ -87,9 +92,8 @@ class RunFolder:
         """Link another run's adapters, and for joint ones take its shards. Returns any warning."""
         found = list(other.glob(f"checkpoints/{'joint' if is_joint else 'adapter'}-*.safetensors"))
         if is_joint and not self.journal.shares:
-            self.journal.shares = read_as(
-                Journal, other / "nodes" / f"{self.node.rank}.json"
-            ).shares
+            theirs = read_as(Journal, other / "nodes" / f"{self.node.rank}.json")
+            self.journal.shares = theirs.shares
         for path in found:
             if not (own := self.checkpoints / path.name).exists():
                 try:
@@ -166,8 +170,8 @@ class RunFolder:
     def note(self, incident: Incident) -> None:
         self.journal.incidents.append(incident)
 
-    def save(self, path: Path, data: object, indent: int | None = None) -> bool:
-        return self.attempt(path, partial(write_versioned, data=data, indent=indent))
+    def save(self, path: Path, data: object) -> bool:
+        return self.attempt(path, partial(write_versioned, data=data))
 
     def attempt(self, path: Path, write: Callable[[Path], object]) -> bool:
         try:
@@ -222,6 +226,14 @@ class RunFolder:
 def result_path(folder: Path, task_id: str) -> Path:
     # An id is the user's text. The hash keeps apart ids that differ only in case or symbols.
     return folder / "candidates" / f"{safe_name(task_id)}.{stable_hash(task_id)[:8]}.json"
+
+
+def tasks_of(folder: Path, tasks: TaskSet) -> TaskSet | None:
+    """Those that the run was given, if they are all among `tasks`."""
+    ids, manifest = read_json(folder / SUBMISSION), folder / MANIFEST
+    own = TaskSet(task for task in tasks if isinstance(ids, dict) and task.id in ids)
+    is_whole = manifest.exists() and read_versioned(manifest).get("tasks") == identify(own)
+    return own if is_whole else None
 
 
 def read_results(folder: Path, tasks: Sequence[Task]) -> dict[str, Result]:

@@ -52,7 +52,7 @@ class Forecast:
         while not schedule.finished:
             while idle and (job := schedule.take(idle[-1])):
                 result = self._solve(job, job.task) if job.task else None
-                seconds = _seconds(result.cost) if result else self._train(job, shards[job.shard])
+                seconds = result.cost.seconds if result else self._train(job, shards[job.shard])
                 heapq.heappush(working, (self.now + seconds, next(order), job, result))
                 idle.pop()
             if working:
@@ -70,10 +70,8 @@ class Forecast:
 
     def _train(self, job: Job, tasks: Sequence[Task], sequences: int = 0) -> float:
         """The seconds. A solver that does not count tokens is taken to use all that it may."""
-        allowed, sequences = (
-            max(job.budget.train_deadline - self.now, 0),
-            sequences or self.plan.shared,
-        )
+        allowed = max(job.budget.train_deadline - self.now, 0)
+        sequences = sequences or self.plan.shared
         if not sequences:
             return allowed if math.isfinite(allowed) else 0
         needed = sequences * sum(map(self._length, tasks)) * self._token
@@ -91,7 +89,7 @@ class Forecast:
             cost.train = self._train(job, [task])
         cost.search = self._measured(task, "search") * (budget.effort - (old.effort if old else 0))
         cost.score = self._measured(task, "score") * min(budget.effort, 1)
-        is_whole = _seconds(cost) <= budget.deadline - self.now
+        is_whole = cost.seconds <= budget.deadline - self.now
         if not is_whole:
             cost = Cost(search=max(budget.deadline - self.now, 0))
         # A solver that calls no model has nothing to gain from another turn.
@@ -119,7 +117,3 @@ class Forecast:
             tokens = sum(grid.size + len(grid) + 2 for grid in pair.grids)
             length += tokens if length + tokens <= self.plan.max_tokens else 0
         return length
-
-
-def _seconds(cost: Cost) -> float:
-    return cost.train + cost.search + cost.score

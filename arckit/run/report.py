@@ -11,7 +11,7 @@ from typing import Any, cast
 from arckit.answers.candidates import Cost, Result
 from arckit.answers.submissions import Submission, make_submission, score_submission
 from arckit.config import Config
-from arckit.run.folder import REPORT, SUBMISSION, RunFolder
+from arckit.run.folder import REPORT, SUBMISSION, Incident, RunFolder
 from arckit.run.solvers import describe_solver
 from arckit.support.errors import InputError, printable
 from arckit.support.files import read_versioned
@@ -80,7 +80,7 @@ class Run:
         if count := len(report["incidents"]):
             lines.append(f"Incidents:  {count}, listed in {self.folder / REPORT}")
         final = [i for i in report["incidents"] if i["action"] in _FINAL]
-        lines += [f"Lost:       {i['subject']}: {i['cause']} ({i['message']})" for i in final[:3]]
+        lines += [f"Lost:       {Incident(**incident)}" for incident in final[:3]]
         for incident in [i for i in report["incidents"] if i["action"].startswith(FELL_BACK)][:1]:
             lines.append("Fallback:   {subject} {action}: {cause} ({message})".format(**incident))
         lines += [f"Warning:    {warning}" for warning in report["warnings"]]
@@ -92,7 +92,7 @@ def make_report(folder: RunFolder, config: Config, options: Settings) -> dict[st
     cost = sum((result.cost for result in results.values()), Cost())
     training = [summary for journal in journals for _, summary in sorted(journal.training.items())]
     filler = [task.id for task in tasks if task.id not in results or not results[task.id].answered]
-    submission, scorable = make_submission(tasks, results), all(t.has_answers for t in tasks)
+    submission, scorable = make_submission(tasks, results), tasks.has_answers
     return {
         "format_version": 1,
         "tasks": len(tasks),

@@ -1,6 +1,5 @@
 """`solve`: tasks in, a run folder with `submission.json` out."""
 
-import json
 import math
 import os
 import time
@@ -23,7 +22,7 @@ from arckit.run.supervisor import Supervisor
 from arckit.run.worker import Node, worker_environments
 from arckit.support.errors import InputError, RunError, warn
 from arckit.support.files import PathLike, read_versioned, safe_name
-from arckit.support.manifest import claim, holds
+from arckit.support.manifest import claim, differences, holds
 from arckit.support.seeds import stable_hash
 from arckit.support.settings import Settings, check_whole
 from arckit.tasks.load import TaskSource, as_tasks
@@ -92,12 +91,8 @@ class _Job:
         description = describe_solver(config)
         source, weights, doubts = check_model(model, config, self.tasks)
         questions = TaskSet(task.without_answers() for task in self.tasks)
-        base = {
-            "tasks": identify(questions),
-            "model": weights,
-            "seed": self.seed,
-            "nodes": node.count,
-        }
+        base = {"tasks": identify(questions), "model": weights, "seed": self.seed}
+        base["nodes"] = node.count
         jobs = [(each, base | description.identity(each)) for each in editions(preset, settings)]
         begun = (each for each in jobs if holds(self._folder(each[1]) / MANIFEST, each[1]))
         config, job = next(begun, jobs[0])
@@ -146,9 +141,8 @@ class _Job:
             with self._finishing(folder, stages[0].config, staged.report) as run:
                 staged.run(solve_stage)
         if (failures := staged.progress.failures) and not run.report["tasks_answered"]:
-            raise RunError(
-                f"no task was solved. Stage {min(failures) + 1}: {failures[min(failures)]}"
-            )
+            index, failure = min(failures.items())
+            raise RunError(f"no task was solved. Stage {index + 1}: {failure}")
         return run
 
     @contextmanager
@@ -156,11 +150,7 @@ class _Job:
         self, folder: RunFolder, config: Config, options: Callable[[], Settings]
     ) -> Iterator[Run]:
         """However the work ends, the run gets its last submission and its report."""
-        run, limit, is_refused = (
-            Run(folder.path, self.tasks, folder.results, {}),
-            self.clock.limit,
-            False,
-        )
+        run, is_refused = Run(folder.path, self.tasks, folder.results, {}), False
         try:
             yield run
         except InputError:
@@ -170,7 +160,7 @@ class _Job:
             folder.journal.seconds += time.time() - self.clock.started
             folder.close()
             ours: dict[str, Any] = {"faulty": list(self.tasks.faults), "seed": self.seed}
-            ours["time_limit"] = limit if math.isfinite(limit) else None
+            ours["time_limit"] = self.clock.limit if math.isfinite(self.clock.limit) else None
             run.report.update(make_report(folder, config, {**options(), **ours}))
             folder.conclude(run.report)
             if is_refused:
@@ -188,11 +178,9 @@ def _lender(adapters: PathLike, job: Settings) -> Path:
         raise InputError(f"adapters: {adapters} has no {MANIFEST}, so it is not a run's folder")
     if "train.mode" not in job or not job["train.enabled"] or job["train.mode"] == "sequential":
         raise InputError("adapters: only a language model's joint or per_task training has any")
-    theirs, ours = read_versioned(manifest), json.loads(json.dumps(job))
-    for key in ours | theirs:
-        if key.startswith(_TRAINING) and theirs.get(key) != ours.get(key):
-            values = f"{key} = {theirs.get(key, 'unset')}, not {ours.get(key, 'unset')}"
-            raise InputError(f"adapters: {adapters} was trained with {values}")
+    for key, difference in differences(read_versioned(manifest), job).items():
+        if key.startswith(_TRAINING):
+            raise InputError(f"adapters: {adapters} was trained with {difference}")
     return manifest.parent
 
 
@@ -209,5 +197,4 @@ def _check_alive(folder: RunFolder, tasks: list[Task]) -> None:
     lost = [incident for incident in folder.journal.incidents if incident.action == "gave up"]
     results = [folder.results[task.id] for task in tasks if task.id in folder.results]
     if lost and not any(result.answered or not result.problems for result in results):
-        last = "{subject}: {cause} ({message})".format(**vars(lost[-1]))
-        raise RunError(f"no task was solved. {last}; see {folder.path / 'logs'}")
+        raise RunError(f"no task was solved. {lost[-1]}; see {folder.path / 'logs'}")

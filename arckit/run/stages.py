@@ -3,7 +3,6 @@
 Each stage is a run of its own, in `stages/N`. The folder above holds their merged results.
 """
 
-import json
 import math
 import os
 import shutil
@@ -14,7 +13,7 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from functools import partial
 from itertools import zip_longest
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from pydantic import Field, ValidationError
 
@@ -29,6 +28,7 @@ from arckit.run.report import Run
 from arckit.run.solvers import describe_solver
 from arckit.support.errors import InputError, OtherJob, RunError, one_line, warn
 from arckit.support.files import PathLike, read_as, read_json, read_versioned
+from arckit.support.manifest import differences
 from arckit.support.settings import Settings, adapter_of, describe, flatten, unknown
 from arckit.tasks.task import TaskSet, excerpt
 
@@ -69,10 +69,9 @@ def read_stages(
     settings: Settings | None = None,
 ) -> list[Stage]:
     """The run's own preset and settings are defaults, and so is its model for a like solver."""
-    is_file = isinstance(source, str | os.PathLike)
-    place, given = (
-        (source, read_json(Path(str(source)).expanduser())) if is_file else ("stages", source)
-    )
+    place, given = "stages", cast(Any, source)
+    if isinstance(source, str | os.PathLike):
+        place, given = os.fspath(source), read_json(Path(source).expanduser())
     if not isinstance(given, list | tuple) or not given:
         raise InputError(f"{place}: expected a list of stages, got {excerpt(given)}")
     solver, known, stages = configure(preset, settings).solver, [f.name for f in fields(Stage)], []
@@ -82,11 +81,8 @@ def read_stages(
                 raise InputError(f"expected an object, got {excerpt(entry)}")
             if foreign := [str(key) for key in entry if key not in known]:
                 raise unknown("key", foreign[0], known)
-            own = {
-                key: os.fspath(x) if isinstance(x, Path) else x
-                for key, x in entry.items()
-                if x is not None
-            }
+            own = {key: x for key, x in entry.items() if x is not None}
+            own |= {key: str(x) for key, x in own.items() if isinstance(x, Path)}
             usual = {"preset": preset, "model": os.fspath(model), "settings": {}}
             stage: Stage = adapter_of(Stage).validate_python(usual | own)
             shared = flatten(settings or {})
@@ -97,9 +93,8 @@ def read_stages(
         except (InputError, ValidationError) as error:
             cause = describe(error) if isinstance(error, ValidationError) else error
             raise InputError(f"{place}: stage {number}: {cause}") from None
-        stages.append(
-            stage if "model" in own or config.solver == solver else replace(stage, model="starter")
-        )
+        has_model = "model" in own or config.solver == solver
+        stages.append(stage if has_model else replace(stage, model="starter"))
     return stages
 
 
@@ -126,14 +121,12 @@ class Stages:
 
     def _take_changes(self) -> None:
         """A stage without results may be mended, and stages may be added."""
-        progress, now = self.progress, json.loads(json.dumps([x.identity for x in self.stages]))
-        pairs = enumerate(zip_longest(progress.identities, now, fillvalue=dict[str, Any]()))
-        changed = {n: (old, new) for n, (old, new) in pairs if old != new}
-        for index, (old, new) in changed.items():
+        progress, now = self.progress, [stage.identity for stage in self.stages]
+        pairs = zip_longest(progress.identities, now, fillvalue=dict[str, Any]())
+        changed = {n: found for n, pair in enumerate(pairs) if (found := differences(*pair))}
+        for index, found in changed.items():
             if any(self._path(index).glob("candidates/*.json")):
-                key = next(key for key in new | old if old.get(key) != new.get(key))
-                values = f"{old.get(key, 'unset')}, not {new.get(key, 'unset')}"
-                cause = f"holds a run whose stage {index + 1} has {key} = {values}"
+                cause = f"holds a run whose stage {index + 1} has {next(iter(found.values()))}"
                 raise OtherJob(f"{self.folder.path}: {cause}; choose another folder")
         for index in changed:
             shutil.rmtree(self._path(index), ignore_errors=True)
@@ -145,10 +138,8 @@ class Stages:
         progress.identities = now
 
     def _is_done(self, index: int) -> bool:
-        ids = self.progress.chosen.get(index)
-        return bool(ids) and all(
-            result_path(self._path(index), name).exists() for name in ids or ()
-        )
+        ids = self.progress.chosen.get(index, [])
+        return bool(ids) and all(result_path(self._path(index), name).exists() for name in ids)
 
     def _path(self, index: int) -> Path:
         return self.folder.path / "stages" / str(index + 1)
@@ -209,21 +200,14 @@ class Stages:
 
     def _merged(self, count: int, ids: Sequence[str]) -> dict[str, Result]:
         """Of the first so many stages."""
-        merged, sources = {}, list(zip(self.results[:count], self.stages, strict=False))
-        for name in ids:
-            if own := [(each[name], stage.weight) for each, stage in sources if name in each]:
-                merged[name] = merge_results([result for result, _ in own], [x for _, x in own])
-        return merged
+        weights = [stage.weight for stage in self.stages[:count]]
+        return merge_results(self.results[:count], weights, ids)
 
     def report(self) -> dict[str, Any]:
         """Each stage's time and what it added, and all that the stages' own reports warn of."""
-        whole: dict[str, Any] = {
-            key: [] for key in ("stages", "warnings", "incidents", "training", "measurements")
-        }
-        before, is_scorable = (
-            make_submission(self.tasks, {}).to_json(),
-            all(t.has_answers for t in self.tasks),
-        )
+        parts = ("stages", "warnings", "incidents", "training", "measurements")
+        whole: dict[str, Any] = {key: [] for key in parts}
+        before = make_submission(self.tasks, {}).to_json()
         for index, stage in enumerate(self.stages):
             own: dict[str, Any] = {}
             with suppress(InputError):  # it never began
@@ -237,7 +221,7 @@ class Stages:
                 "tasks_answered": sum(result.answered for result in self.results[index].values()),
                 "tasks_changed": sum(after[name] != before[name] for name in after),
                 "seconds": own.get("seconds", {}).get("total", 0),
-                "score": score_submission(after, self.tasks) if is_scorable else None,
+                "score": score_submission(after, self.tasks) if self.tasks.has_answers else None,
                 "failure": self.progress.failures.get(index),
             }
             name, before = f"stage {index + 1}", after

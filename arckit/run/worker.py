@@ -9,7 +9,6 @@ import os
 import pickle
 import subprocess
 import sys
-import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -83,7 +82,7 @@ class Connection:
         os.dup2(2, 1)
         self.inbox: SimpleQueue[Any] = SimpleQueue()
         self._last_beat = 0.0
-        threading.Thread(target=self._listen, daemon=True).start()
+        Thread(target=self._listen, daemon=True).start()
 
     def send(self, message: Message) -> None:
         pickle.dump(message, self._out)

@@ -2,11 +2,10 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -51,7 +50,7 @@ def claim(manifest: Path, job: Settings, outputs: list[str], node: int = 0) -> I
 
 
 @contextmanager
-def claim_for_training(path: Path, job: Mapping[str, Any], out: str, rate: str) -> Iterator[None]:
+def claim_for_training(path: Path, job: Settings, out: str, rate: str) -> Iterator[None]:
     """A job that fails before its first checkpoint frees the folder. After NaN, lower `rate`."""
     with claim(path, job, [out], int(os.environ.get("RANK", 0))):
         try:
@@ -66,8 +65,15 @@ def claim_for_training(path: Path, job: Mapping[str, Any], out: str, rate: str) 
 
 def holds(manifest: Path, job: Settings) -> bool:
     """Whether the folder was claimed for exactly this job."""
-    stored = json.loads(json.dumps(job)) | {"format_version": 1}
-    return manifest.exists() and read_versioned(manifest) == stored
+    return manifest.exists() and not differences(read_versioned(manifest), job)
+
+
+def differences(before: Settings, now: Settings) -> dict[str, str]:
+    """Between a stored job and this one, by dotted key and in words."""
+    old, new = flatten(before), flatten(json.loads(json.dumps(now)))
+    values = {key: (old.get(key, "unset"), new.get(key, "unset")) for key in new | old}
+    values.pop("format_version", None)
+    return {key: f"{key} = {a}, not {b}" for key, (a, b) in values.items() if a != b}
 
 
 def make_folder(folder: Path) -> None:
@@ -78,11 +84,10 @@ def make_folder(folder: Path) -> None:
         raise InputError(f"{folder}: cannot write there ({error.strerror})") from None
 
 
-def _check_same(manifest: Path, job: Mapping[str, Any]) -> None:
-    before, now = flatten(read_versioned(manifest)), flatten(json.loads(json.dumps(job)))
-    for key in now | before:
-        old, new = before.get(key, "unset"), now.get(key, "unset")
+def _check_same(manifest: Path, job: Settings) -> None:
+    shared = flatten(before := read_versioned(manifest)).keys() & flatten(job)
+    for key, difference in differences(before, job).items():
         # A setting that is newer than the folder does not lock the folder's owner out.
-        if old != new and ((key in before and key in now) or key.startswith(_OPTIONAL)):
-            cause = f"holds a run with {key} = {old}, not {new}"
+        if key in shared or key.startswith(_OPTIONAL):
+            cause = f"holds a run with {difference}"
             raise OtherJob(f"{manifest.parent}: {cause}; choose another folder")

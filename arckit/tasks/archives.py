@@ -103,11 +103,8 @@ def files_in(path: Path) -> Iterator[tuple[list[File], bool]]:
 
 
 def on_disk(path: Path, name: Path, kind: str = "") -> File:
-    size, unpack = (
-        path.stat().st_size if path.exists() else 0,
-        _PACKED.get(kind or path.suffix.lower()),
-    )
-    opener: Any = partial(unpack or open, path, "rb")
+    size = path.stat().st_size if path.exists() else 0
+    opener = partial(_PACKED.get(kind or path.suffix.lower(), open), path, "rb")
     return File(_unpacked(name), str(path), size, opener)
 
 

@@ -160,6 +160,10 @@ class TaskSet(Sequence[Task]):
     def ids(self) -> list[str]:
         return list(self._by_id)
 
+    @property
+    def has_answers(self) -> bool:
+        return all(task.has_answers for task in self)
+
     def to_json(self) -> dict[str, Any]:
         return {task.id: task.to_json() for task in self}
 

@@ -116,7 +116,7 @@ def _check(config: Recipe, base: Path | None, group: ProcessGroup) -> None:
     if base and files.is_quantized(base):
         cause = "merging into 4-bit weights would lose the training"
         raise InputError(f"{base}: {cause}; start from the 16-bit model")
-    if (step := config.train.batch_size * config.train.accumulation) < group.size:
+    if (step := config.train.step_size) < group.size:
         cause = f"{group.size} processes cannot share {step} sequences"
         raise InputError(f"setting train.accumulation: {cause}")
 

@@ -113,9 +113,8 @@ class Decoder:
                 x, h, rotation, attend = x[asked], h[asked], rotation[:, asked], attend_last
             x += layer["o_proj"](attend(self._project(layer, "q", h, rotation), store))
             h = layer["post_attention_layernorm"](x)
-            x += layer["down_proj"](
-                layer["act_fn"](layer["gate_proj"](h)).mul_(layer["up_proj"](h))
-            )
+            h = layer["act_fn"](layer["gate_proj"](h)).mul_(layer["up_proj"](h))
+            x += layer["down_proj"](h)
         logits = self._head(self._norm(self._body.norm)(x))
         log_probs: LogProbs = logits.float().log_softmax(-1).cpu().numpy()  # the one device sync
         if np.isnan(log_probs).any():
@@ -125,9 +124,8 @@ class Decoder:
     def _cast(self, layer: Any) -> dict[str, Any]:
         """The layer's parts by their names, as functions."""
         parts = {"act_fn": layer.mlp.act_fn}
-        for name, module in chain(
-            *(m.named_children() for m in (layer, layer.self_attn, layer.mlp))
-        ):
+        owners = layer, layer.self_attn, layer.mlp
+        for name, module in chain.from_iterable(owner.named_children() for owner in owners):
             if name.endswith("_proj"):
                 parts[name] = Linear.of(module).cast(self.dtype)
             elif name.endswith("norm"):
