@@ -23,7 +23,7 @@ pass_model = "HuggingFaceTB/SmolLM2-135M"
 batches = [1, 4, 16]
 drafts = [1, 4, 16, 64]
 dry_lengths = 8  # at which the dry run counts a training step; 0 skips the dry run
-lora_turns = 4
+lora_turns = 4  # in each timed comparison of training
 release = None  # a checkout of an earlier release, to compare with
 settings: dict[str, object] = {}
 threads = 2  # of the CPU
@@ -118,7 +118,8 @@ if dry_lengths:
 print(training_benchmark.time_lora(pass_model, small, lora_turns))
 if release:
     joint = ["--set", "train.mode=joint", "train.good_loss=0", "search.views=1", "score.views=0"]
-    print(yardsticks.against_release(release, small[:2], joint, turns=3))
+    joint += [f"{key}={value}" for key, value in settings.items()]
+    print(yardsticks.against_release(release, small[:2], joint, turns=lora_turns))
 
 # %% [markdown]
 # ## Checking a program in the sandbox

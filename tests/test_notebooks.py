@@ -16,7 +16,8 @@ TINY = {
     "wheels": ({"requirements": ["numpy"], "unsloth": False}, "0 wheels"),
     "benchmark": (
         {"one_d": 2, "scaling": [1], "pass_model": "starter", "batches": [2], "threads": 1}
-        | {"dry_lengths": 0, "lora_turns": 1, "release": str(ROOT)},
+        | {"dry_lengths": 0, "lora_turns": 1, "release": str(ROOT)}
+        | {"settings": {"train.sequences": 8}},
         "2 of 2",
     ),
     "custom": ({"count": 2, "settings": QUICK, "workers": 1}, "our own solver"),
