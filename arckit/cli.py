@@ -126,10 +126,14 @@ def _show_model(folder: Path) -> None:
         print(f"Model: {folder}")
 
 
+def _submitted(options: argparse.Namespace) -> tuple[Path, TaskSet]:
+    """The submission's file and its tasks. A run folder knows which of them it was given."""
+    path, tasks = Path(options.submission).expanduser(), _tasks(options)
+    return (path / SUBMISSION, tasks_of(path, tasks) or tasks) if path.is_dir() else (path, tasks)
+
+
 def _score(options: argparse.Namespace) -> None:
-    tasks, path = _tasks(options), Path(options.submission).expanduser()
-    if path.is_dir():
-        tasks, path = tasks_of(path, tasks) or tasks, path / SUBMISSION
+    path, tasks = _submitted(options)
     submission = read_submission(path, tasks, faults := list[str]())
     if faults and not options.lenient:
         try:
@@ -153,9 +157,9 @@ def _score(options: argparse.Namespace) -> None:
 
 
 def _show(options: argparse.Namespace) -> None:
-    tasks = _tasks(options)
+    path, tasks = _submitted(options) if options.submission else (None, _tasks(options))
     task = tasks[0] if options.task is None else _find(tasks, options.task, options)
-    attempts = read_submission(options.submission, tasks)[task.id] if options.submission else ()
+    attempts = read_submission(path, tasks)[task.id] if path else ()
     if options.png:
         from arckit import plots  # matplotlib is slow to import
 
@@ -250,7 +254,7 @@ def _parser() -> argparse.ArgumentParser:
     show.set_defaults(command=_show)
     _add_tasks(show)
     show.add_argument("--task", metavar="ID", help="default: the first")
-    show.add_argument("--submission", metavar="FILE", help="add its attempts, wrong cells marked")
+    show.add_argument("--submission", metavar="FILE_OR_RUN", help="add its attempts")
     show.add_argument("--png", metavar="FILE", help="write a picture instead of printing")
 
     listing = commands.add_parser("settings", aliases=["presets"], help="list presets and settings")

@@ -24,6 +24,8 @@ def test_solve_then_score(capsys):
     assert f"Submission: {folder}/submission.json" in capsys.readouterr().out
     assert main(["score", f"{folder}/submission.json", "tasks.json", "--limit", "2"]) == 0
     assert f"Score: {read(folder / 'report.json')['score']:.2%}" in capsys.readouterr().out
+    assert main(["show", "tasks.json", "--submission", str(folder)]) == 0
+    assert "attempt 2" in (shown := capsys.readouterr().out) and "first of 2 tasks" in shown
 
 
 def test_show_marks_wrong_cells(capsys):

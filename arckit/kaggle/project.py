@@ -258,10 +258,11 @@ def cell_values(script: Path) -> dict[str, Any]:
     return values
 
 
-def needed(package: str) -> Any:
+def needed(module: str) -> Any:
     try:
-        return import_module(package)
+        return import_module(module)
     except ImportError:
+        package = module.partition(".")[0]
         raise InputError(f"this needs {package}, which arckit's extra [kaggle] installs") from None
 
 
