@@ -8,7 +8,7 @@ between training and views. A new result replaces the old one only if it is no w
 import math
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from arckit.answers.candidates import Candidate, Learnt, Result
@@ -92,9 +92,12 @@ class Pace:
         self._training.add(cost.train, self._length(task) * cost.counts["training_sequences"])
         self._whole.add(cost.seconds, size)
 
-    def seconds_for(self, size: int) -> float | None:
-        """For first attempts at tasks of this total size, at the recent pace."""
-        return self._whole.of(size) / self.workers if self._whole.work else None
+    def seconds_for(self, size: int, under_way: Iterable[tuple[float, int]] = ()) -> float | None:
+        """For first attempts at this total size. `under_way` has more jobs' seconds and sizes."""
+        rate = replace(self._whole)
+        for job in under_way:
+            rate.add(*job)
+        return rate.of(size) / self.workers if rate.work else None
 
     def training(self, untrained_shards: int) -> Budget:
         """For joint training."""

@@ -76,6 +76,8 @@ class Supervisor:
         match message:
             case Beat():
                 worker.beat = message
+                if message.progress and not worker.first_step:
+                    worker.first_step = worker.heard_at, message.progress
             case Ready({"device": "cpu"}) if self._device == "cuda":
                 self._replace(index, Failed("error", "the worker has lost its GPU"))
             case Ready(description):
@@ -190,11 +192,9 @@ def time_left(schedule: Schedule, workers: Mapping[int, Process]) -> str:
         return f"at most {tqdm.format_interval(pace.clock.left)} left"
     busy = [(worker.job.task, _job_left(worker, pace)) for worker in workers.values() if worker.job]
     running = max((left for _, (left, _) in busy), default=0)
-    waiting = pace.seconds_for(schedule.waiting_size)
-    # The tasks so far may have needed no training, where those under way do.
-    rates = [whole / pace.plan.size(task) for task, (_, whole) in busy if task and whole]
-    if rates:
-        waiting = max(waiting or 0, fmean(rates) * schedule.waiting_size / pace.workers)
+    # Neither these nor the tasks so far tell the pace alone: training may be skipped or end early.
+    under_way = [(whole, pace.plan.size(task)) for task, (_, whole) in busy if task and whole]
+    waiting = pace.seconds_for(schedule.waiting_size, under_way)
     if waiting is None:
         return f"over {tqdm.format_interval(running)} left" if running >= 1 else "measuring speed"
     return f"about {tqdm.format_interval(math.ceil(max(running + waiting, 1)))} left"
@@ -203,7 +203,10 @@ def time_left(schedule: Schedule, workers: Mapping[int, Process]) -> str:
 def _job_left(worker: Process, pace: Pace) -> tuple[float, float]:
     """The seconds to go, and those in all if its training tells them."""
     spent, job = time.monotonic() - worker.job_at, worker.job
-    if done := worker.beat.progress:
-        return spent / done - spent, spent / done
+    # Only the time between two beats gives the speed: a job prepares first, or resumes half-way.
+    (since, start), done = worker.first_step or (0, 1), worker.beat.progress or 0
+    if done > start:
+        whole = (worker.heard_at - since) / (done - start)
+        return (1 - done) * whole, whole
     usual = pace.seconds_for(pace.plan.size(job.task)) if job and job.task else None
     return max((usual or 0) * pace.workers - spent, 0), 0

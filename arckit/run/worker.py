@@ -204,6 +204,7 @@ class Process:
         self.job: Job | None = None
         self.shard: int | None = None  # whose adapter it holds
         self.beat = Beat("loading", None)
+        self.first_step: tuple[float, float] | None = None  # of its job: the time and the progress
         self.heard_at = self.job_at = time.monotonic()
         try:
             file = log.open("ab")
@@ -231,6 +232,7 @@ class Process:
     def assign(self, job: Job) -> None:
         self.job, self.shard, self.beat = job, job.shard, Beat("starting", None)
         self.heard_at = self.job_at = time.monotonic()
+        self.first_step = None
         self._outbox.put(job)
 
     def kill(self) -> None:
