@@ -3,7 +3,10 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 UNSLOTH := .venv-unsloth/installed
 
-.PHONY: demo install test test-slow test-gpu campaign lint sync
+# Python compiles what it imports, once. pip would compile every file, which takes minutes.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo install test test-quick test-slow test-gpu campaign lint sync
 
 demo: $(INSTALLED)
 	@mkdir -p runs
@@ -12,7 +15,11 @@ demo: $(INSTALLED)
 
 install: $(INSTALLED)
 
-test: lint
+# Side by side, as mypy would leave a core idle.
+test: $(INSTALLED)
+	$(MAKE) --no-print-directory -j 2 lint test-quick
+
+test-quick: $(INSTALLED)
 	$(BIN)/pytest -n 2
 
 test-slow: $(INSTALLED) $(UNSLOTH)
@@ -34,13 +41,11 @@ lint: $(INSTALLED)
 sync: $(INSTALLED)
 	$(BIN)/arckit sync
 
-# Python's own pip resolves slowly, and any pip compiles on one core. Like pip, we pass over the
-# files that are written for a later Python.
+# Python's own pip resolves slowly.
 $(INSTALLED): requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --upgrade pip
 	$(BIN)/pip install --quiet --no-compile -r requirements.txt -e .
-	$(BIN)/python -m compileall -qq -j 0 -x 'site-packages/.*/tests/' .venv/lib arckit || true
 	@touch $@
 
 # unsloth patches transformers and brings many packages, so it lies in a layer above .venv.

@@ -143,8 +143,7 @@ def test_out_of_memory_for_good_is_raised():
         search(BatchedEngine(Full(NETWORK)), greedy)
 
 
-@pytest.mark.parametrize("memory", [2**20, 2**21, 2**22])
-def test_real_allocations_stay_within_the_budget(memory):
+def test_real_allocations_stay_within_the_budget():
     def peak(memory):
         engine = BatchedEngine(Decoder(NETWORK), memory=memory)
         with Meter(is_dry=False) as meter:
@@ -154,7 +153,8 @@ def test_real_allocations_stay_within_the_budget(memory):
 
     tokens = np.random.default_rng(0).integers(END, size=(16, 300)).tolist()
     prompts = [Prompt(tuple(row), positions, index) for index, row in enumerate(tokens)]
-    assert memory / 3 < peak(memory) <= memory < peak(2**30)
+    assert all(memory / 3 < peak(memory) <= memory for memory in (2**20, 2**21, 2**22))
+    assert peak(2**30) > 2**22
 
 
 @engines
