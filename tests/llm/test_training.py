@@ -148,7 +148,7 @@ def test_nan_is_an_error():
         trained(replace(LORA, learning_rate=math.inf))
 
 
-@pytest.mark.parametrize("share", [1, 10])
+@pytest.mark.parametrize("share", [1, 50])
 def test_batches_cover_everything_with_little_padding(share, shared):
     tasks = load_tasks(shared / "data/arc-agi-1/evaluation")[:share]
     examples = demonstrations(tasks, ALIGNED, configure(), 0)
