@@ -9,15 +9,15 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import torch
 import transformers
 from torch import Tensor
+from torch.fx.node import map_aggregate
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from arckit.config import Config
 from arckit.llm.backends import plain
@@ -73,7 +73,7 @@ class Meter(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.is_dry, self.allocated, self.work = is_dry, 0, Work()
         self._sizes: dict[int, int] = {}
-        self._shapes: dict[str, Any] = {}
+        self._shapes: dict[tuple[Any, str], Any] = {}
 
     def take(self) -> Work:
         """The work since the last call."""
@@ -82,14 +82,15 @@ class Meter(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, op.overloadpacket.__name__
-        if op.has_kernel_for_dispatch_key("CompositeImplicitAutograd"):  # in inference mode
+        if _is_composite(op):  # in inference mode
             with self:
                 return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         if op.is_view or name == "_unsafe_view":
             return op(*args, **kwargs)
         inputs = _tensors((args, kwargs))
         result = self._dry(op, args, kwargs, inputs) if self.is_dry else op(*args, **kwargs)
-        for output in () if op._schema.is_mutable else _tensors(result):
+        outputs = _tensors(result)
+        for output in () if op._schema.is_mutable else outputs:
             if (key := id(storage := output.untyped_storage())) not in self._sizes:
                 self._sizes[key] = storage.nbytes()
                 self.allocated += storage.nbytes()
@@ -98,7 +99,7 @@ class Meter(TorchDispatchMode):
         scratch = 2 * args[2][0] * args[2][1] if name == "gemm_4bit" else 0
         self.work.peak = max(self.work.peak, self.allocated + scratch)
         if "empty" not in name:
-            self._count(name, args, inputs, _tensors(result))
+            self._count(name, args, inputs, outputs)
         return result
 
     def _free(self, key: int) -> None:
@@ -108,11 +109,11 @@ class Meter(TorchDispatchMode):
         if op._schema.is_mutable and _has_large(inputs):
             written = [x for x in kwargs.values() if isinstance(x, Tensor)] or args
             return written[0] if op._schema.returns else None
-        key = str((op, tree_map_only(Tensor, _layout, (args, kwargs))))
+        key = op, str(_mapped(_layout, (args, kwargs)))
         if key not in self._shapes:
             self._shapes[key] = None
             with suppress(RuntimeError):  # the result's shape depends on the values
-                there, options = tree_map_only(Tensor, _meta, (args, kwargs))
+                there, options = _mapped(_meta, (args, kwargs))
                 self._shapes[key] = op(
                     *there, **options | ({"device": "meta"} if "device" in options else {})
                 )
@@ -120,7 +121,7 @@ class Meter(TorchDispatchMode):
         if not shapes or not _has_large(inputs + shapes):
             result = op(*args, **kwargs)  # whatever would have filled an empty one may be skipped
             return result.zero_() if "empty" in op.__name__ else result
-        result = tree_map_only(Tensor, _unwritten, self._shapes[key])
+        result = _mapped(_unwritten, self._shapes[key])
         return result.fill_(True) if op.overloadpacket is torch.ops.aten.all else result
 
     def _count(self, name: str, args: Any, inputs: list[Tensor], outputs: list[Tensor]) -> None:
@@ -144,8 +145,20 @@ class Meter(TorchDispatchMode):
         self.work.operations += 1
 
 
+@cache
+def _is_composite(op: Any) -> bool:
+    return bool(op.has_kernel_for_dispatch_key("CompositeImplicitAutograd"))
+
+
+def _mapped(change: Callable[[Tensor], Any], tree: Any) -> Any:
+    # torch's pytree functions would take half of a dry run's time.
+    return map_aggregate(tree, lambda x: change(x) if isinstance(x, Tensor) else x)
+
+
 def _tensors(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+    found: list[Tensor] = []
+    _mapped(found.append, tree)
+    return found
 
 
 def _has_large(tensors: Sequence[Tensor]) -> bool:
