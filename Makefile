@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 UNSLOTH := .venv-unsloth/installed
+LAYER_INSTALL := .venv-unsloth/bin/python -m pip install --quiet --no-compile
 
 # Python compiles what it imports, once. pip would compile every file, which takes minutes.
 unexport PYTHONDONTWRITEBYTECODE
@@ -23,7 +24,7 @@ test-quick: $(INSTALLED)
 	$(BIN)/pytest -n 2
 
 test-slow: $(INSTALLED) $(UNSLOTH)
-	$(BIN)/pytest -n 2 -m slow
+	$(BIN)/pytest -n 2 --dist worksteal -m slow
 
 test-gpu: $(INSTALLED)
 	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('No GPU found.')"
@@ -51,9 +52,9 @@ $(INSTALLED): requirements.txt pyproject.toml
 # unsloth patches transformers and brings many packages, so it lies in a layer above .venv.
 # Its declared torchvision cannot be imported beside a CPU-only torch, hence --no-deps.
 $(UNSLOTH): $(INSTALLED) tests/unsloth/requirements.txt
-	$(PYTHON) -m venv --clear .venv-unsloth
+	$(PYTHON) -m venv --clear --without-pip .venv-unsloth
 	$(BIN)/python -c "import site; print(f'import site; site.addsitedir({site.getsitepackages()[0]!r})')" \
 		> "$$(echo .venv-unsloth/lib/*/site-packages)/layer.pth"
-	.venv-unsloth/bin/pip install --quiet -r tests/unsloth/requirements.txt
-	.venv-unsloth/bin/pip install --quiet --no-deps $$(grep -o 'unsloth[_a-z]*==[0-9.]*' pyproject.toml)
+	$(LAYER_INSTALL) -r tests/unsloth/requirements.txt
+	$(LAYER_INSTALL) --no-deps $$(grep -o 'unsloth[_a-z]*==[0-9.]*' pyproject.toml)
 	@touch $@
