@@ -65,7 +65,7 @@ def losses(values: Sequence[float], checks: Sequence[tuple[int, float, float]] =
     window = max(len(values) // 50, 1)
     means: Any = np.convolve(values, np.full(window, 1 / window), "valid") if len(values) else []
     axes.plot(range(1, len(values) + 1), values, color="lightgray", label="each step")
-    axes.plot(range(window, len(values) + 1), means, label=f"mean of {window}")
+    axes.plot(range(window, len(values) + 1), means, label=f"{window}-step mean")
     if checks:
         steps, validation, solved = np.transpose(checks)
         axes.plot(steps, validation, "o-", label="validation")

@@ -32,7 +32,7 @@ def objects(grid: GridLike, abstractions: Sequence[str] = tuple(ABSTRACTIONS)) -
     figure, panes = _panes(grid := as_grid(grid), len(abstractions), 3)
     for axes, name in zip(panes, abstractions, strict=True):
         graph = find_objects(grid, name)
-        title = f"{name}: {len(graph.objects)} objects, {len(graph.edges)} edges"
+        title = f"{name} (objects: {len(graph.objects)}, edges: {len(graph.edges)})"
         plots.paint(axes, Panel(title, grid))
         axes.set_aspect("equal")
         sides = [side for thing in graph.objects for side in _outline(set(thing.cells))]
