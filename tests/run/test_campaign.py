@@ -2,7 +2,7 @@ import campaign
 import pytest
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def expected():
     return {1: campaign.undisturbed(1)}
 
