@@ -16,7 +16,8 @@ from arckit.answers.pictures import as_text
 from arckit.answers.submissions import read_submission, score_task
 from arckit.config import Config
 from arckit.kaggle.commands import add_commands
-from arckit.kaggle.project import init, sync
+from arckit.kaggle.notebooks import sync
+from arckit.kaggle.project import init
 from arckit.presets import PRESETS, configure
 from arckit.run.folder import SUBMISSION, tasks_of
 from arckit.run.report import warnings_beside

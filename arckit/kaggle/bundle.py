@@ -14,7 +14,8 @@ from importlib.util import decode_source
 from pathlib import Path
 from typing import Any
 
-from arckit.kaggle.project import KERNELSPEC, METADATA, Project, assignments, needed, read_cells
+from arckit.kaggle.notebooks import KERNELSPEC, assignments, needed, read_cells
+from arckit.kaggle.project import METADATA, Project
 from arckit.support.errors import InputError
 from arckit.support.files import replacing, write_json
 from arckit.support.plugins import as_plugin, imported_files, is_library

@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from arckit.kaggle.project import needed
+from arckit.kaggle.notebooks import needed
 from arckit.support.errors import InputError, RunError
 from arckit.support.manifest import make_folder
 

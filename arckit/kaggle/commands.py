@@ -10,14 +10,8 @@ from typing import Any
 from arckit.kaggle import bundle, client
 from arckit.kaggle.checks import check, check_parameters, check_time
 from arckit.kaggle.kernel import TASKS
-from arckit.kaggle.project import (
-    DEMO,
-    EDITIONS,
-    PARAMETERS,
-    PLACEHOLDER,
-    Project,
-    user_name,
-)
+from arckit.kaggle.notebooks import DEMO
+from arckit.kaggle.project import EDITIONS, PARAMETERS, PLACEHOLDER, Project, user_name
 from arckit.kaggle.rehearsal import rehearse
 from arckit.llm.model_files import read_card
 from arckit.run.budget import parse_duration

@@ -1,22 +1,20 @@
-"""An entry's folder: its paired notebooks, its two kernel files, and the parameters in force.
+"""An entry's folder: its two kernel files, and the parameters in force.
 
 A parameter can be set in the notebook's parameters cell or in a kernel file. What the user wrote
 wins over what we ship, and two different values from the user are refused.
 """
 
-import ast
-import json
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from arckit.config import Config
+from arckit.kaggle.notebooks import DEMO, cell_values
 from arckit.presets import configure
 from arckit.run.stages import Stage, read_stages
-from arckit.support.errors import InputError, one_line
+from arckit.support.errors import InputError
 from arckit.support.files import PathLike, read_json, write_json
 from arckit.support.manifest import make_folder
 from arckit.support.settings import flatten, unknown
@@ -29,11 +27,7 @@ EDITIONS = {  # the competition, and its machine
     "2025": ("arc-prize-2025", "NvidiaL4"),
     "2026": ("arc-prize-2026-arc-agi-2", "NvidiaL4"),
 }
-KERNELSPEC = {"name": "python3", "display_name": "Python 3", "language": "python"}
-# As we ship them: in the cell, which suits the demo, and for Kaggle.
-DEMO: dict[str, Any] = {"model": "starter", "preset": "starter", "settings": {}, "workers": 2}
-DEMO |= {"seed": 0, "skip_faulty": False} | dict.fromkeys(["tasks", "solutions", "out", "limit"])
-DEMO |= dict.fromkeys(["time_limit", "competition", "wheels", "evaluate", "stages"])
+# What we ship for Kaggle, where the cell's values suit only the demo.
 SHIPPED: dict[str, Any] = {"preset": "architects-plus", "time_limit": "11h30m", "seed": 0}
 SHIPPED |= {"model": "dfranzen/wb55l_nemomini_fulleval/Transformers/default/1", "workers": None}
 _OTHER_FILES = {
@@ -199,73 +193,6 @@ def _dotted(parameters: dict[str, Any], place: str) -> dict[str, Given]:
     return {key: Given(x, place) for key, x in values.items() if key != "settings" and x is not ...}
 
 
-def read_cells(script: Path) -> list[Any]:
-    """Always from the script. An edit that only the paired notebook has must not be lost."""
-    jupytext = needed("jupytext")
-
-    def read(path: Path) -> list[Any]:
-        try:
-            return list(jupytext.read(path).cells)
-        except Exception as error:
-            raise InputError(f"{path}: cannot read the notebook ({error})") from None
-
-    def content(cells: list[Any]) -> list[Any]:
-        return [(cell.cell_type, cell.source, cell.metadata.get("tags", [])) for cell in cells]
-
-    cells, paired = read(script), script.with_suffix(".ipynb")
-    is_newer = paired.exists() and paired.stat().st_mtime > script.stat().st_mtime
-    if is_newer and content(read(paired)) != content(cells):
-        raise InputError(f"{paired}: has edits that {script.name} lacks; run `arckit sync`")
-    if sum("parameters" in tags for *_, tags in content(cells)) != 1:
-        raise InputError(f"{script}: needs exactly one cell tagged parameters")
-    return cells
-
-
-def assignments(source: str, script: Path) -> dict[str, ast.expr]:
-    """The last one to each name in a parameters cell."""
-    try:
-        statements = ast.parse(source).body
-    except SyntaxError as error:
-        raise InputError(f"{script}: parameters, line {error.lineno}: {error.msg}") from None
-    found = {}
-    for line in statements:
-        match line:
-            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(
-                ast.Name(name), _, ast.expr() as value
-            ):
-                found[name] = value
-            case _ if (
-                names := {n.id for n in ast.walk(line) if isinstance(n, ast.Name)} & DEMO.keys()
-            ):
-                cause = f"give {min(names)} by a plain assignment, so that it can be checked"
-                raise InputError(f"{script}: parameters, line {line.lineno}: {cause}")
-    return found
-
-
-def cell_values(script: Path) -> dict[str, Any]:
-    """A parameter of the user's own that is computed has the value `...`."""
-    [cell] = [c for c in read_cells(script) if "parameters" in c.metadata.get("tags", [])]
-    values = {}
-    for name, node in assignments(cell.source, script).items():
-        try:
-            values[name] = ast.literal_eval(node)
-        except (ValueError, TypeError):
-            if name in DEMO:
-                raise InputError(
-                    f"{script}: {name} must be a plain value; compute it in a later cell"
-                ) from None
-            values[name] = ...
-    return values
-
-
-def needed(module: str) -> Any:
-    try:
-        return import_module(module)
-    except ImportError:
-        package = module.partition(".")[0]
-        raise InputError(f"this needs {package}, which arckit's extra [kaggle] installs") from None
-
-
 def init(folder: PathLike) -> list[Path]:
     """Write the notebooks and the kernel files. No file that is already there is touched."""
     root, folder = Path(__file__).parents[2], Path(folder).expanduser()
@@ -285,20 +212,3 @@ def init(folder: PathLike) -> list[Path]:
     for path in new:
         path.write_text(files[path], "utf-8")
     return new
-
-
-def sync(folder: Path = Path("notebooks")) -> None:
-    """The newer file of each pair wins. A script without cells is a module, and is left alone."""
-    scripts = {path for path in folder.glob("[!.]*.py") if re.search(rb"# ?%%", path.read_bytes())}
-    paired = {path.with_suffix(".py") for path in folder.glob("[!.]*.ipynb")}
-    if not scripts | paired:
-        raise InputError(f"{folder}: no notebooks here; `arckit init .` writes them")
-    for script in sorted(scripts | paired):
-        path = script if script.exists() else script.with_suffix(".ipynb")
-        kernel = ["--update-metadata", json.dumps({"kernelspec": KERNELSPEC})]
-        options = [] if b"kernelspec" in path.read_bytes() else kernel
-        jupytext = needed("jupytext.cli").jupytext
-        try:
-            jupytext(["--sync", *options, str(path)])
-        except Exception as error:  # jupytext and nbformat have no common type
-            raise InputError(f"{path}: cannot sync this pair ({one_line(error)})") from None

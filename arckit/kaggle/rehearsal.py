@@ -11,7 +11,8 @@ from unittest.mock import patch
 from arckit.answers.submissions import make_submission, read_submission, score_submission
 from arckit.chat.solver import ChatDescription
 from arckit.kaggle.kernel import RERUN, ROOT, TEST
-from arckit.kaggle.project import Project, needed
+from arckit.kaggle.notebooks import needed
+from arckit.kaggle.project import Project
 from arckit.kaggle.wheels import MARKER
 from arckit.llm.model_files import find_model
 from arckit.run.folder import REPORT
