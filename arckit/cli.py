@@ -25,7 +25,7 @@ from arckit.run.solve import solve
 from arckit.run.solvers import describe_solver
 from arckit.run.worker import Node
 from arckit.support.errors import InputError, RunError
-from arckit.support.settings import adapter_of, add_set_option, check_whole, flatten
+from arckit.support.settings import adapter_of, add_set_option, as_whole, flatten
 from arckit.tasks.load import load_tasks
 from arckit.tasks.task import Task, TaskSet
 
@@ -176,7 +176,7 @@ def _show(options: argparse.Namespace) -> None:
 
 
 def _tasks(options: argparse.Namespace) -> TaskSet:
-    check_whole(limit=options.limit)
+    as_whole("limit", options.limit)
     tasks = load_tasks(options.tasks, options.solutions, skip_faulty=options.skip_faulty)
     if tasks.faults:
         print(f"Left out {len(tasks.faults)} faulty, the first at {tasks.faults[0]}")

@@ -116,6 +116,20 @@ def test_a_view_without_an_order_keeps_every_demonstration():
     assert [pair.input.tolist() for pair in seen.train] == [[[0], [1]], [[3], [0]]]
 
 
+def test_numpy_integers_mean_what_plain_ones_do():
+    def outcome(one, two):
+        tasks = arckit.Arc1D(max_width=12).tasks(two, seed=one)
+        model = arckit.load_model(settings=QUICK, seed=one)
+        run = arckit.solve(tasks, settings={"solver": echo}, workers=one, limit=one, seed=two)
+        views = arckit.augment(tasks[0], two, seed=one)
+        return tasks.to_json(), views, model.finetune(tasks[0]), run.folder, run.report["seed"]
+
+    def echo(task):
+        return [[pair.input] for pair in task.test]
+
+    assert outcome(*np.arange(1, 3)) == outcome(1, 2)
+
+
 def test_what_people_have_at_hand():
     task = Task("one", [Pair([[1]], [[2]])], [Pair([[1]], [[2]])])
     run = arckit.solve(task, settings={"train.enabled": False})

@@ -15,7 +15,7 @@ from arckit.support.errors import InputError, RunError, warn
 from arckit.support.files import PathLike, sampled_hash
 from arckit.support.manifest import claim_for_training
 from arckit.support.progress import progress_bar
-from arckit.support.settings import Settings, check_whole
+from arckit.support.settings import Settings, as_whole
 from arckit.tasks.load import TaskSource, as_tasks
 from arckit.tasks.task import Task
 
@@ -40,7 +40,7 @@ def pretrain(
     seed: int = 0,
 ) -> Trained:
     """Train on all pairs of training tasks, and make `out` a model folder."""
-    config = read_settings(preset, settings, seed)
+    config, seed = read_settings(preset, settings), as_whole("seed", seed, 0)
     return _job("pretrain", out, as_tasks(tasks, solutions), model, config, seed)
 
 
@@ -54,13 +54,12 @@ def finetune(
     seed: int = 0,
 ) -> Trained:
     """As `pretrain`, on the demonstrations of evaluation tasks and on `hrm.training_tasks`."""
-    config = read_settings(preset, settings, seed)
+    config, seed = read_settings(preset, settings), as_whole("seed", seed, 0)
     mix = finetuning_tasks(as_tasks(tasks), training_tasks(config))
     return _job("finetune", out, mix, model, config, seed)
 
 
-def read_settings(preset: str, settings: Settings | None, seed: int) -> Config:
-    check_whole(0, seed=seed)
+def read_settings(preset: str, settings: Settings | None) -> Config:
     if (config := configure(preset, settings)).solver != HrmDescription.name:
         raise InputError(f"preset {preset}: is not for the HRM; give hrm or hrm-small")
     warn([HrmDescription().unused_warning(settings)])

@@ -21,7 +21,7 @@ from arckit.support.errors import warn
 from arckit.support.files import PathLike, read_versioned, write_versioned
 from arckit.support.manifest import claim_for_training
 from arckit.support.progress import progress_bar
-from arckit.support.settings import Settings, check_whole, flatten
+from arckit.support.settings import Settings, as_whole, flatten
 from arckit.tasks.load import TaskSource, as_tasks
 from arckit.tasks.task import Task, TaskSet
 
@@ -56,8 +56,8 @@ def run_experiment(
     seed: int = 0,
 ) -> list[Point]:
     """Branches leave at a half, a quarter, and so on of `hrm.finetune.steps`. It resumes."""
-    check_whole(branches=branches)
-    config = read_settings(preset, _CONSTANT_RATES | flatten(settings or {}), seed)
+    branches, seed = as_whole("branches", branches), as_whole("seed", seed, 0)
+    config = read_settings(preset, _CONSTANT_RATES | flatten(settings or {}))
     out, group, tasks = Path(out).expanduser(), ProcessGroup.join(), as_tasks(evaluation, solutions)
     for task in tasks:
         check_scorable(task)

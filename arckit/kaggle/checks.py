@@ -15,7 +15,7 @@ from arckit.run.budget import parse_duration
 from arckit.run.solvers import describe_solver
 from arckit.run.stages import Stage
 from arckit.support.errors import InputError, warn
-from arckit.support.settings import check_whole, unknown
+from arckit.support.settings import as_whole, unknown
 
 _MAX_BYTES = 1_000_000
 _MAX_HOURS = 12
@@ -78,7 +78,7 @@ def check_parameters(project: Project) -> None:
         _ = project.stages
     for name, least in (("seed", 0), ("workers", 1), ("limit", 1)):
         with _at(project, name):
-            check_whole(least, **{name: given.get(name)})
+            as_whole(name, given.get(name), least)
             if name == "seed" and given.get(name, 0) is None:
                 raise InputError("seed: expected a whole number, got null")
     if "time_limit" in given:

@@ -20,7 +20,7 @@ from arckit.run.report import Run
 from arckit.run.solvers import SOLVERS
 from arckit.support.errors import InputError, RunError, printable
 from arckit.support.files import read_versioned, safe_name, write_json
-from arckit.support.settings import add_set_option, check_whole, flatten
+from arckit.support.settings import add_set_option, as_whole, flatten
 from arckit.tasks.generators.arc1d import Arc1D
 from arckit.tasks.load import as_tasks, load_tasks
 
@@ -144,7 +144,7 @@ def _evaluation(project: Project, options: argparse.Namespace) -> dict[str, Any]
         return {}
     limit = options.time_limit
     if options.evaluate is not True:
-        check_whole(evaluate=options.evaluate)
+        as_whole("evaluate", options.evaluate)
         hidden = 100 if project.parameters.get("competition") == EDITIONS["2024"][0] else 240
         whole = parse_duration(project.parameters.get("time_limit"))
         limit = limit or f"{min(max(whole * options.evaluate / hidden, _SHORTEST), whole):.0f}s"
@@ -173,7 +173,7 @@ def _check(options: argparse.Namespace) -> None:
 
 
 def _rehearse(options: argparse.Namespace) -> None:
-    check_whole(limit=options.limit)
+    as_whole("limit", options.limit)
     check_parameters(project := Project.read(Path()))
     tasks = as_tasks(options.tasks or Arc1D(max_width=12).tasks(8), options.solutions)
     parse_duration(limit := options.time_limit or (None if options.tasks else "1m"))

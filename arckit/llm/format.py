@@ -17,7 +17,7 @@ from pydantic import PositiveInt
 
 from arckit.llm.search import Tokens
 from arckit.support.errors import InputError
-from arckit.support.settings import check_whole
+from arckit.support.settings import as_whole
 from arckit.tasks.task import Grid, GridLike, Pair, as_grid, as_items, excerpt
 
 BOS, EOS, PAD = "<bos>", "<eos>", "<pad>"
@@ -60,7 +60,8 @@ class Format:
     chat: bool = False
 
     def __post_init__(self) -> None:
-        check_whole(row_stride=self.row_stride, grid_stride=self.grid_stride)
+        as_whole("row_stride", self.row_stride)
+        as_whole("grid_stride", self.grid_stride)
         if self.chat and not self.is_sequential:
             raise InputError("the chat format has no strides")
         markers = ["user", "assistant"] if self.chat else ["I", "O", *self.output_marker]

@@ -25,7 +25,7 @@ from arckit.llm.transformer import Transformer
 from arckit.presets import configure
 from arckit.support.errors import InputError
 from arckit.support.files import PathLike
-from arckit.support.settings import Settings, check_whole, override
+from arckit.support.settings import Settings, as_whole, override
 from arckit.tasks.augmentations import View
 from arckit.tasks.load import TaskSource, as_tasks
 from arckit.tasks.task import GridLike, Pair, Task, as_grids, as_items, as_task
@@ -62,7 +62,7 @@ def load_model(
     Example:
         >>> model = load_model("starter", settings={"train.sequences": 64})
     """
-    check_whole(0, seed=seed)
+    seed = as_whole("seed", seed, 0)
     if (config := configure(preset, settings)).solver != Config.solver:
         raise InputError(f"load_model is for language models, and the solver is {config.solver}")
     return Model.load(model, Setup(str(model), config, seed))

@@ -24,7 +24,7 @@ from arckit.support.errors import InputError, RunError, warn
 from arckit.support.files import PathLike, read_versioned, safe_name
 from arckit.support.manifest import claim, differences, holds
 from arckit.support.seeds import stable_hash
-from arckit.support.settings import Settings, check_whole
+from arckit.support.settings import Settings, as_whole
 from arckit.tasks.load import TaskSource, as_tasks
 from arckit.tasks.task import Grid, Task, TaskSet, identify
 
@@ -56,8 +56,8 @@ def solve(
     `stages` is a list of solvers to run one after another, or a JSON file with such a list.
     """
     clock = Clock(time.time() if started is None else started, parse_duration(time_limit))
-    check_whole(workers=workers, limit=limit)
-    check_whole(0, seed=seed)
+    workers, limit = as_whole("workers", workers), as_whole("limit", limit)
+    seed = as_whole("seed", seed, 0)
     describe_solver(configure(preset, settings))
     chosen = as_tasks(tasks, solutions, skip_faulty)[:limit]
     name = Path(tasks).resolve().stem if isinstance(tasks, str | os.PathLike) else "tasks"

@@ -12,4 +12,5 @@ def stable_hash(*parts: object) -> str:
 
 def seeded(*parts: str | int) -> np.random.Generator:
     """A generator of its own for each combination of run seed, task id and purpose."""
-    return np.random.default_rng(int(stable_hash(*parts), 16))
+    plain = (int(part) if isinstance(part, np.integer) else part for part in parts)
+    return np.random.default_rng(int(stable_hash(*plain), 16))

@@ -8,6 +8,7 @@ from dataclasses import asdict, fields, is_dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast, get_args
 
+import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from arckit.support.errors import InputError
@@ -103,10 +104,12 @@ def describe(error: ValidationError) -> str:
     return f"{key}: {cause[0].lower()}{cause[1:]}{value}"
 
 
-def check_whole(minimum: int = 1, /, **options: object) -> None:
-    for name, value in options.items():
-        if value is not None and (type(value) is not int or value < minimum):
-            raise InputError(f"{name}: expected a whole number from {minimum} up, got {value!r}")
+def as_whole(name: str, value: T, minimum: int = 1) -> T:
+    """None means unset. A NumPy integer, as a sweep gives it, becomes one that JSON can store."""
+    number = int(value) if isinstance(value, np.integer) else value
+    if number is not None and (type(number) is not int or number < minimum):
+        raise InputError(f"{name}: expected a whole number from {minimum} up, got {value!r}")
+    return cast(T, number)
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:

@@ -17,7 +17,7 @@ from pydantic import Field
 from arckit.support.errors import InputError
 from arckit.support.plugins import OwnCode, Plugin, check_signature, defined_at
 from arckit.support.seeds import seeded
-from arckit.support.settings import check_whole, override
+from arckit.support.settings import as_whole, override
 from arckit.tasks.task import COLORS, Grid, GridLike, Pair, Task, as_grid, as_task
 
 
@@ -153,7 +153,7 @@ def augment(
         >>> views = augment(task, 8, seed=0)
         >>> seen = views[1].of(task)
     """
-    check_whole(count=count)
+    count = as_whole("count", count)
     gentle = ViewConfig(keep_rows=True, colors="keep_black", recolor=0.5)
     config = override(gentle, {**options, "extra": extra})
     return draw_views(task, count, config, seeded(seed, as_task(task).id, "search"))

@@ -119,7 +119,7 @@ def test_each_stage_extends_the_last_ones_table():
 
 
 def test_a_finished_stage_is_not_trained_again_and_another_job_is_refused():
-    assert pretrain("out", TASKS, **OPTIONS) == pretrain("out", TASKS, **OPTIONS)
+    assert pretrain("out", TASKS, seed=np.int64(0), **OPTIONS) == pretrain("out", TASKS, **OPTIONS)
     with pytest.raises(InputError, match="holds a run with stage = pretrain"):
         finetune("out", TASKS, **OPTIONS)
     with pytest.raises(InputError, match=r"hrm.safetensors: has hrm.shape.width = 16, not 64"):

@@ -154,7 +154,7 @@ def test_an_interrupted_job_ends_like_an_unbroken_one(monkeypatch):
     unbroken = pretrain("unbroken", settings=settings, seed=3)
     monkeypatch.setattr(training._Training, "_descend", step)
     with pytest.raises(KeyboardInterrupt):
-        pretrain("out", settings=settings, seed=3)
+        pretrain("out", settings=settings, seed=np.int64(3))
     assert pretrain("out", settings=TINY, seed=3) == unbroken and next(steps) == 7
     assert [check.step for check in unbroken.checks] == [2, 4, 6]
     files = [Path(name, "model/model.safetensors").read_bytes() for name in ("out", "unbroken")]

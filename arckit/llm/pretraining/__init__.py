@@ -25,7 +25,7 @@ from arckit.support.errors import InputError
 from arckit.support.files import PathLike, read_versioned, try_to_write, write_json
 from arckit.support.manifest import claim_for_training, make_folder
 from arckit.support.progress import progress_bar
-from arckit.support.settings import Settings, binding, check_whole
+from arckit.support.settings import Settings, as_whole, binding
 from arckit.tasks.load import TaskSource, as_tasks
 from arckit.tasks.task import Task, TaskSet
 
@@ -85,7 +85,7 @@ def pretrain(
 
     Running it again resumes. Under `torchrun`, the processes share each step.
     """
-    check_whole(0, seed=seed)
+    seed = as_whole("seed", seed, 0)
     out, group, config = Path(out).expanduser(), ProcessGroup.join(), read_recipe(recipe, settings)
     base = base or BASES.get(recipe)
     folder = files.find_model(base) if base else None
