@@ -128,6 +128,7 @@ def test_numpy_integers_mean_what_plain_ones_do():
         return [[pair.input] for pair in task.test]
 
     assert outcome(*np.arange(1, 3)) == outcome(1, 2)
+    assert type(arckit.Format(row_stride=np.uint8(32)).row_stride) is int
 
 
 def test_what_people_have_at_hand():
@@ -157,6 +158,7 @@ def test_what_people_have_at_hand():
         (lambda _: arckit.solve(TASK.to_json()), "tasks: expected arckit.Task"),
         (lambda _: arckit.augment(small_tasks(2)), "task: expected one arckit.Task"),
         (lambda _: arckit.augment(TASK, 0), "count"),
+        (lambda _: arckit.Arc1D(demonstrations=np.int64(0)), "demonstrations must be at least 1"),
         (lambda _: arckit.augment(TASK, color="all"), "the nearest is colors"),
         (lambda _: arckit.rank([[[1]]]), "candidates: expected arckit.Candidate"),
         (lambda _: arckit.rank([Candidate([[1]])], "sum"), "unknown rule sum"),

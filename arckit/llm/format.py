@@ -60,8 +60,8 @@ class Format:
     chat: bool = False
 
     def __post_init__(self) -> None:
-        as_whole("row_stride", self.row_stride)
-        as_whole("grid_stride", self.grid_stride)
+        for name in ("row_stride", "grid_stride"):
+            object.__setattr__(self, name, as_whole(name, getattr(self, name)))
         if self.chat and not self.is_sequential:
             raise InputError("the chat format has no strides")
         markers = ["user", "assistant"] if self.chat else ["I", "O", *self.output_marker]

@@ -46,7 +46,7 @@ class Generator(ABC):
             if name not in self._KNOWN:
                 raise unknown("family", name, self._KNOWN)
         for name, limit in vars(self).items():
-            if isinstance(limit, int) and limit < 1:
+            if isinstance(limit, int | np.integer) and limit < 1:
                 raise InputError(f"{name} must be at least 1")
 
     def tasks(self, count: int, seed: int = 0, split: str = "practice") -> TaskSet:
