@@ -62,7 +62,7 @@ def answers(tasks: TaskSource, submission: Mapping[str, Any], count: int = 6) ->
 def losses(values: Sequence[float], checks: Sequence[tuple[int, float, float]] = ()) -> Figure:
     """Of training, and beside it any checks on validation tasks: step, loss and solved rate."""
     figure, (axes, *others) = chart(1 + bool(checks))
-    window = max(len(values) // 50, 1)
+    window = max(len(values) // 50, min(len(values), 5), 1)
     means: Any = np.convolve(values, np.full(window, 1 / window), "valid") if len(values) else []
     axes.plot(range(1, len(values) + 1), values, color="lightgray", label="each step")
     axes.plot(range(window, len(values) + 1), means, label=f"{window}-step mean")

@@ -131,7 +131,8 @@ def candidate_counts(run: Run) -> Figure:
     figure, [axes] = plots.chart()
     axes.bar(list(counts), list(counts.values()))
     axes.axvline(1 / cutoff, color="gray", linestyle=":", label="the most that there can be")
-    title = f"At {cutoff:.0%}. In the paper, at 5%, most searches return far fewer than 20"
+    title = f"Cutoff {cutoff:.0%}. At 5%, most of the ARChitects' searches return far fewer than 20"
     axes.set(xlabel="candidates under one view", ylabel="searches", title=title)
+    axes.locator_params(integer=True)
     axes.legend()
     return figure
