@@ -1,22 +1,20 @@
 """A library for the ARC Prize. `docs/python.md` lists the public names; the rest is internal."""
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from arckit import prompting
-from arckit.answers.candidates import Candidate, Result
-from arckit.answers.ranking import rank
-from arckit.answers.solver import Budget, Setup, Solver
-from arckit.answers.submissions import Submission, score_submission
-from arckit.llm.format import Format
+from arckit.augmentations import Symmetry, View, augment
+from arckit.candidates import Candidate, Result
+from arckit.format import Format
+from arckit.generators.arc1d import Arc1D
+from arckit.generators.arc2d import Arc2D, Oriented
+from arckit.ranking import rank
 from arckit.run.report import Run
 from arckit.run.solve import solve
+from arckit.solver import Budget, Setup, Solver
+from arckit.submission import Submission, score_submission
 from arckit.support.errors import InputError, RunError
-from arckit.support.moved import MovedModules
-from arckit.tasks.augmentations import Symmetry, View, augment
-from arckit.tasks.generators.arc1d import Arc1D
-from arckit.tasks.generators.arc2d import Arc2D, Oriented
 from arckit.tasks.load import load_tasks
 from arckit.tasks.task import Pair, Task, TaskSet
 
@@ -31,7 +29,6 @@ else:
 
 
 __version__ = "0.2.0"
-sys.meta_path.append(MovedModules())
 
 __all__ = [
     "Arc1D",

@@ -12,18 +12,18 @@ from statistics import fmean
 from typing import Any, NoReturn
 
 import arckit
-from arckit.answers.pictures import as_text
-from arckit.answers.submissions import read_submission, score_task
 from arckit.config import Config
 from arckit.kaggle.commands import add_commands
 from arckit.kaggle.notebooks import sync
 from arckit.kaggle.project import init
+from arckit.pictures import as_text
 from arckit.presets import PRESETS, configure
 from arckit.run.folder import SUBMISSION, tasks_of
 from arckit.run.report import warnings_beside
 from arckit.run.solve import solve
 from arckit.run.solvers import describe_solver
 from arckit.run.worker import Node
+from arckit.submission import read_submission, score_task
 from arckit.support.errors import InputError, RunError
 from arckit.support.settings import adapter_of, add_set_option, as_whole, flatten
 from arckit.tasks.load import load_tasks

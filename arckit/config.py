@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from arckit.augmentations import ViewConfig
 from arckit.support.plugins import NameOrCode, OwnCode, Plugin
 from arckit.support.settings import Adjustable
-from arckit.tasks.augmentations import ViewConfig
 
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 PositiveAmount = Annotated[float, Field(gt=0, allow_inf_nan=False)]

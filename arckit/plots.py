@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
-from arckit.answers.pictures import PALETTE, Panel, panels
-from arckit.answers.submissions import attempts_at, score_submission
+from arckit.augmentations import View
+from arckit.pictures import PALETTE, Panel, panels
+from arckit.submission import attempts_at, score_submission
 from arckit.support.errors import printable
-from arckit.tasks.augmentations import View
 from arckit.tasks.load import TaskSource, as_tasks
 from arckit.tasks.task import Task, as_items, as_task
 

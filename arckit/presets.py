@@ -153,7 +153,8 @@ def editions(preset: str, settings: Settings | None) -> list[Config]:
     return [today, *(override(today, old) for old in earlier)]
 
 
-def configure(preset: str = "starter", settings: Settings | None = None) -> Config:
+def configure(preset: str | None = None, settings: Settings | None = None) -> Config:
+    preset = "starter" if preset is None else preset
     if isinstance(settings, Mapping) and not isinstance(settings.get("format", {}), Mapping):
         settings = {"format.own" if key == "format" else key: x for key, x in settings.items()}
     config = preset_of(Config(), "preset", PRESETS, preset, settings)

@@ -21,7 +21,7 @@ from pathlib import Path
 import psutil
 from helpers import JOINT, fault_environment, is_gone, read, small_tasks, wait_for, write
 
-from arckit.answers.submissions import read_submission
+from arckit.submission import read_submission
 
 TASKS = small_tasks(6)
 SETTINGS = ["train.sequences=8", "train.checkpoint_seconds=0"]

@@ -4,13 +4,13 @@ import transformers
 from helpers import write
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+from arckit.format import LETTERS, VOCABULARY, Format
 from arckit.llm.backends import plain
-from arckit.llm.format import LETTERS, VOCABULARY, Format
+from arckit.llm.decoder import Decoder
 from arckit.llm.model_files import Card
-from arckit.llm.search.decoder import Decoder
-from arckit.llm.search.kv_cache import Span
 from arckit.llm.transformer import Transformer
 from arckit.llm.vocabulary import make_tokenizer
+from arckit.search.kv_cache import Span
 
 ALIGNED = Format(row_stride=32, grid_stride=1024)
 LLAMA3_ROPE = {

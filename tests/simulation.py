@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from arckit import Candidate, Format, Pair, Result, Setup, Task, View
-from arckit.answers.candidates import Cost
+from arckit.candidates import Cost
 from arckit.llm.solver import LanguageModelSolver
 from arckit.neural.checkpoints import save_checkpoint
 from arckit.run.budget import Clock, Pace
@@ -49,7 +49,7 @@ class Simulation:
         self.now, busy = 0, 0
         with ExitStack() as stack:
             for name, fake in {
-                "arckit.answers.candidates.perf_counter": lambda: self.now,
+                "arckit.candidates.perf_counter": lambda: self.now,
                 "arckit.llm.solver.has_room": lambda *_: self.has_room,
             }.items():
                 stack.enter_context(patch(name, fake))

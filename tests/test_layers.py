@@ -14,9 +14,12 @@ LAYERS = [
     {"run", "plots"},
     {"llm", "prompting", "programs", "hrm"},
     {"neural", "chat"},
-    {"answers"},
+    {"search", "pictures"},
+    {"solver", "ranking", "submission", "format"},
+    {"candidates"},
     {"presets"},
     {"config"},
+    {"augmentations", "generators"},
     {"tasks"},
     {"support"},
 ]

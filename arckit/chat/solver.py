@@ -13,12 +13,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from arckit.answers.candidates import Cost, Result
-from arckit.answers.solver import Budget, Description, FoundModel, Setup
+from arckit.candidates import Cost, Result
 from arckit.chat import NoReply, Reply, TooLong
 from arckit.chat.cache import connect
 from arckit.chat.server import running, search_path
 from arckit.config import Config
+from arckit.solver import Budget, Description, FoundModel, Setup
 from arckit.support.errors import InputError
 from arckit.support.files import PathLike
 from arckit.support.settings import override

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from arckit.augmentations import Symmetry, View, draw_view
 from arckit.config import Config
 from arckit.support.seeds import seeded, stable_hash
-from arckit.tasks.augmentations import Symmetry, View, draw_view
 from arckit.tasks.load import load_tasks
 from arckit.tasks.task import COLORS, Grid, Pair, Task
 

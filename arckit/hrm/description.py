@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from arckit.answers.candidates import Cost
-from arckit.answers.solver import Description, FoundModel, Plan, leak_warning
+from arckit.augmentations import ViewConfig
+from arckit.candidates import Cost
 from arckit.config import Config
 from arckit.hrm.data import Canvas, finetuning_tasks, identify_pairs, misfit_warning, training_tasks
+from arckit.solver import Description, FoundModel, Plan, leak_warning
 from arckit.support.errors import InputError, NewerFormat
 from arckit.support.files import PathLike, read_notes, sampled_hash
-from arckit.tasks.augmentations import ViewConfig
 from arckit.tasks.task import Task, TaskSet
 
 MODEL = "hrm.safetensors"
@@ -42,9 +42,14 @@ class HrmDescription(Description):
     def plan(self, config: Config) -> Plan:
         hrm, share = config.hrm, config.run.train_share * config.train.enabled
         if not config.train.enabled or not hrm.finetune.steps:
-            return Plan(hrm.variants, per_task=share if hrm.overfit.steps else 0, is_flat=True)
+            return Plan(hrm.variants, lambda task: 1, task_share=share if hrm.overfit.steps else 0)
         later = share * hrm.overfit_share if hrm.overfit.steps else 0
-        return Plan(hrm.variants, share - later, later / (1 - share + later), is_flat=True)
+        return Plan(
+            hrm.variants,
+            lambda task: 1,
+            joint_share=share - later,
+            task_share=later / (1 - share + later),
+        )
 
     def trial(self, config: Config) -> dict[str, Any]:
         stages = {"finetune": config.hrm.finetune, "overfit": config.hrm.overfit}

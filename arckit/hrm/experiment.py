@@ -8,7 +8,6 @@ from pathlib import Path
 
 import torch
 
-from arckit.answers.submissions import check_scorable, make_submission, score_task
 from arckit.config import Config
 from arckit.hrm.curriculum import STAGES, check_stage, read_settings
 from arckit.hrm.data import finetuning_tasks, identify_pairs, misfit_warning
@@ -17,6 +16,7 @@ from arckit.hrm.model import Hrm
 from arckit.hrm.solver import vote
 from arckit.hrm.training import Training
 from arckit.neural.devices import ProcessGroup
+from arckit.submission import check_scorable, make_submission, score_task
 from arckit.support.errors import warn
 from arckit.support.files import PathLike, read_versioned, write_versioned
 from arckit.support.manifest import claim_for_training

@@ -14,15 +14,15 @@ import numpy as np
 import torch
 from torch.nn.functional import logsigmoid
 
-from arckit.answers.candidates import Cost, Result, candidate_for
-from arckit.answers.ranking import rank_all
-from arckit.answers.solver import Budget, Setup
+from arckit.candidates import Cost, Result, candidate_for
 from arckit.config import StageConfig
 from arckit.hrm.data import Variant, finetuning_tasks, training_tasks
 from arckit.hrm.description import find_weights
 from arckit.hrm.model import Hrm
 from arckit.hrm.training import ADVICE, Training
 from arckit.neural.checkpoints import checkpoint_in
+from arckit.ranking import rank_all
+from arckit.solver import Budget, Setup
 from arckit.support.errors import if_out_of_memory
 from arckit.support.files import discard
 from arckit.tasks.task import Grid, Task
@@ -78,7 +78,7 @@ class HrmSolver:
     ) -> list[float]:
         """After a failure it still loads the last checkpoint: an untrained HRM is of no use."""
         train = self.config.train
-        at_once = max((train.at_once or stage.batch_size) >> budget.halvings, 1)
+        at_once = max((train.at_once or stage.batch_size) >> budget.memory_retries, 1)
         model.config = replace(self.config, train=replace(train, at_once=at_once))
         training = Training(model, tasks, stage, path)
         training.is_temporary = model is not self.model

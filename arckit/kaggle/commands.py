@@ -7,6 +7,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from arckit.generators.arc1d import Arc1D
 from arckit.kaggle import bundle, client
 from arckit.kaggle.checks import check, check_parameters, check_time
 from arckit.kaggle.kernel import TASKS
@@ -21,7 +22,6 @@ from arckit.run.solvers import SOLVERS
 from arckit.support.errors import InputError, RunError, printable
 from arckit.support.files import read_versioned, safe_name, write_json
 from arckit.support.settings import add_set_option, as_whole, flatten
-from arckit.tasks.generators.arc1d import Arc1D
 from arckit.tasks.load import as_tasks, load_tasks
 
 _KINDS = ("submit", "evaluate", "wheels")

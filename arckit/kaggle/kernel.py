@@ -15,8 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from arckit.answers.candidates import Result
-from arckit.answers.submissions import FILLER, make_submission, read_submission
+from arckit.candidates import Result
 from arckit.kaggle.trial import commit_run, config_of, set_aside
 from arckit.kaggle.wheels import MARKER, install_wheelhouse
 from arckit.presets import configure
@@ -24,6 +23,7 @@ from arckit.run.report import Run
 from arckit.run.solve import solve
 from arckit.run.solvers import describe_solver
 from arckit.run.stages import read_stages
+from arckit.submission import FILLER, make_submission, read_submission
 from arckit.support.errors import InputError, OtherJob, warn
 from arckit.support.files import PathLike, read_json, write_json
 from arckit.support.settings import flatten

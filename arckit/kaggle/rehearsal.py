@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from arckit.answers.submissions import make_submission, read_submission, score_submission
 from arckit.chat.solver import ChatDescription
 from arckit.kaggle.kernel import RERUN, ROOT, TEST
 from arckit.kaggle.notebooks import needed
@@ -18,6 +17,7 @@ from arckit.llm.model_files import find_model
 from arckit.run.folder import REPORT
 from arckit.run.solvers import describe_solver
 from arckit.run.stages import Stage
+from arckit.submission import make_submission, read_submission, score_submission
 from arckit.support.errors import InputError, RunError
 from arckit.support.files import read_versioned, write_json, write_versioned
 from arckit.tasks.task import TaskSet

@@ -20,15 +20,12 @@ import psutil
 import torch
 import transformers
 
-from arckit.answers.candidates import Cost, Result
-from arckit.answers.solver import Setup
-from arckit.answers.submissions import make_submission, score_submission
+from arckit.candidates import Cost, Result
 from arckit.config import ModelConfig, ProgramsConfig
 from arckit.lab.dry_run import SHAPES
 from arckit.lab.yardsticks import floor, generate, seconds
+from arckit.llm.decoder import Decoder
 from arckit.llm.model import Model
-from arckit.llm.search.decoder import Decoder
-from arckit.llm.search.kv_cache import Span
 from arckit.llm.solver import LanguageModelSolver
 from arckit.llm.transformer import Transformer
 from arckit.neural.devices import best_device, compute_dtype
@@ -36,6 +33,9 @@ from arckit.presets import configure
 from arckit.programs.prompts import find_program
 from arckit.programs.sandbox import Session
 from arckit.prompting.objects import ABSTRACTIONS, find_objects
+from arckit.search.kv_cache import Span
+from arckit.solver import Setup
+from arckit.submission import make_submission, score_submission
 from arckit.support.files import PathLike, write_json
 from arckit.support.settings import Settings
 from arckit.support.table import Table

@@ -12,12 +12,12 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from arckit import plots
-from arckit.answers.pictures import Panel
-from arckit.answers.solver import Setup
+from arckit.augmentations import View
 from arckit.config import Config
+from arckit.pictures import Panel
 from arckit.prompting.objects import ABSTRACTIONS, Cell, find_objects
+from arckit.solver import Setup
 from arckit.support.files import PathLike
-from arckit.tasks.augmentations import View
 from arckit.tasks.task import Grid, GridLike, Task, as_grid
 
 if TYPE_CHECKING:

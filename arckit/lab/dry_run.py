@@ -20,15 +20,15 @@ from torch.fx.node import map_aggregate
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from arckit.config import Config
+from arckit.format import Example, Format, ShapeGrammar
 from arckit.llm.backends import plain
-from arckit.llm.format import Example, Format, ShapeGrammar
+from arckit.llm.decoder import Decoder
 from arckit.llm.model_files import Card
-from arckit.llm.search import Prompt, Search
-from arckit.llm.search.batched import BatchedEngine
-from arckit.llm.search.decoder import Decoder
-from arckit.llm.search.dfs import greedy
 from arckit.llm.training import Examples, train
 from arckit.llm.transformer import Transformer
+from arckit.search import Prompt, Search
+from arckit.search.batched import BatchedEngine
+from arckit.search.dfs import greedy
 
 GIB = 2**30
 _LARGE = 2**15  # values; smaller tensors are computed, because control flow may read them

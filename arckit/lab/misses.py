@@ -9,8 +9,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from arckit import plots
-from arckit.answers.pictures import Panel, panels
 from arckit.lab.runs import score
+from arckit.pictures import Panel, panels
 from arckit.run.report import Run
 from arckit.support.errors import printable
 from arckit.support.table import Table

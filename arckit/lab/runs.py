@@ -12,12 +12,12 @@ import scipy
 from matplotlib.figure import Figure
 
 from arckit import plots
-from arckit.answers.candidates import Candidate, Result
-from arckit.answers.merging import merge_results
-from arckit.answers.ranking import Rule, rank_all
-from arckit.answers.submissions import as_results, read_submission, score_task
+from arckit.candidates import Candidate, Result
+from arckit.ranking import Rule, rank_all
 from arckit.run.folder import MANIFEST, REPORT, SUBMISSION, read_results, result_path, tasks_of
+from arckit.run.merging import merge_results
 from arckit.run.report import Run, warnings_beside
+from arckit.submission import as_results, read_submission, score_task
 from arckit.support.errors import InputError, one_line, printable
 from arckit.support.files import PathLike, read_as, read_json, read_versioned, write_versioned
 from arckit.support.manifest import make_folder

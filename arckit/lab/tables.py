@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 from matplotlib.figure import Figure
 
 from arckit import plots
-from arckit.answers.candidates import Candidate, Result
-from arckit.answers.ranking import RULES, rank
+from arckit.candidates import Candidate, Result
 from arckit.lab.runs import score
+from arckit.ranking import RULES, rank
 from arckit.run.report import Run
 from arckit.run.solvers import SOLVERS
 from arckit.support.table import Table

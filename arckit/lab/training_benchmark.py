@@ -12,8 +12,8 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
 from arckit.config import LoopConfig
+from arckit.format import Example, Format
 from arckit.lab.dry_run import GIB, GPUS, SHAPES, dry_run, random_model
-from arckit.llm.format import Example, Format
 from arckit.llm.forward import Recompute, plan_recomputation
 from arckit.llm.model import load_model
 from arckit.llm.model_files import ARCHITECTURES

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from arckit.answers.candidates import Cost, Result
+from arckit.candidates import Cost, Result
+from arckit.llm.decoder import CHUNK
 from arckit.llm.inference import build_prompt
 from arckit.llm.model import Model
-from arckit.llm.search import Tokens
-from arckit.llm.search.decoder import CHUNK
-from arckit.llm.search.kv_cache import Span
 from arckit.run.folder import REPORT
+from arckit.search import Tokens
+from arckit.search.kv_cache import Span
 from arckit.support.files import PathLike, read_json, write_json
 from arckit.support.table import Table
 from arckit.tasks.task import Task, TaskSet

@@ -11,15 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
-from arckit.answers.solver import Description, FoundModel, Plan, leak_warning
 from arckit.config import Config
-from arckit.llm.format import Format
+from arckit.format import Format
+from arckit.generators import Generator
+from arckit.generators.arc1d import Arc1D
+from arckit.generators.arc2d import Arc2D
 from arckit.llm.model_files import CARD, Card, find_model, fingerprint, is_base, read_card
+from arckit.solver import Description, FoundModel, Plan, leak_warning
 from arckit.support.errors import InputError
 from arckit.support.files import PathLike
-from arckit.tasks.generators import Generator
-from arckit.tasks.generators.arc1d import Arc1D
-from arckit.tasks.generators.arc2d import Arc2D
 from arckit.tasks.task import Task, TaskSet
 
 Fingerprints = NDArray[np.uint64]  # of pairs
@@ -48,12 +48,24 @@ class LanguageModelDescription(Description):
         if not train.enabled:
             return plan
         share = config.run.train_share
-        plan = replace(plan, step=train.step_size, max_tokens=train.max_tokens)
+        plan = replace(
+            plan,
+            training_cost=lambda task: min(task.size, train.max_tokens),
+            training_increment=train.step_size,
+            least_training=8 * train.step_size,
+        )
         if train.mode == "sequential":
-            return replace(plan, per_task=share, shared=train.sequences, is_sequential=True)
+            return replace(
+                plan, task_share=share, shared_training=train.sequences, is_sequential=True
+            )
         if train.mode == "joint":
-            return replace(plan, joint=share, shared=train.sequences, sequences=train.refine or 0)
-        return replace(plan, sequences=train.sequences)
+            return replace(
+                plan,
+                joint_share=share,
+                shared_training=train.sequences,
+                own_training=train.refine or 0,
+            )
+        return replace(plan, own_training=train.sequences)
 
     def trial(self, config: Config) -> dict[str, Any]:
         # Enough steps at the full rate for the optimizer to allocate, and for float16 to overflow.

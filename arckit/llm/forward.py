@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn.functional import embedding, scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
 
-from arckit.llm.format import Example
+from arckit.format import Example
 from arckit.llm.layers import Linear, project, rms_norm, rotate, rotations, swiglu
 from arckit.llm.transformer import Transformer
 

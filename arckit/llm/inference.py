@@ -6,16 +6,16 @@ from functools import cache, partial
 
 import numpy as np
 
-from arckit.answers.candidates import Candidate, candidate_for
-from arckit.answers.ranking import find_rule, rank
+from arckit.augmentations import View
+from arckit.candidates import Candidate, candidate_for
 from arckit.config import Config
-from arckit.llm.format import Format, FreeGrammar, GridGrammar, ShapeGrammar
-from arckit.llm.search import Grammar, Policy, Prompt, Scoring, Search, Tokens
-from arckit.llm.search.batched import BatchedEngine
-from arckit.llm.search.dfs import ReferenceEngine, Sample, Threshold, greedy
+from arckit.format import Format, FreeGrammar, GridGrammar, ShapeGrammar
+from arckit.ranking import find_rule, rank
+from arckit.search import Grammar, Policy, Prompt, Scoring, Search, Tokens
+from arckit.search.batched import BatchedEngine
+from arckit.search.dfs import ReferenceEngine, Sample, Threshold, greedy
 from arckit.support.errors import InputError, if_out_of_memory
 from arckit.support.seeds import seeded
-from arckit.tasks.augmentations import View
 from arckit.tasks.task import Task
 
 Engine = BatchedEngine | ReferenceEngine

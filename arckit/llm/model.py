@@ -9,24 +9,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from arckit.answers.candidates import Candidate, candidate_for
-from arckit.answers.ranking import rank
-from arckit.answers.solver import Setup
+from arckit.augmentations import View
+from arckit.candidates import Candidate, candidate_for
 from arckit.config import Config
-from arckit.llm.format import Format
+from arckit.format import Format
+from arckit.llm.decoder import Decoder
 from arckit.llm.inference import Engine, Inference
 from arckit.llm.model_files import card_with, chosen_format, find_model, read_card
-from arckit.llm.search import Tokens
-from arckit.llm.search.batched import BatchedEngine
-from arckit.llm.search.decoder import Decoder
-from arckit.llm.search.dfs import Predictor, ReferenceEngine, Threshold, dfs, token_log_probs
 from arckit.llm.test_time_training import Adapter
 from arckit.llm.transformer import Transformer
 from arckit.presets import configure
+from arckit.ranking import rank
+from arckit.search import Tokens
+from arckit.search.batched import BatchedEngine
+from arckit.search.dfs import Predictor, ReferenceEngine, Threshold, dfs, token_log_probs
+from arckit.solver import Setup
 from arckit.support.errors import InputError
 from arckit.support.files import PathLike
 from arckit.support.settings import Settings, as_whole, override
-from arckit.tasks.augmentations import View
 from arckit.tasks.load import TaskSource, as_tasks
 from arckit.tasks.task import GridLike, Pair, Task, as_grids, as_items, as_task
 

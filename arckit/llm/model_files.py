@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from arckit.config import FormatConfig
-from arckit.llm.format import BOS, EOS, PAD, VOCABULARY, Format
+from arckit.format import BOS, EOS, PAD, VOCABULARY, Format
 from arckit.support.errors import InputError
 from arckit.support.files import PathLike, read_as, read_json, sampled_hash, write_versioned
 from arckit.support.settings import binding
@@ -84,6 +84,15 @@ def chosen_format(format: Format, config: FormatConfig) -> Format:
 def is_base(folder: Path) -> bool:
     """An ordinary language model, which knows no ARC format."""
     return not (folder / CARD).exists() and released_format(folder) is None
+
+
+def default_preset(model: PathLike) -> str:
+    """Return the name of the preset that suits a language model. No weights are downloaded."""
+    card = read_card(find_model(model))
+    is_ours = bool(card.trained_on) and "recipe" in card.trained_on[0]
+    if is_ours and card.base is None:
+        return "starter"
+    return "nvarc-2025" if card.format.chat else "architects-plus"
 
 
 def is_quantized(folder: Path) -> bool:

@@ -9,9 +9,8 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from arckit.answers.candidates import Cost, Learnt, Result, candidate_for
-from arckit.answers.ranking import rank_all
-from arckit.answers.solver import Budget, Setup
+from arckit.augmentations import View, draw_views
+from arckit.candidates import Cost, Result, TrainingRecord, candidate_for
 from arckit.config import Config
 from arckit.llm.inference import Inference, build_prompt
 from arckit.llm.model import Model
@@ -25,10 +24,11 @@ from arckit.neural.checkpoints import (
     save_checkpoint,
     snapshot,
 )
+from arckit.ranking import rank_all
+from arckit.solver import Budget, Setup
 from arckit.support.files import discard
 from arckit.support.seeds import seeded
 from arckit.support.settings import Settings, override
-from arckit.tasks.augmentations import View, draw_views
 from arckit.tasks.task import Task
 
 # The searches that `search.baselines` adds to a run, as changes to its settings.
@@ -92,7 +92,7 @@ class LanguageModelSolver:
         self, task: Task, budget: Budget = Budget(), previous: Result | None = None
     ) -> Result:
         cost, config, adapter = Cost(), self._within(budget, task), self._adapter
-        learnt: Learnt | None = Learnt(is_final=True)
+        learnt: TrainingRecord | None = TrainingRecord(is_final=True)
         self._losses, limit = previous.losses if previous else [], config.search.max_tokens
         prompt = partial(build_prompt, task, View(), format=self.model.format, limit=limit)
         if 2 * task.size > limit and not any(map(prompt, range(len(task.test)))):  # `solve` warns
@@ -111,7 +111,7 @@ class LanguageModelSolver:
         result.cost, result.losses = result.cost + cost, self._losses
         result.learnt = learnt and self._keep(task, result, learnt, budget)
         # A first answer without training would be no fair baseline.
-        if config.search.baselines and budget.sequences != 0 and not (start and start.baselines):
+        if config.search.baselines and budget.training != 0 and not (start and start.baselines):
             for searches, is_trained in ((_TRAINED, True), (_UNTRAINED, False)):
                 with nullcontext() if is_trained or not adapter else adapter.undone():
                     for name, changes in searches.items():
@@ -121,18 +121,18 @@ class LanguageModelSolver:
             result.baselines = start.baselines
         return result
 
-    def _learn(self, task: Task, adapter: Adapter, budget: Budget, cost: Cost) -> Learnt:
+    def _learn(self, task: Task, adapter: Adapter, budget: Budget, cost: Cost) -> TrainingRecord:
         """Go on from the task's kept adapter, or else from the joint or the initial weights."""
-        train, learnt = self.config.train, Learnt(self._joint)
+        train, learnt = self.config.train, TrainingRecord(self._joint)
         if (path := checkpoint_in(self.checkpoints, "adapter", [task])) and path.exists():
             notes = read_checkpoint(path).restore(adapter.model.trainable).notes
-            learnt = Learnt(**notes["learnt"])
+            learnt = TrainingRecord(**notes["learnt"])
         elif not self._is_joint and train.mode == "joint":
             restore(adapter.model.trainable, self._joint_weights)
         elif not self._is_joint:
             adapter.reset()
         configured = train.sequences if train.mode == "per_task" else 0
-        wanted = configured if budget.sequences is None else budget.sequences
+        wanted = configured if budget.training is None else budget.training
         self._is_joint = not learnt.own
         if learnt.is_final or wanted <= learnt.own:
             return learnt
@@ -143,10 +143,12 @@ class LanguageModelSolver:
         taken = min(len(losses) * train.step_size, wanted - learnt.own)
         cost.counts["training_sequences"] = taken
         if is_good(losses, train):  # it ended early, and counts as whole
-            return Learnt(learnt.joint, wanted, is_kept=False, is_final=True)
-        return Learnt(learnt.joint, learnt.own + taken, is_kept=False) if taken else learnt
+            return TrainingRecord(learnt.joint, wanted, is_kept=False, is_final=True)
+        return TrainingRecord(learnt.joint, learnt.own + taken, is_kept=False) if taken else learnt
 
-    def _keep(self, task: Task, result: Result, learnt: Learnt, budget: Budget) -> Learnt:
+    def _keep(
+        self, task: Task, result: Result, learnt: TrainingRecord, budget: Budget
+    ) -> TrainingRecord:
         """Save a new adapter if this run may come back to it, or if another is to take it."""
         path = checkpoint_in(self.checkpoints, "adapter", [task])
         if learnt.is_kept or not path:
@@ -161,7 +163,7 @@ class LanguageModelSolver:
         return learnt
 
     def _continue_sequence(self, task: Task, adapter: Adapter, budget: Budget) -> None:
-        is_due = task.id not in self._in_sequence and budget.sequences != 0
+        is_due = task.id not in self._in_sequence and budget.training != 0
         if is_due and not self._knows(task, adapter):
             self._train(task, adapter, budget, range(self.config.train.sequences))
             self._in_sequence.append(task.id)
@@ -209,8 +211,8 @@ class LanguageModelSolver:
         search, score = self.config.search, self.config.score
         search = replace(search, views=max(round(search.views * budget.effort), 1))
         score = replace(score, views=math.ceil(score.views * min(budget.effort, 1)))
-        if budget.halvings:
+        if budget.memory_retries:
             # The engine has already tried one prompt at a time, so demonstrations must go.
-            shorter = min(search.max_tokens, task.size) >> budget.halvings
+            shorter = min(search.max_tokens, task.size) >> budget.memory_retries
             search = replace(search, max_tokens=max(shorter, _SHORTEST))
         return replace(self.config, search=search, score=score)

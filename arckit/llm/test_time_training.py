@@ -9,14 +9,14 @@ from pathlib import Path
 
 import torch
 
-from arckit.answers.solver import Budget, Setup
+from arckit.augmentations import training_view
 from arckit.config import Config
-from arckit.llm.format import Example, Format
+from arckit.format import Example, Format
 from arckit.llm.training import Examples, summed_loss, train
 from arckit.llm.transformer import Transformer
 from arckit.neural.checkpoints import restore, snapshot
+from arckit.solver import Budget, Setup
 from arckit.support.seeds import seeded
-from arckit.tasks.augmentations import training_view
 from arckit.tasks.task import Task
 
 _PROBES = 4  # views, on which a task's loss is measured
@@ -43,7 +43,7 @@ class Adapter:
 
         Its checkpoint only guards against a crash.
         """
-        config = _smaller(_fitted(self.config, turns), tasks, budget.halvings)
+        config = _smaller(_fitted(self.config, turns), tasks, budget.memory_retries)
         first = turns.start if turns else 0
         examples = demonstrations(tasks, self.model.card.format, config, self.seed, first)
         options = checkpoint, budget.train_deadline, self._on_step

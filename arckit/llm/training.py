@@ -14,7 +14,7 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from arckit.config import LoopConfig
-from arckit.llm.format import Example
+from arckit.format import Example
 from arckit.llm.forward import Recompute, plan_recomputation, predictions
 from arckit.llm.transformer import Transformer
 from arckit.neural.checkpoints import Weights, read_checkpoint, save_checkpoint

@@ -12,8 +12,8 @@ from typing import Any, Self
 import torch
 
 from arckit.config import LoopConfig, ModelConfig
+from arckit.format import Format
 from arckit.llm.backends import choose_backend
-from arckit.llm.format import Format
 from arckit.llm.model_files import Card, find_model, is_base, is_quantized, read_card
 from arckit.neural.devices import best_device, compute_dtype
 from arckit.support.errors import InputError, if_out_of_memory, is_out_of_memory, one_line

@@ -7,7 +7,7 @@ import torch
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-from arckit.llm.format import BOS, EOS, PAD, Format
+from arckit.format import BOS, EOS, PAD, Format
 from arckit.support.errors import InputError
 
 _SPECIAL = {"bos_token": BOS, "eos_token": EOS, "pad_token": PAD}

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arckit.answers.candidates import Program, Result, candidate_for
-from arckit.answers.solver import FoundModel, Plan
+from arckit.augmentations import View
+from arckit.candidates import Program, Result, candidate_for
 from arckit.chat import Messages, NoReply, Reply, Request, TooLong
 from arckit.chat.solver import ChatDescription, ChatSolver, Inquiry
 from arckit.config import Config
 from arckit.programs import prompts
 from arckit.programs.sandbox import Execution, Session
+from arckit.solver import FoundModel, Plan
 from arckit.support.files import PathLike
-from arckit.tasks.augmentations import View
 from arckit.tasks.task import Grid, Task, TaskSet
 
 _ONLY_PROMPTING = ("prompt", "encodings", "abstraction", "views")
@@ -37,7 +37,7 @@ class ProgramsDescription(ChatDescription):
         return found
 
     def plan(self, config: Config) -> Plan:
-        return Plan(views=1)
+        return Plan()
 
     def on_kaggle(self) -> dict[str, Any]:
         return {"programs.unconfined": True}  # the machine is thrown away afterwards

@@ -10,8 +10,8 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
+from arckit.augmentations import Symmetry
 from arckit.support.settings import unknown
-from arckit.tasks.augmentations import Symmetry
 from arckit.tasks.task import Grid, GridLike, Pair, Task, as_grid
 
 Cell = tuple[int, int]  # row and column

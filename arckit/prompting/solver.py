@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from itertools import product
 
-from arckit.answers.candidates import Result, candidate_for
-from arckit.answers.solver import Plan
+from arckit.augmentations import View, draw_views
+from arckit.candidates import Result, candidate_for
 from arckit.chat import NoReply, Request, TooLong
 from arckit.chat.cache import Chat
 from arckit.chat.solver import ChatDescription, ChatSolver, Inquiry
@@ -12,8 +12,8 @@ from arckit.config import Config, EncodingName, PromptName
 from arckit.prompting.objects import choose_abstraction
 from arckit.prompting.prompts import ENCODINGS, Objects, build_messages
 from arckit.prompting.replies import read_reply
+from arckit.solver import Plan
 from arckit.support.seeds import seeded
-from arckit.tasks.augmentations import View, draw_views
 from arckit.tasks.task import Grid, Task
 
 

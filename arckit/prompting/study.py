@@ -8,18 +8,18 @@ from pathlib import Path
 
 import numpy as np
 
-from arckit.answers.submissions import check_scorable
 from arckit.chat.cache import connect
 from arckit.config import EncodingName, PromptName
+from arckit.generators.arc1d import Arc1D
+from arckit.generators.arc2d import Oriented
 from arckit.presets import configure
 from arckit.prompting.solver import Question
+from arckit.submission import check_scorable
 from arckit.support.files import PathLike
 from arckit.support.manifest import make_folder
 from arckit.support.progress import progress_bar
 from arckit.support.settings import Settings
 from arckit.support.table import Table
-from arckit.tasks.generators.arc1d import Arc1D
-from arckit.tasks.generators.arc2d import Oriented
 from arckit.tasks.task import Task
 
 # The paper's figures: tasks solved of 50, by GPT-3.5 and by GPT-4.

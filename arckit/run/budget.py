@@ -11,10 +11,10 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
-from arckit.answers.candidates import Candidate, Learnt, Result
-from arckit.answers.solver import Budget
+from arckit.candidates import Candidate, Result, TrainingRecord
 from arckit.config import Config
 from arckit.run.solvers import describe_solver
+from arckit.solver import Budget
 from arckit.support.errors import InputError
 from arckit.tasks.task import Task
 
@@ -86,7 +86,7 @@ class Pace:
         self._searching, self._training, self._whole = Rate(), Rate(), Rate()
 
     def measure(self, task: Task, start: Result | None, result: Result) -> None:
-        size, cost = self.plan.size(task), result.cost
+        size, cost = self.plan.search_cost(task), result.cost
         effort = result.effort - (start.effort if start and start.complete else 0)
         self._searching.add(cost.search + cost.score, size * effort)
         self._training.add(cost.train, self._length(task) * cost.counts["training_sequences"])
@@ -104,20 +104,22 @@ class Pace:
         if not self.limited:
             return Budget()
         rounds = math.ceil(untrained_shards / self.workers)
-        seconds = (self.plan.joint or 0) * self.clock.left / rounds
+        seconds = (self.plan.joint_share or 0) * self.clock.left / rounds
         return Budget(self.clock.deadline, self.clock.now() + seconds)
 
     def attempt(self, task: Task, waiting_size: int) -> Budget:
         """As many views as let every waiting task have its turn; just one if training follows."""
         if not self.limited:
             return Budget()
-        plan, views = self.plan, self.plan.views
-        seconds = self.clock.left * min(self.workers * plan.size(task) / waiting_size, 1)
-        view = self._searching.of(plan.size(task)) / views
-        is_too_short = 0 < (plan.per_task or 1) * seconds < view * _FEWEST_STEPS * plan.step
-        is_untrained = plan.owed or (plan.is_sequential and is_too_short)
-        if not plan.owed:
-            share = 1 if is_untrained else 1 - plan.per_task
+        plan, views = self.plan, self.plan.effort_parts
+        seconds = self.clock.left * min(self.workers * plan.search_cost(task) / waiting_size, 1)
+        view = self._searching.of(plan.search_cost(task)) / views
+        is_too_short = (
+            0 < (plan.task_share or 1) * seconds < view * _FEWEST_STEPS * plan.training_increment
+        )
+        is_untrained = plan.required_training or (plan.is_sequential and is_too_short)
+        if not plan.required_training:
+            share = 1 if is_untrained else 1 - plan.task_share
             count = _CAUTION * share * seconds / view if view else views
         elif is_too_short:  # its training may never come
             count = min((1 - _CAUTION) * seconds / view, views / 2)
@@ -130,9 +132,11 @@ class Pace:
         """The round in which the task is refined, and its place in it; None if it is finished."""
         learnt, is_owed = self._learnt(result), result.effort < 1 or not result.complete
         if not self.limited:
-            return (0, 0) if is_owed or self._wanted(learnt, self.plan.owed) else None
-        if not learnt.own and self._wanted(learnt, self.plan.owed):
-            return -1, self.plan.size(task) / max(result.doubt, 0.5)  # they gain most a second
+            return (0, 0) if is_owed or self._wanted(learnt, self.plan.required_training) else None
+        if not learnt.own and self._wanted(learnt, self.plan.required_training):
+            return -1, self.plan.search_cost(task) / max(
+                result.doubt, 0.5
+            )  # they gain most a second
         can_search = learnt.is_kept and result.effort < self.config.run.max_effort
         is_useful = not result.is_sure and (can_search or self._wanted(learnt, self._most))
         if is_useful or (is_owed and learnt.is_kept and not (learnt.own and result.is_sure)):
@@ -144,10 +148,10 @@ class Pace:
         learnt, effort = self._learnt(old), old.effort
         seconds = self.clock.left * min(self.workers / rivals, 1)
         # Votes count for as long as their adapter had its whole first training.
-        start = old if learnt.own >= self.plan.owed else _leads(old)
+        start = old if learnt.own >= self.plan.required_training else _leads(old)
         if not self.limited:
-            sequences = learnt.own + self._wanted(learnt, self.plan.owed)
-            budget = Budget(effort=max(effort, 1), sequences=sequences)
+            sequences = learnt.own + self._wanted(learnt, self.plan.required_training)
+            budget = Budget(effort=max(effort, 1), training=sequences)
             return budget, start if sequences > learnt.own else old
         if trained := self._training_round(task, learnt, seconds, start):
             return trained, start
@@ -169,49 +173,53 @@ class Pace:
         return new.learnt is not None and new.learnt.total < self._learnt(old).total
 
     def _training_round(
-        self, task: Task, learnt: Learnt, seconds: float, start: Result
+        self, task: Task, learnt: TrainingRecord, seconds: float, start: Result
     ) -> Budget | None:
         """At most doubles the training. Half the sequences go with 70% of the views."""
         plan, share, own = self.plan, self.config.run.train_share, learnt.own
-        most = min(max(own, plan.sequences - own), self._wanted(learnt, self._most))
-        fewest = max(_FEWEST_STEPS * plan.step, own // 2 if learnt.is_kept else own)
-        search = self._searching.of(plan.size(task))
+        most = min(max(own, plan.own_training - own), self._wanted(learnt, self._most))
+        fewest = max(_FEWEST_STEPS * plan.training_increment, own // 2 if learnt.is_kept else own)
+        search = self._searching.of(plan.search_cost(task))
         # Until training has been measured, a sequence is taken to cost what a view does.
-        sequence = self._training.of(self._length(task)) or search / plan.views
+        sequence = self._training.of(self._length(task)) or search / plan.effort_parts
         if not most or not share:
             return None
-        for more in [*range(most, fewest, -plan.step), min(fewest, most)]:
-            views = math.ceil(plan.views * min(math.sqrt((own + more) / plan.sequences), 1))
+        for more in [*range(most, fewest, -plan.training_increment), min(fewest, most)]:
+            views = math.ceil(
+                plan.effort_parts * min(math.sqrt((own + more) / plan.own_training), 1)
+            )
             training = sequence * (more if learnt.is_kept else own + more)
-            searching = search * views / plan.views
+            searching = search * views / plan.effort_parts
             if training + searching <= seconds and training <= share * seconds:
                 break
         if training + 1.5 * searching > self.clock.left:
             return None
         budget = self._budget(max(seconds, training + searching), 0, own + more)
         latest = min(max(2 * training, seconds), self.clock.left - 1.5 * searching)
-        effort = start.effort + views / plan.views
+        effort = start.effort + views / plan.effort_parts
         return replace(budget, train_deadline=self.clock.now() + latest, effort=effort)
 
     def _budget(self, seconds: float, effort: float, sequences: int | None = None) -> Budget:
         now = self.clock.now()
         # The bound is loose: it is only there so that no one task can eat the run.
         deadline = min(now + max(3 * seconds, self.clock.limit / 20), self.clock.deadline)
-        return Budget(deadline, now + self.plan.per_task * seconds, effort, sequences=sequences)
+        return Budget(deadline, now + self.plan.task_share * seconds, effort, training=sequences)
 
-    def _learnt(self, result: Result) -> Learnt:
+    def _learnt(self, result: Result) -> TrainingRecord:
         """A result of the first release does not say, and is taken to have had all it was owed."""
-        return result.learnt or Learnt(own=self.plan.owed, is_kept=not self.plan.owed)
+        return result.learnt or TrainingRecord(
+            own=self.plan.required_training, is_kept=not self.plan.required_training
+        )
 
-    def _wanted(self, learnt: Learnt, sequences: int) -> int:
+    def _wanted(self, learnt: TrainingRecord, sequences: int) -> int:
         return 0 if learnt.is_final else max(sequences - learnt.own, 0)
 
     @property
     def _most(self) -> int:
-        return int(self.config.run.max_effort * self.plan.sequences)
+        return int(self.config.run.max_effort * self.plan.own_training)
 
     def _length(self, task: Task) -> float:
-        return min(task.size, self.plan.max_tokens)
+        return self.plan.training_cost(task)
 
 
 def _leads(result: Result) -> Result:

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 from filelock import FileLock
 
-from arckit.answers.candidates import Result
-from arckit.answers.submissions import make_submission
+from arckit.candidates import Result
 from arckit.run.worker import Node
+from arckit.submission import make_submission
 from arckit.support.errors import InputError, NewerFormat, RunError, one_line
 from arckit.support.files import (
     discard,

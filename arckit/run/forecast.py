@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from arckit.answers.candidates import Candidate, Cost, Learnt, Result
+from arckit.augmentations import View
+from arckit.candidates import Candidate, Cost, Result, TrainingRecord
 from arckit.config import Config
 from arckit.run.budget import Clock, Pace
 from arckit.run.measurements import speed
@@ -21,7 +22,6 @@ from arckit.run.report import Run
 from arckit.run.schedule import Schedule, deal
 from arckit.run.solvers import describe_solver
 from arckit.run.worker import Job
-from arckit.tasks.augmentations import View
 from arckit.tasks.task import Task
 
 
@@ -64,28 +64,33 @@ class Forecast:
             "tasks": len(tasks),
             "tasks reached": len(reached),
             "training steps": round(self.steps) if self._token else "not measured",
-            "views a task": fmean([r.effort * self.plan.views for r in reached] or [0]),
+            "views a task": fmean([r.effort * self.plan.effort_parts for r in reached] or [0]),
             "hours used": self.now / 3600,
         }
 
     def _train(self, job: Job, tasks: Sequence[Task], sequences: int = 0) -> float:
         """The seconds. A solver that does not count tokens is taken to use all that it may."""
         allowed = max(job.budget.train_deadline - self.now, 0)
-        sequences = sequences or self.plan.shared
+        sequences = sequences or self.plan.shared_training
         if not sequences:
             return allowed if math.isfinite(allowed) else 0
         needed = sequences * sum(map(self._length, tasks)) * self._token
-        self.steps += sequences * len(tasks) / self.plan.step * min(allowed / (needed or 1e-9), 1)
+        self.steps += (
+            sequences
+            * len(tasks)
+            / self.plan.training_increment
+            * min(allowed / (needed or 1e-9), 1)
+        )
         return min(needed, allowed)
 
     def _solve(self, job: Job, task: Task) -> Result:
         budget, old, cost = job.budget, job.previous, Cost()
         had = self._own.get(task.id, 0)
-        wanted = self.plan.owed if budget.sequences is None else budget.sequences
+        wanted = self.plan.required_training if budget.training is None else budget.training
         own = self._own[task.id] = max(wanted, had)
         if more := own - had:
             cost.train, cost.counts["training_sequences"] = self._train(job, [task], more), more
-        elif self.plan.per_task and not old and budget.sequences != 0:
+        elif self.plan.task_share and not old and budget.training != 0:
             cost.train = self._train(job, [task])
         cost.search = self._measured(task, "search") * (budget.effort - (old.effort if old else 0))
         cost.score = self._measured(task, "score") * min(budget.effort, 1)
@@ -96,7 +101,14 @@ class Forecast:
         found = {0: -math.inf if self.trial.report["model_calls"] else 0}
         candidates = [[Candidate(task.test[0].input, found)] * is_whole]
         return Result(
-            task.id, candidates, [View()], [], cost, budget.effort, is_whole, learnt=Learnt(own=own)
+            task.id,
+            candidates,
+            [View()],
+            [],
+            cost,
+            budget.effort,
+            is_whole,
+            learnt=TrainingRecord(own=own),
         )
 
     def _measured(self, task: Task, stage: str) -> float:
@@ -105,7 +117,7 @@ class Forecast:
         for size, name in self._timed:
             result = self.trial.results[name]
             # A task's own training comes after a first answer under one view.
-            effort = result.effort + bool(self.plan.owed) / self.plan.views
+            effort = result.effort + bool(self.plan.required_training) / self.plan.effort_parts
             sizes.append(size)
             rates.append(getattr(result.cost, stage) / effort / size)
         return task.size * float(np.interp(task.size, sizes, rates))
@@ -115,5 +127,5 @@ class Forecast:
         length = 0
         for pair in task.train:
             tokens = sum(grid.size + len(grid) + 2 for grid in pair.grids)
-            length += tokens if length + tokens <= self.plan.max_tokens else 0
+            length += tokens if length + tokens <= self.config.train.max_tokens else 0
         return length

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from arckit.answers.candidates import Cost
+from arckit.candidates import Cost
 from arckit.support.table import Table
 
 

@@ -8,11 +8,11 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any, cast
 
-from arckit.answers.candidates import Cost, Result
-from arckit.answers.submissions import Submission, make_submission, score_submission
+from arckit.candidates import Cost, Result
 from arckit.config import Config
 from arckit.run.folder import REPORT, SUBMISSION, Incident, RunFolder
 from arckit.run.solvers import describe_solver
+from arckit.submission import Submission, make_submission, score_submission
 from arckit.support.errors import InputError, printable
 from arckit.support.files import read_versioned
 from arckit.support.settings import Settings

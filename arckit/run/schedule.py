@@ -9,11 +9,11 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import replace
 
-from arckit.answers.candidates import Result
-from arckit.answers.solver import Budget
+from arckit.candidates import Result
 from arckit.run.budget import Pace
 from arckit.run.folder import Incident
 from arckit.run.worker import Cause, Failed, Job
+from arckit.solver import Budget
 from arckit.tasks.task import Task
 
 # A death is seldom the job's fault and costs little; any other cause, at 3, will most likely recur.
@@ -46,7 +46,7 @@ class Faults:
         # A job that dies again and again is probably being killed for its memory.
         halvings = causes.count("out of memory") + max(causes.count("died") - 3, 0)
         adapt = budget.adapt and "nan" not in causes and subject not in self._untrainable
-        return replace(budget, halvings=halvings, adapt=adapt)
+        return replace(budget, memory_retries=halvings, adapt=adapt)
 
 
 def deal(tasks: Sequence[Task], hands: int) -> list[list[Task]]:
@@ -59,7 +59,7 @@ class Schedule:
     def __init__(self, shards: list[list[Task]], results: dict[str, Result], pace: Pace) -> None:
         self.results, self.pace, self.faults = results, pace, Faults()
         self.shards, self.running = shards, list[Job]()
-        self._size = pace.plan.size
+        self._size = pace.plan.search_cost
         self._waiting = [deque(t for t in shard if t.id not in results) for shard in shards]
         self.waiting_size = sum(self._size(task) for queue in self._waiting for task in queue)
         self._refinable: dict[str, tuple[tuple[int, float], int, Task]] = {}  # urgency, shard
@@ -69,7 +69,7 @@ class Schedule:
                 self._offer_refinement(index, task)
         needed = {shard for _, shard, _ in self._refinable.values()}
         needed |= {shard for shard, queue in enumerate(self._waiting) if queue}
-        self._untrained = set() if pace.plan.joint is None else needed
+        self._untrained = set() if pace.plan.joint_share is None else needed
         self._discarded: set[int] = set()
         self._training_budgets: dict[int, Budget] = {}
 
@@ -111,7 +111,12 @@ class Schedule:
         retries = {"out of memory": "retried smaller", "nan": "retried without the adapter"}
         action = retries.get(failure.cause, "retried") if again else "gave up"
         plan, is_memory = self.pace.plan, failure.cause == "out of memory"
-        if is_memory and not again and job.budget.adapt and (plan.owed or plan.is_sequential):
+        if (
+            is_memory
+            and not again
+            and job.budget.adapt
+            and (plan.required_training or plan.is_sequential)
+        ):
             again, action = True, retries["nan"]  # searching takes less than training does
             self.faults.forgo_adapter(_name(job))
         if job.task is None:
@@ -150,7 +155,7 @@ class Schedule:
             return None
         while offers := [offer for offer in self._refinable.values() if self._is_open(offer[1])]:
             # Changing shards means loading another adapter, if they were trained jointly.
-            is_free = self.pace.plan.joint is None
+            is_free = self.pace.plan.joint_share is None
             (turn, _), shard, task = min(
                 offers, key=lambda x: (x[0][0], not is_free and x[1] != own_shard, x[0][1])
             )

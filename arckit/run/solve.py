@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from arckit.answers.solver import Setup
 from arckit.config import Config
 from arckit.presets import configure, editions
 from arckit.run.budget import Clock, Pace, parse_duration
@@ -20,6 +19,7 @@ from arckit.run.solvers import check_model, describe_solver
 from arckit.run.stages import Stage, Stages, StageSource, read_stages
 from arckit.run.supervisor import Supervisor
 from arckit.run.worker import Node, worker_environments
+from arckit.solver import Setup
 from arckit.support.errors import InputError, RunError, warn
 from arckit.support.files import PathLike, read_versioned, safe_name
 from arckit.support.manifest import claim, differences, holds

@@ -13,18 +13,18 @@ from typing import Any
 
 import numpy as np
 
-from arckit.answers.candidates import Cost, Result, candidate_for
-from arckit.answers.ranking import find_rule, rank_all
-from arckit.answers.solver import Budget, Description, FoundModel, Plan, Setup
+from arckit.augmentations import View, with_extra
+from arckit.candidates import Cost, Result, candidate_for
 from arckit.config import Config
 from arckit.hrm.description import HrmDescription
 from arckit.llm.description import LanguageModelDescription
 from arckit.programs.solver import ProgramsDescription
 from arckit.prompting.solver import PromptingDescription
+from arckit.ranking import find_rule, rank_all
+from arckit.solver import Budget, Description, FoundModel, Plan, Setup
 from arckit.support.errors import InputError
 from arckit.support.files import PathLike
 from arckit.support.plugins import Plugin, as_plugin, check_signature, defined_at
-from arckit.tasks.augmentations import View, with_extra
 from arckit.tasks.task import Task, TaskSet, as_grids, excerpt
 
 _BUILT_IN = (
@@ -71,7 +71,7 @@ class OwnDescription(Description):
         return FoundModel(str(model), str(model))
 
     def plan(self, config: Config) -> Plan:
-        return Plan(views=1)
+        return Plan()
 
 
 class _OutOfTime(BaseException):

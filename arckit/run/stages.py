@@ -17,15 +17,15 @@ from typing import Annotated, Any, cast
 
 from pydantic import Field, ValidationError
 
-from arckit.answers.candidates import Result
-from arckit.answers.merging import merge_results
-from arckit.answers.submissions import make_submission, score_submission
+from arckit.candidates import Result
 from arckit.config import Config
 from arckit.presets import configure
 from arckit.run.budget import Clock
 from arckit.run.folder import REPORT, Incident, RunFolder, read_results, result_path
+from arckit.run.merging import merge_results
 from arckit.run.report import Run
 from arckit.run.solvers import describe_solver
+from arckit.submission import make_submission, score_submission
 from arckit.support.errors import InputError, OtherJob, RunError, one_line, warn
 from arckit.support.files import PathLike, read_as, read_json, read_versioned
 from arckit.support.manifest import differences

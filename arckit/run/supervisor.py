@@ -11,13 +11,13 @@ from typing import Any
 
 from tqdm import tqdm
 
-from arckit.answers.solver import Setup
 from arckit.run.budget import Pace
 from arckit.run.folder import Incident, RunFolder
 from arckit.run.report import FELL_BACK
 from arckit.run.schedule import Schedule
 from arckit.run.solvers import describe_solver
 from arckit.run.worker import Beat, Done, Failed, Inbox, Job, Message, Process, Ready
+from arckit.solver import Setup
 from arckit.support.errors import InputError, RunError, warn
 from arckit.support.progress import on_terminal, progress_bar
 from arckit.support.settings import as_options, override
@@ -193,7 +193,9 @@ def time_left(schedule: Schedule, workers: Mapping[int, Process]) -> str:
     busy = [(worker.job.task, _job_left(worker, pace)) for worker in workers.values() if worker.job]
     running = max((left for _, (left, _) in busy), default=0)
     # Neither these nor the tasks so far tell the pace alone: training may be skipped or end early.
-    under_way = [(whole, pace.plan.size(task)) for task, (_, whole) in busy if task and whole]
+    under_way = [
+        (whole, pace.plan.search_cost(task)) for task, (_, whole) in busy if task and whole
+    ]
     waiting = pace.seconds_for(schedule.waiting_size, under_way)
     if waiting is None:
         return f"over {tqdm.format_interval(running)} left" if running >= 1 else "measuring speed"
@@ -208,5 +210,5 @@ def _job_left(worker: Process, pace: Pace) -> tuple[float, float]:
     if done > start:
         whole = (worker.heard_at - since) / (done - start)
         return (1 - done) * whole, whole
-    usual = pace.seconds_for(pace.plan.size(job.task)) if job and job.task else None
+    usual = pace.seconds_for(pace.plan.search_cost(job.task)) if job and job.task else None
     return max((usual or 0) * pace.workers - spent, 0), 0

@@ -17,14 +17,14 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import Any, Literal, NamedTuple
 
-from arckit.answers.candidates import Cost, Result
-from arckit.answers.ranking import find_rule
-from arckit.answers.solver import Budget, Setup
+from arckit.augmentations import View, with_extra
+from arckit.candidates import Cost, Result
+from arckit.ranking import find_rule
 from arckit.run import solvers
 from arckit.run.measurements import Measurement
+from arckit.solver import Budget, Setup
 from arckit.support.errors import InputError, Refused, is_out_of_memory, one_line
 from arckit.support.plugins import mistake
-from arckit.tasks.augmentations import View, with_extra
 from arckit.tasks.task import Task
 
 Cause = Literal["died", "hung", "out of memory", "nan", "error", "bad input", "refused"]

@@ -66,7 +66,7 @@ class FakeSolver:
         return [1.0]
 
     def solve(self, task, budget, previous):
-        from arckit.answers.candidates import Candidate, Cost, Result
+        from arckit.candidates import Candidate, Cost, Result
 
         assert not any(pair.output is not None for pair in task.test)
         entry = {"task": task.id, "shard": self.shard, "pid": os.getpid(), **vars(budget)}
@@ -96,7 +96,7 @@ class Faulty:
 
 def reach_into_the_model():
     from arckit.llm import training
-    from arckit.llm.search.decoder import Decoder
+    from arckit.llm.decoder import Decoder
 
     step, one_pass = training._Training._descend, Decoder._pass
 

@@ -6,14 +6,14 @@ import sys
 import numpy as np
 import torch
 
-from arckit.llm.format import Example, ShapeGrammar
-from arckit.llm.search import Prompt, Search
-from arckit.llm.search.batched import BatchedEngine
-from arckit.llm.search.decoder import Decoder
-from arckit.llm.search.dfs import greedy
+from arckit.format import Example, ShapeGrammar
+from arckit.llm.decoder import Decoder
 from arckit.llm.training import Examples, train
 from arckit.llm.transformer import Transformer
 from arckit.presets import configure
+from arckit.search import Prompt, Search
+from arckit.search.batched import BatchedEngine
+from arckit.search.dfs import greedy
 
 CAP = 14.7 * 2**30
 folder, backend, train_tokens, search_tokens = *sys.argv[1:3], *map(int, sys.argv[3:])

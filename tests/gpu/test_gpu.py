@@ -16,7 +16,7 @@ from safetensors.torch import save_file
 
 from arckit import solve
 from arckit.config import ModelConfig
-from arckit.llm.format import Format
+from arckit.format import Format
 from arckit.llm.model_files import ARCHITECTURES, Card
 from arckit.llm.transformer import Transformer
 from arckit.llm.vocabulary import special_ids

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from arckit import Arc2D, Pair, Task
+from arckit.augmentations import View
 from arckit.hrm.data import Canvas, IdMap, Lesson, Stream
 from arckit.presets import configure
-from arckit.tasks.augmentations import View
 
 SMALL = configure("hrm-small")
 margins = st.integers(0, 2)

@@ -9,9 +9,7 @@ from helpers import QUICK, TINY_HRM, small_tasks, write
 
 import arckit
 from arckit import Arc1D, Pair, Task, lab
-from arckit.answers.candidates import Candidate
-from arckit.answers.ranking import rank
-from arckit.answers.solver import Budget, Setup
+from arckit.candidates import Candidate
 from arckit.cli import main
 from arckit.hrm import solver as voting
 from arckit.hrm.curriculum import finetune
@@ -21,6 +19,8 @@ from arckit.hrm.experiment import run_experiment
 from arckit.hrm.solver import HrmSolver
 from arckit.hrm.training import Training
 from arckit.presets import configure
+from arckit.ranking import rank
+from arckit.solver import Budget, Setup
 from arckit.support.settings import flatten
 
 TASKS, OTHERS = small_tasks(3, tests=2), Arc1D(max_width=12, families=("move_2p",)).tasks(2)

@@ -7,10 +7,10 @@ from helpers import TINY_HRM, fault_environment, read, small_tasks, write
 from mounts import LAYOUTS, MODEL, TASKS, make_wheel, mount
 
 from arckit import InputError, RunError, TaskSet
-from arckit.answers.submissions import read_submission
 from arckit.hrm.curriculum import pretrain
 from arckit.kaggle import Kernel
 from arckit.kaggle.kernel import find_input
+from arckit.submission import read_submission
 from arckit.support.settings import flatten
 
 LONGEST = max(reversed(TASKS), key=lambda task: task.size).id

@@ -16,8 +16,8 @@ from helpers import TINY_HRM, fault_environment, read, write
 from mounts import LAYOUTS, TASKS, make_index, make_wheel, mount
 from networks import save_released_stand_in
 
-from arckit.answers.submissions import read_submission
 from arckit.cli import main
+from arckit.submission import read_submission
 
 pytestmark = pytest.mark.slow
 REAL = os.environ.get("ARCKIT_WHEELHOUSE")

@@ -9,13 +9,13 @@ from helpers import grid, read, small_tasks, write
 
 import arckit
 from arckit import Arc2D, InputError, Pair, Run, Task, TaskSet, lab, solve
-from arckit.answers.candidates import Candidate, Result
-from arckit.answers.solver import Setup
-from arckit.answers.submissions import read_submission, score_submission
+from arckit.candidates import Candidate, Result
 from arckit.lab.runs import Score, score
 from arckit.lab.tables import Ablation
 from arckit.llm.solver import LanguageModelSolver
 from arckit.presets import configure
+from arckit.solver import Setup
+from arckit.submission import read_submission, score_submission
 
 TASKS = TaskSet([*Arc2D(demonstrations=2, sides=(3,)).tasks(3, split="tests"), *small_tasks(1)])
 SETTINGS = {"train.sequences": 8, "search.views": 4, "score.views": 2}

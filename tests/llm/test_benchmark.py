@@ -3,7 +3,7 @@ from dataclasses import replace
 from helpers import grid, small_tasks, write
 
 from arckit import Pair, View, load_model
-from arckit.answers.candidates import Candidate, Cost, Result
+from arckit.candidates import Candidate, Cost, Result
 from arckit.lab import benchmark
 from arckit.lab.benchmark import _score_gap
 from arckit.lab.yardsticks import _generate, floor

@@ -4,10 +4,10 @@ import torch
 from networks import ALIGNED, LLAMA3_ROPE, full_pass, our_pass, save_base, tiny_network
 
 from arckit.config import LoopConfig, ModelConfig
+from arckit.llm.decoder import Decoder
 from arckit.llm.model_files import ARCHITECTURES
-from arckit.llm.search.decoder import Decoder
-from arckit.llm.search.kv_cache import Span
 from arckit.llm.transformer import Transformer
+from arckit.search.kv_cache import Span
 
 
 def assert_matches_transformers(network, limit=1024):

@@ -10,8 +10,8 @@ from networks import ALIGNED, FOREIGN, full_pass, save_base
 
 from arckit import InputError, solve
 from arckit.config import LoopConfig, ModelConfig
+from arckit.format import VOCABULARY, Format
 from arckit.llm import backends
-from arckit.llm.format import VOCABULARY, Format
 from arckit.llm.model_files import STARTER, find_model
 from arckit.llm.transformer import Transformer
 from arckit.neural.devices import compute_dtype

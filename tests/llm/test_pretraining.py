@@ -15,8 +15,8 @@ from safetensors.torch import load_file
 
 from arckit import Arc2D, InputError, RunError, TaskSet, load_tasks, solve
 from arckit.config import ModelConfig
+from arckit.format import LETTERS, Format
 from arckit.llm import training
-from arckit.llm.format import LETTERS, Format
 from arckit.llm.pretraining import pretrain, questions, validate
 from arckit.llm.pretraining.data import TrainingData, read_all
 from arckit.llm.pretraining.recipes import BASES, read_recipe

@@ -8,12 +8,12 @@ from helpers import grid
 from networks import LLAMA3_ROPE, full_pass, our_pass, save_nvarc_stand_in, save_released_stand_in
 
 from arckit import Pair, Task
-from arckit.answers.solver import Setup
-from arckit.llm.format import LETTERS
+from arckit.format import LETTERS
 from arckit.llm.model_files import read_card
 from arckit.llm.solver import LanguageModelSolver
 from arckit.llm.transformer import Transformer
 from arckit.presets import configure
+from arckit.solver import Setup
 
 DEMONSTRATION, TEST = Pair(grid([1, 2], [3, 4]), grid([5])), Pair(grid([6, 7]), grid([8], [9]))
 LLAMA = {"kind": "llama", "rope_parameters": LLAMA3_ROPE, "tie_word_embeddings": True}

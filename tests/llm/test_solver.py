@@ -9,10 +9,10 @@ from helpers import QUICK, grid, small_tasks
 from networks import full_pass, weights
 
 from arckit import Arc1D, Pair, Task
-from arckit.answers.solver import Budget, Setup
 from arckit.llm.solver import LanguageModelSolver
 from arckit.llm.transformer import Transformer
 from arckit.presets import configure
+from arckit.solver import Budget, Setup
 
 TASKS = [task.without_answers() for task in small_tasks(3, tests=2)]
 PUZZLING = Arc1D(("recolor_cnt+flip",), max_width=14, tests=2).task(0).without_answers()
@@ -165,7 +165,7 @@ def test_halvings_make_the_work_smaller():
         "long", tuple(Pair(*np.full((2, 1, 30), n, np.int8)) for n in range(9)), SQUARE.test
     )
     one = solver({**QUICK, "train.mode": "per_task"})
-    assert one.solve(task, Budget(halvings=2)).cost.tokens < one.solve(task).cost.tokens
+    assert one.solve(task, Budget(memory_retries=2)).cost.tokens < one.solve(task).cost.tokens
 
 
 OWN = QUICK | {"train.mode": "per_task", "train.sequences": 8}
@@ -199,7 +199,7 @@ def test_each_doubtful_task_is_refined_from_the_joint_adapter():
     def weights_after(order):
         (one := solver(QUICK | {"train.refine": 4})).prepare(TASKS)
         for index, sequences in order:
-            one.solve(TASKS[index], Budget(sequences=sequences))
+            one.solve(TASKS[index], Budget(training=sequences))
         return weights(one.model.transformer)
 
     assert torch.equal(weights_after([(0, 4), (1, 4)]), weights_after([(1, 4)]))

@@ -14,10 +14,10 @@ from helpers import CASES, grid, read, write
 from networks import save_chat_model
 
 from arckit import Arc2D, InputError, Pair, RunError, Task, lab, load_tasks, solve
-from arckit.answers.solver import Setup
 from arckit.presets import configure
 from arckit.prompting.solver import PromptingDescription, PromptingSolver
 from arckit.prompting.study import Study, task_sets
+from arckit.solver import Setup
 
 KEY = "sk-a-very-secret-key"
 CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -89,7 +89,7 @@ def test_training_that_runs_out_of_memory_for_good_leaves_a_search_without_it():
     schedule = Schedule([TASKS[:1]], {}, Pace(configure(*PER_TASK), Clock(0), 1))
     jobs = []
     while job := schedule.take(0):
-        jobs.append((job.budget.adapt, job.budget.halvings))
+        jobs.append((job.budget.adapt, job.budget.memory_retries))
         schedule.failed(job, Failed("out of memory", ""))
     assert jobs == [(adapt, halvings) for adapt in (True, False) for halvings in range(3)]
 

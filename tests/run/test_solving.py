@@ -10,7 +10,7 @@ from helpers import QUICK, grid, read, small_tasks, write
 
 import arckit
 from arckit import lab, solve
-from arckit.answers.submissions import read_submission
+from arckit.submission import read_submission
 from arckit.support.errors import InputError
 from arckit.tasks.task import Pair, Task
 

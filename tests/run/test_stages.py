@@ -6,9 +6,9 @@ import pytest
 from helpers import read, small_tasks, wait_for, write
 
 from arckit import Candidate, InputError, RunError, Task, TaskSet, lab, solve
-from arckit.answers.candidates import Program
-from arckit.answers.merging import merge_rankings
-from arckit.answers.submissions import read_submission
+from arckit.candidates import Program
+from arckit.run.merging import merge_rankings
+from arckit.submission import read_submission
 
 TASKS = TaskSet(Task(f"t{n}", task.train, task.test) for n, task in enumerate(small_tasks(4)))
 MINE = """

@@ -19,14 +19,14 @@ from helpers import fault_environment, is_gone, read, small_tasks, wait_for, wri
 
 import arckit
 from arckit import InputError, RunError, Task, lab
-from arckit.answers.candidates import Cost, Result
-from arckit.answers.submissions import read_submission
+from arckit.candidates import Cost, Result
 from arckit.llm.model_files import STARTER
 from arckit.presets import configure
 from arckit.run.budget import Clock, Pace
 from arckit.run.schedule import Schedule
 from arckit.run.supervisor import time_left
 from arckit.run.worker import Beat, Node, worker_environments
+from arckit.submission import read_submission
 
 TASKS = [Task(f"t{index}", task.train, task.test) for index, task in enumerate(small_tasks(6))]
 COMMAND = ["-m", "arckit", "solve", "tasks.json", "--out", "out", "--set", "train.mode=joint"]
@@ -75,8 +75,8 @@ def test_a_failed_task_is_retried(stage, kind, cause, action, halvings, adapt):
     stage(("t2", kind, [1]))
     report = solve(settings={"run.hang_seconds": 5})
     assert report["tasks_answered"] == 6 and ("task t2", cause, action) in incidents(report)
-    assert [(job["halvings"], job["adapt"]) for job in jobs("t2")] == [(halvings, adapt)]
-    assert all(job["adapt"] and not job["halvings"] for job in jobs() if job["task"] != "t2")
+    assert [(job["memory_retries"], job["adapt"]) for job in jobs("t2")] == [(halvings, adapt)]
+    assert all(job["adapt"] and not job["memory_retries"] for job in jobs() if job["task"] != "t2")
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_whatever_goes_wrong_with_unsloth_costs_no_answer_and_no_adapter(stage, 
     assert {action for *_, action in incidents(report)} == {
         "fell back to model.backend=transformers"
     }
-    assert all(job["adapt"] and not job["halvings"] for job in jobs())
+    assert all(job["adapt"] and not job["memory_retries"] for job in jobs())
 
 
 def test_unsloth_stays_if_it_was_asked_for(stage):

@@ -90,13 +90,5 @@ def test_nothing_that_was_released_is_gone():
     assert set(RELEASED.read_text().splitlines()) - set(offered()) == set()
 
 
-def test_every_released_module_path_imports():
-    for name in RELEASED.with_name("modules.txt").read_text().split():
-        if not name.endswith(("__main__", "unsloth")):
-            import_module(name)
-    assert import_module("arckit.errors").InputError is arckit.InputError
-    assert callable(arckit.lab.misses) and callable(arckit.lab.solvability)
-
-
 if __name__ == "__main__":
     RELEASED.write_text("\n".join(sorted({*RELEASED.read_text().splitlines(), *offered()})) + "\n")

@@ -29,7 +29,7 @@ STAGED = [
     {"settings": {"solver": "writer.py:solve"}, "tasks": 0.5},
 ]
 WRITER = """from arckit import Candidate, Result
-from arckit.answers.candidates import Program
+from arckit.candidates import Program
 
 
 def solve(task):

@@ -1,7 +1,7 @@
 """Our unsloth backend against the real unsloth. `test_unsloth.py` runs this in `.venv-unsloth`."""
 
-from arckit.answers.solver import Setup
 from arckit.llm.model import load_model
+from arckit.solver import Setup
 
 import pretend_t4  # noqa: F401  # isort: skip
 
@@ -19,13 +19,13 @@ from networks import our_pass
 from unsloth import FastLanguageModel
 
 from arckit import InputError, Pair, Task
-from arckit.answers.solver import Budget
 from arckit.llm.model_files import ARCHITECTURES
 from arckit.llm.pretraining import pretrain
 from arckit.llm.solver import LanguageModelSolver
 from arckit.llm.transformer import Transformer
 from arckit.neural.checkpoints import read_checkpoint
 from arckit.presets import configure
+from arckit.solver import Budget
 
 MODELS = Path(os.environ["MODELS"])
 TASK = Task("task", (Pair(grid([1]), grid([2])),), (Pair(grid([1])),))

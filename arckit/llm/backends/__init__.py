@@ -8,7 +8,7 @@ from types import ModuleType
 import torch
 
 from arckit.config import LoopConfig, ModelConfig
-from arckit.llm.format import Format
+from arckit.format import Format
 from arckit.support.errors import InputError
 
 

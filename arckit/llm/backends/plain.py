@@ -9,7 +9,7 @@ import transformers
 from transformers.integrations.sdpa_attention import repeat_kv, sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from arckit.llm.format import Format
+from arckit.format import Format
 from arckit.llm.model_files import check_weights
 from arckit.neural.devices import best_device
 

@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 import torch
 
-from arckit.llm.format import Format
+from arckit.format import Format
 from arckit.llm.model_files import check_weights
 from arckit.neural.devices import best_device
 from arckit.support.errors import InputError

@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
 
+from arckit.format import Example, Format
 from arckit.llm import model_files as files
 from arckit.llm.description import PAIRS, read_pairs
-from arckit.llm.format import Example, Format
 from arckit.llm.forward import predictions
 from arckit.llm.pretraining.data import TrainingData, read_all
 from arckit.llm.pretraining.recipes import BASES, Recipe, read_recipe

@@ -17,14 +17,14 @@ from typing import IO, Any
 
 import numpy as np
 
-from arckit.llm.format import Example
+from arckit.augmentations import training_view
+from arckit.format import Example
+from arckit.generators import Generator
 from arckit.llm.pretraining.recipes import Recipe, Source
 from arckit.llm.training import Examples
 from arckit.support.errors import InputError
 from arckit.support.progress import progress_bar
 from arckit.support.seeds import seeded, stable_hash
-from arckit.tasks.augmentations import training_view
-from arckit.tasks.generators import Generator
 from arckit.tasks.load import Reader
 from arckit.tasks.task import Pair, Task
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 from pydantic import NonNegativeInt, PositiveInt
 
+from arckit.augmentations import ViewConfig
 from arckit.config import LoopConfig, ModelConfig
-from arckit.llm.format import Format
+from arckit.format import Format
+from arckit.generators.arc1d import Arc1D
+from arckit.generators.arc2d import Arc2D
 from arckit.support.settings import Adjustable, Settings, preset_of
-from arckit.tasks.augmentations import ViewConfig
-from arckit.tasks.generators.arc1d import Arc1D
-from arckit.tasks.generators.arc2d import Arc2D
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from arckit import Arc2D, InputError
-from arckit.tasks.generators.arc2d import FAMILIES
-from arckit.tasks.generators.drawing import objects, shifted
-from arckit.tasks.generators.scenes import GridDice
+from arckit.generators.arc2d import FAMILIES
+from arckit.generators.drawing import objects, shifted
+from arckit.generators.scenes import GridDice
 from arckit.tasks.parse import parse_task
 
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from arckit.augmentations import Symmetry
+from arckit.generators import Generator, drawing, moving
+from arckit.generators import scenes as s
 from arckit.support.errors import InputError
-from arckit.tasks.augmentations import Symmetry
-from arckit.tasks.generators import Generator, drawing, moving
-from arckit.tasks.generators import scenes as s
 from arckit.tasks.task import Grid, Pair
 
 _Draw = Callable[[np.random.Generator, int, int], tuple[Grid, Grid]]

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from arckit.tasks.augmentations import Symmetry
-from arckit.tasks.generators.drawing import Rule, any_cells, bounds, by_color, objects, shifted
-from arckit.tasks.generators.scenes import DIAGONAL, STRAIGHT, GridDice
+from arckit.augmentations import Symmetry
+from arckit.generators.drawing import Rule, any_cells, bounds, by_color, objects, shifted
+from arckit.generators.scenes import DIAGONAL, STRAIGHT, GridDice
 from arckit.tasks.task import Grid
 
 _TURNS = list(Symmetry)[1:]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from arckit.tasks.generators import Dice
+from arckit.generators import Dice
 from arckit.tasks.task import Grid
 
 Step = tuple[int, int]

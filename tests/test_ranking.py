@@ -6,9 +6,9 @@ from helpers import grid, tasks
 from hypothesis import given
 
 from arckit import InputError, Pair, Task
-from arckit.answers.candidates import Candidate
-from arckit.answers.ranking import RULES, rank
-from arckit.answers.regularities import violations
+from arckit.candidates import Candidate
+from arckit.ranking import RULES, rank
+from arckit.tasks.regularities import violations
 
 SPIKY = Candidate(grid([1, 1]), found={0: -0.1}, scores={0: -0.1, 1: -9.0})
 STEADY = Candidate(grid([1, 2]), found={1: -1.0}, scores={0: -1.0, 1: -1.2})

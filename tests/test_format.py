@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from networks import ALIGNED
 
 from arckit import Pair
-from arckit.llm.format import Format, GridGrammar, ShapeGrammar
+from arckit.format import Format, GridGrammar, ShapeGrammar
 from arckit.llm.model_files import NVARC
 
 FORMAT = Format()

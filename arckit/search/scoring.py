@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arckit.llm.search import Scoring, Tokens, common_prefix
-from arckit.llm.search.kv_cache import CachedPrompt, LogProbs, RowJob, Slots, Span
+from arckit.search import Scoring, Tokens, common_prefix
+from arckit.search.kv_cache import CachedPrompt, LogProbs, RowJob, Slots, Span
 
 
 class Continuation(NamedTuple):

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from arckit.generators import Dice, Generator
 from arckit.support.errors import InputError
-from arckit.tasks.generators import Dice, Generator
 from arckit.tasks.task import Pair
 
 Row = list[int]

@@ -1,8 +1,8 @@
-"""What a solver returns: grids with their evidence, and what they cost."""
+"""A solver returns candidates, which are grids with their evidence, and says what they cost."""
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -12,25 +12,30 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import PlainSerializer, PlainValidator
 
-from arckit.tasks.augmentations import View
+from arckit.augmentations import View
 from arckit.tasks.task import Grid, as_grid
 
-_Stored = Annotated[Grid, PlainValidator(lambda x: as_grid(x)), PlainSerializer(np.ndarray.tolist)]
+_SURE = 0.1  # with no more doubt than this, further work would change nothing
+_StoredGrid = Annotated[
+    Grid, PlainValidator(lambda rows: as_grid(rows)), PlainSerializer(np.ndarray.tolist)
+]
 
 
 @dataclass(frozen=True)
 class Program:
-    code: str  # a model wrote it; only the sandbox ever runs it
-    fits: bool  # all the demonstrations
+    """A model wrote this code, and only the sandbox ever runs it."""
+
+    code: str
+    fits: bool  # it gives the right output for all the demonstrations
 
 
 @dataclass(eq=False)
 class Candidate:
-    """A possible answer, with its evidence: log-probabilities by the index of a view."""
+    """A possible answer has its evidence with it, as log-probabilities by the index of a view."""
 
-    grid: _Stored
-    found: dict[int, float] = field(default_factory=dict)  # the search views that found it
-    scores: dict[int, float] = field(default_factory=dict)  # the scoring views
+    grid: _StoredGrid
+    found: dict[int, float] = field(default_factory=dict)  # under the search views that found it
+    scores: dict[int, float] = field(default_factory=dict)  # under the scoring views
     programs: list[Program] = field(default_factory=list)  # that gave it
 
     def __post_init__(self) -> None:
@@ -38,17 +43,38 @@ class Candidate:
 
     @property
     def verified(self) -> int:
-        """How many of its programs fit the demonstrations."""
+        """This many of its programs fit the demonstrations."""
         return sum(program.fits for program in self.programs)
 
     @property
     def mass(self) -> float:
-        """Its probabilities, summed over the views that found it."""
+        """This is the sum of its probabilities under the views that found it."""
         return sum(map(math.exp, self.found.values()))
 
 
+class CandidateSet:
+    """This holds the candidates for one test input, one for each grid, in the order of arrival."""
+
+    def __init__(self, candidates: Iterable[Candidate] = ()) -> None:
+        self._by_grid = {grid_key(candidate.grid): candidate for candidate in candidates}
+
+    def add(self, grid: Grid) -> Candidate:
+        """Return the candidate with this grid, which is made if the grid is new."""
+        candidate = Candidate(grid)
+        return self._by_grid.setdefault(grid_key(candidate.grid), candidate)
+
+    def __iter__(self) -> Iterator[Candidate]:
+        return iter(self._by_grid.values())
+
+    def __len__(self) -> int:
+        return len(self._by_grid)
+
+
+def grid_key(grid: Grid) -> tuple[tuple[int, ...], bytes]:
+    return grid.shape, grid.tobytes()
+
+
 def candidate_for(grid: Grid, rivals: list[Candidate]) -> Candidate:
-    """The one with this grid, which is added to `rivals` if it is new."""
     known = next((rival for rival in rivals if np.array_equal(rival.grid, grid)), None)
     if known is None:
         rivals.append(known := Candidate(grid))
@@ -72,22 +98,22 @@ class Cost:
         return Cost(**{name: own + vars(other)[name] for name, own in vars(self).items()})
 
     @contextmanager
-    def timing(self, stage: Literal["train", "search", "score"]) -> Iterator[None]:
+    def timing(self, part: Literal["train", "search", "score"]) -> Iterator[None]:
         start = perf_counter()
         try:
             yield
         finally:
-            setattr(self, stage, getattr(self, stage) + perf_counter() - start)
+            setattr(self, part, getattr(self, part) + perf_counter() - start)
 
 
 @dataclass(frozen=True)
-class Learnt:
-    """The test-time training behind a result, in sequences."""
+class TrainingRecord:
+    """This much test-time training lies behind a result. A language model counts sequences."""
 
     joint: float = 0  # for each task of its shard
     own: int = 0  # on this task alone
     is_kept: bool = True  # the weights can be had again without training
-    is_final: bool = False  # the model knows the task, so more training would not help
+    is_final: bool = False  # more training would not help, or is not possible
 
     @property
     def total(self) -> float:
@@ -96,10 +122,10 @@ class Learnt:
 
 @dataclass
 class Result:
-    """All that a run keeps of one task."""
+    """A run keeps all this of one task."""
 
     task_id: str
-    candidates: list[list[Candidate]]  # for each test input
+    candidates: list[list[Candidate]]  # for each test input, best first
     search_views: list[View] = field(default_factory=list)
     score_views: list[View] = field(default_factory=list)
     cost: Cost = field(default_factory=Cost)
@@ -107,8 +133,9 @@ class Result:
     complete: bool = True  # false if the deadline or a passing problem cut the work short
     baselines: dict[str, "Result"] = field(default_factory=dict)  # other searches, to compare with
     problems: list[str] = field(default_factory=list)  # why parts of the work failed
-    learnt: Learnt | None = None  # if the solver says
+    learnt: TrainingRecord | None = None  # if the solver says
     losses: list[float] = field(default_factory=list)  # of each step of its own last training
+    warnings: list[str] = field(default_factory=list)  # the report lists the task under each
 
     @property
     def answered(self) -> bool:
@@ -116,11 +143,10 @@ class Result:
 
     @property
     def is_sure(self) -> bool:
-        """So sure that more work would change nothing."""
-        return self.complete and self.doubt <= 0.1
+        return self.complete and self.doubt <= _SURE
 
     @property
     def doubt(self) -> float:
-        """From 0, if every view is sure of one answer, to 1, if none found any."""
+        """This goes from 0, if every view is sure of one answer, to 1, if none found any."""
         best = [max((c.mass for c in rivals), default=0) for rivals in self.candidates]
         return 1 - fmean(best) / max(len(self.search_views), 1)

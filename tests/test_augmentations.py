@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from arckit import Arc2D
+from arckit.augmentations import Symmetry, ViewConfig, draw_views
 from arckit.support.seeds import seeded
-from arckit.tasks.augmentations import Symmetry, ViewConfig, draw_views
 
 
 @given(tasks, st.integers(0, 99))

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from arckit.answers.candidates import Candidate, Result
-from arckit.answers.regularities import violations
+from arckit.candidates import Candidate, Result
 from arckit.support.errors import InputError
 from arckit.support.plugins import Plugin, as_plugin, check_signature, defined_at
 from arckit.support.settings import unknown
+from arckit.tasks.regularities import violations
 from arckit.tasks.task import Task, as_items, as_task
 
 Rule = Callable[[Candidate, Sequence[Candidate], Any, int], float]  # the third is the task

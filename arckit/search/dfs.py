@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from arckit.llm.search import Grammar, Policy, Prompt, Scoring, Search, Tokens, common_prefix
-from arckit.llm.search.decoder import Decoder
-from arckit.llm.search.kv_cache import LogProbs, Span
+from arckit.llm.decoder import Decoder
+from arckit.search import Grammar, Policy, Prompt, Scoring, Search, Tokens, common_prefix
+from arckit.search.kv_cache import LogProbs, Span
 from arckit.support.seeds import seeded
 
 Ids = Collection[int]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from arckit.answers.candidates import Result, candidate_for
+from arckit.candidates import Result, candidate_for
 from arckit.support.errors import InputError
 from arckit.support.files import PathLike, write_json
 from arckit.tasks.archives import on_disk

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arckit.answers.submissions import FILLER, Attempts
+from arckit.submission import FILLER, Attempts
 from arckit.support.errors import printable
 from arckit.tasks.task import Grid, Task
 

@@ -2,8 +2,8 @@ import pytest
 from helpers import grid, read, write
 
 from arckit import InputError, Pair, Task, load_tasks
-from arckit.answers.candidates import Candidate, Result
-from arckit.answers.submissions import (
+from arckit.candidates import Candidate, Result
+from arckit.submission import (
     make_submission,
     read_submission,
     score_submission,

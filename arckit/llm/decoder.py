@@ -19,7 +19,7 @@ from torch import Tensor
 from torch.nn.functional import embedding
 
 from arckit.llm.layers import Linear, rms_norm, rotate, rotations
-from arckit.llm.search.kv_cache import Attention, KVCache, LogProbs, Span, aligned
+from arckit.search.kv_cache import Attention, KVCache, LogProbs, Span, aligned
 
 # Tokens of one row in one pass. A long prompt in pieces needs only thin masks, and each
 # piece skips the keys that come after it.

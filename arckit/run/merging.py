@@ -8,8 +8,8 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from arckit.answers.candidates import Candidate, Cost, Result
-from arckit.tasks.augmentations import View
+from arckit.augmentations import View
+from arckit.candidates import Candidate, Cost, Result
 
 
 @dataclass(eq=False)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import PositiveInt
 
-from arckit.llm.search import Tokens
+from arckit.search import Tokens
 from arckit.support.errors import InputError
 from arckit.support.settings import as_whole
 from arckit.tasks.task import Grid, GridLike, Pair, as_grid, as_items, excerpt

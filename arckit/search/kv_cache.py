@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
-from arckit.llm.search import Positions, Prompt, Tokens, common_prefix
+from arckit.search import Positions, Prompt, Tokens, common_prefix
 
 Slots = NDArray[np.int64]
 LogProbs = NDArray[np.float32]  # [tokens, vocabulary]

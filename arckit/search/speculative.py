@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from arckit.llm.search import Grammar, Search, Tokens
-from arckit.llm.search.kv_cache import CachedPrompt, RowJob, Slots
-from arckit.llm.search.scoring import Continuation, TokenTree
+from arckit.search import Grammar, Search, Tokens
+from arckit.search.kv_cache import CachedPrompt, RowJob, Slots
+from arckit.search.scoring import Continuation, TokenTree
 
 _TRUSTED = 128  # tokens of a reply that another view has found
 _SHORTEST = 4

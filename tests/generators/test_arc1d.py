@@ -3,8 +3,8 @@ from itertools import permutations
 import pytest
 
 from arckit import Arc1D, InputError, load_tasks
-from arckit.tasks.generators import arc1d as rules
-from arckit.tasks.generators.arc1d import FAMILIES
+from arckit.generators import arc1d as rules
+from arckit.generators.arc1d import FAMILIES
 
 
 def explains(rule, palette, pairs):

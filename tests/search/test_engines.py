@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from networks import full_pass, tiny_network
 
 from arckit.lab.dry_run import Meter
-from arckit.llm.search import Prompt, Scoring, Search
-from arckit.llm.search.batched import BatchedEngine
-from arckit.llm.search.decoder import Decoder
-from arckit.llm.search.dfs import ReferenceEngine, Sample, Threshold, greedy
+from arckit.llm.decoder import Decoder
+from arckit.search import Prompt, Scoring, Search
+from arckit.search.batched import BatchedEngine
+from arckit.search.dfs import ReferenceEngine, Sample, Threshold, greedy
 
 END, LENGTH = 3, 6
 NETWORK = tiny_network(vocabulary=4)
@@ -80,8 +80,8 @@ def test_memory_budgets_and_batch_sizes_change_nothing(exponent, families, guess
 
 @pytest.mark.parametrize("slack", [1, 128])
 def test_more_branches_than_a_row_holds(slack, monkeypatch):
-    monkeypatch.setattr("arckit.llm.search.batched._SLACK", slack)
-    monkeypatch.setattr("arckit.llm.search.kv_cache.ALIGNMENT", 1)
+    monkeypatch.setattr("arckit.search.batched._SLACK", slack)
+    monkeypatch.setattr("arckit.search.kv_cache.ALIGNMENT", 1)
     found = search(BatchedEngine(Decoder(NETWORK)), Threshold(1e-7))
     assert_complete(found, 1e-7)
     assert min(map(len, found)) > 100

@@ -8,12 +8,12 @@ from dataclasses import replace
 from itertools import chain
 from typing import TypeVar
 
-from arckit.llm.search import Scoring, Search, Tokens
-from arckit.llm.search.decoder import Decoder
-from arckit.llm.search.kv_cache import CachedPrompt, RowJob, Rows, Span
-from arckit.llm.search.scoring import score_replies
-from arckit.llm.search.speculative import Drafter, RowTooShort, speculative_dfs
+from arckit.llm.decoder import Decoder
 from arckit.neural.devices import free_memory
+from arckit.search import Scoring, Search, Tokens
+from arckit.search.kv_cache import CachedPrompt, RowJob, Rows, Span
+from arckit.search.scoring import score_replies
+from arckit.search.speculative import Drafter, RowTooShort, speculative_dfs
 from arckit.support.errors import is_out_of_memory
 
 Query = TypeVar("Query", Search, Scoring)

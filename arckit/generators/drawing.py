@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from arckit.tasks.generators.scenes import DIAGONAL, STRAIGHT, GridDice, Step
+from arckit.generators.scenes import DIAGONAL, STRAIGHT, GridDice, Step
 from arckit.tasks.task import COLORS, Grid
 
 Rule = Callable[[Grid], Grid]

@@ -1,1 +1,0 @@
-"""Answers: candidates, ranking rules, submissions and the metric."""
