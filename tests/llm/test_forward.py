@@ -9,13 +9,13 @@ from networks import ALIGNED, LLAMA3_ROPE, save_base
 
 from arckit import RunError
 from arckit.config import LoopConfig, ModelConfig
-from arckit.lab.training_benchmark import PLANS, gradient_error
 from arckit.llm import training
 from arckit.llm.forward import Recompute, plan_recomputation
 from arckit.llm.model_files import ARCHITECTURES, Card
 from arckit.llm.test_time_training import demonstrations
 from arckit.llm.transformer import Transformer
 from arckit.presets import configure
+from benchmarks.training import PLANS, gradient_error
 
 EXAMPLES = demonstrations(small_tasks(4), ALIGNED, configure(settings={"train.sequences": 2}), 0)
 LORA = LoopConfig(lora_rank=4, gradient_checkpointing=True, learning_rate=1e-2, accumulation=1)

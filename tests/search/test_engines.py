@@ -12,11 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from networks import full_pass, tiny_network
 
-from arckit.lab.dry_run import Meter
 from arckit.llm.decoder import Decoder
 from arckit.search import Prompt, Scoring, Search
 from arckit.search.batched import BatchedEngine
 from arckit.search.dfs import ReferenceEngine, Sample, Threshold, greedy
+from benchmarks.dry_run import Meter
 
 END, LENGTH = 3, 6
 NETWORK = tiny_network(vocabulary=4)

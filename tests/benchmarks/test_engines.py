@@ -4,9 +4,9 @@ from helpers import grid, small_tasks, write
 
 from arckit import Pair, View, load_model
 from arckit.candidates import Candidate, Cost, Result
-from arckit.lab import benchmark
-from arckit.lab.benchmark import _score_gap
-from arckit.lab.yardsticks import _generate, floor
+from benchmarks import engines
+from benchmarks.engines import _score_gap
+from benchmarks.yardsticks import _generate, floor
 
 
 def test_generate_gets_grid_aligned_positions():
@@ -29,7 +29,7 @@ def test_the_comparison_notices_a_difference():
 def test_workloads_are_spread_by_size():
     pairs = {str(n): [Pair(grid([0] * n), grid([0])).to_json()] for n in range(8, 0, -1)}
     write("data/set/all.json", {name: {"train": p, "test": p} for name, p in pairs.items()})
-    [tasks] = benchmark.workloads("data", {"set": 2, "absent": 0}).values()
+    [tasks] = engines.workloads("data", {"set": 2, "absent": 0}).values()
     assert [task.id for task in tasks] == ["3", "7"]
 
 

@@ -104,7 +104,7 @@ def against_release(
     release: PathLike, tasks: Sequence[Task], options: Sequence[str] = (), turns: int = 1
 ) -> Table:
     """`arckit solve` with these options, in turns from this copy and from a release's checkout."""
-    table, copies = Table(), {"this": Path(__file__).parents[2], "release": Path(release).resolve()}
+    table, copies = Table(), {"this": Path(__file__).parents[1], "release": Path(release).resolve()}
     for name, copy in [*copies.items()] * turns:
         with TemporaryDirectory() as folder:
             write_json(file := Path(folder, "tasks.json"), TaskSet(tasks).to_json())

@@ -13,7 +13,6 @@ from torch.nn.utils.rnn import pad_sequence
 
 from arckit.config import LoopConfig
 from arckit.format import Example, Format
-from arckit.lab.dry_run import GIB, GPUS, SHAPES, dry_run, random_model
 from arckit.llm.forward import Recompute, plan_recomputation
 from arckit.llm.model import load_model
 from arckit.llm.model_files import ARCHITECTURES
@@ -24,6 +23,7 @@ from arckit.presets import configure
 from arckit.support.settings import Settings
 from arckit.support.table import Table
 from arckit.tasks.task import Task
+from benchmarks.dry_run import GIB, GPUS, SHAPES, dry_run, random_model
 
 PLANS = [Recompute(), Recompute(True), Recompute(True, 1), Recompute(True, 2)]
 # A preset, the shape of its model, the card that the docs name for it, and further settings.

@@ -22,8 +22,6 @@ import transformers
 
 from arckit.candidates import Cost, Result
 from arckit.config import ModelConfig, ProgramsConfig
-from arckit.lab.dry_run import SHAPES
-from arckit.lab.yardsticks import floor, generate, seconds
 from arckit.llm.decoder import Decoder
 from arckit.llm.model import Model
 from arckit.llm.solver import LanguageModelSolver
@@ -41,6 +39,8 @@ from arckit.support.settings import Settings
 from arckit.support.table import Table
 from arckit.tasks.load import load_tasks
 from arckit.tasks.task import COLORS, COMPETITION_SIDE, Task, TaskSet
+from benchmarks.dry_run import SHAPES
+from benchmarks.yardsticks import floor, generate, seconds
 
 SHORTCUTS = ("score.on_search_views=true", "search.agreement=4", "score.drop_hopeless=true")
 

@@ -13,10 +13,10 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from arckit.hrm.model import Hrm
 from arckit.hrm.training import Training
-from arckit.lab.dry_run import GIB, GPUS, SHAPES, DryRun, Meter, dry_run, random_model
-from arckit.lab.training_benchmark import FITS, count_fit, count_steps
 from arckit.presets import PRESETS, configure
 from arckit.tasks.task import Pair, Task
+from benchmarks.dry_run import GIB, GPUS, SHAPES, DryRun, Meter, dry_run, random_model
+from benchmarks.training import FITS, count_fit, count_steps
 
 SMALL = SHAPES["8b"] | {"num_hidden_layers": 2, "hidden_size": 256, "intermediate_size": 512}
 SMALL |= {"num_attention_heads": 2, "num_key_value_heads": 1}

@@ -1,0 +1,1 @@
+"""These modules hold the measurements of `notebooks/benchmark`. They are not installed."""
