@@ -168,6 +168,19 @@ class TaskSet(Sequence[Task]):
         return {task.id: task.to_json() for task in self}
 
 
+def distinct(tasks: Iterable[Task]) -> list[Task]:
+    """Return the tasks without those that repeat an earlier one under another id.
+
+    A repeat has the same demonstrations and the same test inputs, each in any order.
+    """
+    firsts: dict[object, Task] = {}
+    for task in tasks:
+        demonstrations = sorted(pair.fingerprint for pair in task.train)
+        test_inputs = sorted(Pair(pair.input).fingerprint for pair in task.test)
+        firsts.setdefault((tuple(demonstrations), tuple(test_inputs)), task)
+    return list(firsts.values())
+
+
 def identify(tasks: Sequence[Task]) -> str:
     """For a manifest. The test outputs make no difference."""
     questions = {task.id: task.without_answers().to_json() for task in tasks}
