@@ -25,7 +25,8 @@ from arckit.run.solvers import describe_solver
 from arckit.run.worker import Node
 from arckit.submission import read_submission, score_task
 from arckit.support.errors import InputError, RunError
-from arckit.support.settings import adapter_of, add_set_option, as_whole, flatten
+from arckit.support.options import add_set_option
+from arckit.support.settings import adapter_of, as_whole, flatten
 from arckit.tasks.load import load_tasks
 from arckit.tasks.task import Task, TaskSet
 

@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from arckit.candidates import Candidate, Result
-from arckit.support.errors import InputError
+from arckit.support.errors import InputError, unknown
 from arckit.support.plugins import Plugin, as_plugin, check_signature, defined_at
-from arckit.support.settings import unknown
 from arckit.tasks.regularities import violations
 from arckit.tasks.task import Task, as_items, as_task
 

@@ -7,9 +7,8 @@ from typing import ClassVar, TypeVar
 
 import numpy as np
 
-from arckit.support.errors import InputError
+from arckit.support.errors import InputError, unknown
 from arckit.support.seeds import seeded
-from arckit.support.settings import unknown
 from arckit.tasks.task import Pair, Task, TaskSet
 
 T = TypeVar("T")

@@ -18,7 +18,8 @@ from arckit.kaggle.notebooks import KERNELSPEC, assignments, needed, read_cells
 from arckit.kaggle.project import METADATA, Project
 from arckit.support.errors import InputError
 from arckit.support.files import replacing, write_json
-from arckit.support.plugins import as_plugin, imported_files, is_library
+from arckit.support.imports import imported_files, is_library
+from arckit.support.plugins import as_plugin
 
 _PACKAGE = Path(__file__).parents[1]
 _TEXT, _DATA = ("**/*.py", "support/*.json", "tasks/*.txt"), "llm/public/*.npy"
@@ -120,10 +121,10 @@ def own_files(project: Project) -> dict[str, Path]:
         if cell.cell_type == "code" and not cell.source.startswith("%%"):
             python = re.sub(r"(?m)^(\s*)[%!]\w.*", r"\1pass", cell.source)
             try:
-                code = compile(python, root / "cell", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+                compile(python, root / "cell", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
                 # Jupyter starts in one, papermill in the other.
                 for folder in (root / "notebooks", root):
-                    files |= dict.fromkeys(imported_files(code, folder), folder)
+                    files |= dict.fromkeys(imported_files(python, root / "cell", folder), folder)
             except SyntaxError as error:
                 place = error.filename if Path(str(error.filename)).is_file() else project.script
                 raise InputError(

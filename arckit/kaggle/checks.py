@@ -14,8 +14,8 @@ from arckit.presets import PRESETS
 from arckit.run.budget import parse_duration
 from arckit.run.solvers import describe_solver
 from arckit.run.stages import Stage
-from arckit.support.errors import InputError, warn
-from arckit.support.settings import as_whole, unknown
+from arckit.support.errors import InputError, unknown, warn
+from arckit.support.settings import as_whole
 
 _MAX_BYTES = 1_000_000
 _MAX_HOURS = 12

@@ -21,7 +21,8 @@ from arckit.run.report import Run
 from arckit.run.solvers import SOLVERS
 from arckit.support.errors import InputError, RunError, printable
 from arckit.support.files import read_versioned, safe_name, write_json
-from arckit.support.settings import add_set_option, as_whole, flatten
+from arckit.support.options import add_set_option
+from arckit.support.settings import as_whole, flatten
 from arckit.tasks.load import as_tasks, load_tasks
 
 _KINDS = ("submit", "evaluate", "wheels")

@@ -14,10 +14,10 @@ from arckit.config import Config
 from arckit.kaggle.notebooks import DEMO, cell_values
 from arckit.presets import configure
 from arckit.run.stages import Stage, read_stages
-from arckit.support.errors import InputError
+from arckit.support.errors import InputError, unknown
 from arckit.support.files import PathLike, read_json, write_json
 from arckit.support.manifest import make_folder
-from arckit.support.settings import flatten, unknown
+from arckit.support.settings import flatten
 
 METADATA, PARAMETERS = "kernel-metadata.json", "kernel-parameters.json"
 PLACEHOLDER = "YOUR_USERNAME"

@@ -11,7 +11,7 @@ import scipy
 from numpy.typing import NDArray
 
 from arckit.augmentations import Symmetry
-from arckit.support.settings import unknown
+from arckit.support.errors import unknown
 from arckit.tasks.task import Grid, GridLike, Pair, Task, as_grid
 
 Cell = tuple[int, int]  # row and column

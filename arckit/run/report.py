@@ -2,6 +2,7 @@
 
 import platform
 from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import PackageNotFoundError, version
@@ -16,7 +17,7 @@ from arckit.submission import Submission, make_submission, score_submission
 from arckit.support.errors import InputError, printable
 from arckit.support.files import read_versioned
 from arckit.support.settings import Settings
-from arckit.tasks.task import TaskSet
+from arckit.tasks.task import Task, TaskSet, distinct
 
 _PACKAGES = "arckit-kaggle numpy torch transformers peft bitsandbytes unsloth openai"
 _DESCRIPTION = ("backend", "quantization", "dtype", "device")
@@ -121,6 +122,26 @@ def make_report(folder: RunFolder, config: Config, options: Settings) -> dict[st
         "warnings": [*options["warnings"], *describe_solver(config).warnings(cost)],
         "config": asdict(config),
         "versions": _versions(),
+    }
+
+
+def scores(tasks: TaskSet, submission: Mapping[str, Any], seen: Iterable[str]) -> dict[str, Any]:
+    """Return the report's scores. `seen` has the ids of the tasks that the model was trained on."""
+
+    def score(chosen: Sequence[Task], attempts: int = 2) -> float | None:
+        is_known = bool(chosen) and tasks.has_answers
+        return score_submission(submission, chosen, attempts) if is_known else None
+
+    seen = set(seen)
+    originals = {task.id for task in distinct(tasks)}
+    unseen = [task for task in tasks if task.id in originals and task.id not in seen]
+    return {
+        "score_unseen": score(unseen),
+        "score": score(tasks),
+        "score_first_attempt": score(tasks, attempts=1),
+        "tasks_unseen": len(unseen),
+        "seen": [name for name in tasks.ids if name in seen],
+        "repeated": [name for name in tasks.ids if name not in originals],
     }
 
 

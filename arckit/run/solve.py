@@ -22,7 +22,7 @@ from arckit.run.worker import Node, worker_environments
 from arckit.solver import Setup
 from arckit.support.errors import InputError, RunError, warn
 from arckit.support.files import PathLike, read_versioned, safe_name
-from arckit.support.manifest import claim, differences, holds
+from arckit.support.manifest import claim, differences, holding
 from arckit.support.seeds import stable_hash
 from arckit.support.settings import Settings, as_whole
 from arckit.tasks.load import TaskSource, as_tasks
@@ -94,11 +94,17 @@ class _Job:
         base = {"tasks": identify(questions), "model": weights, "seed": self.seed}
         base["nodes"] = node.count
         jobs = [(each, base | description.identity(each)) for each in editions(preset, settings)]
-        begun = (each for each in jobs if holds(self._folder(each[1]) / MANIFEST, each[1]))
+        begun = (
+            each
+            for each in jobs
+            if (m := self._folder(each[1]) / MANIFEST).exists()
+            and not differences(read_versioned(m), each[1])
+        )
         config, job = next(begun, jobs[0])
         path, lender = self._folder(job), _lender(adapters, job) if adapters else None
 
-        with claim(path / MANIFEST, job, [SUBMISSION, REPORT], node.rank):
+        with holding(path, node.rank):
+            claim(path / MANIFEST, job, [SUBMISSION, REPORT])
             folder = RunFolder(path, self.tasks, node, self.on_publish)
             if lender:
                 doubts = [*doubts, folder.take_adapters(lender, config.train.mode == "joint")]
@@ -135,7 +141,8 @@ class _Job:
                 check_model(stage.model, stage.config, self.tasks)
             except InputError as error:
                 raise InputError(f"stage {number}: {error}") from None
-        with claim(path / MANIFEST, job, [SUBMISSION, REPORT]):
+        with holding(path):
+            claim(path / MANIFEST, job, [SUBMISSION, REPORT])
             folder = RunFolder(path, self.tasks, Node(), self.on_publish)
             staged = Stages(stages, folder, self.clock)
             with self._finishing(folder, stages[0].config, staged.report) as run:

@@ -26,10 +26,10 @@ from arckit.run.merging import merge_results
 from arckit.run.report import Run
 from arckit.run.solvers import describe_solver
 from arckit.submission import make_submission, score_submission
-from arckit.support.errors import InputError, OtherJob, RunError, one_line, warn
+from arckit.support.errors import InputError, OtherJob, RunError, one_line, unknown, warn
 from arckit.support.files import PathLike, read_as, read_json, read_versioned
 from arckit.support.manifest import differences
-from arckit.support.settings import Settings, adapter_of, describe, flatten, unknown
+from arckit.support.settings import Settings, adapter_of, describe, flatten
 from arckit.tasks.task import TaskSet, excerpt
 
 StageSource = PathLike | Sequence[Mapping[str, Any]]

@@ -1,4 +1,4 @@
-"""Reading JSON with clear errors, writing files atomically, and our own versioned files."""
+"""JSON is read with clear errors, files are replaced atomically, and ours carry a version."""
 
 import hashlib
 import json
@@ -21,6 +21,7 @@ PathLike = str | os.PathLike[str]
 T = TypeVar("T")
 
 _SAMPLE = 2**14  # bytes
+_LARGE = 2**28  # bytes; a larger file takes too long to hash whole
 _NOT_JSON = {
     r"\s*+$": "the file is empty",
     r"version https://git-lfs": "a Git LFS pointer, not the data; run `git lfs pull`",
@@ -37,7 +38,8 @@ def read_json(path: Path) -> Any:
 
 def parse_json(text: str | bytes, place: str, is_line: bool = False) -> Any:
     def without_duplicates(items: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(mapping := dict(items)) < len(items):
+        mapping = dict(items)
+        if len(mapping) < len(items):
             [(key, _)] = Counter(key for key, _ in items).most_common(1)
             is_task = isinstance(mapping[key], dict) and "train" in mapping[key]
             kind = "task" if is_task else "the key"
@@ -60,7 +62,7 @@ def parse_json(text: str | bytes, place: str, is_line: bool = False) -> Any:
 
 
 def sampled_hash(paths: Iterable[Path]) -> str:
-    """Tells models apart without reading gigabytes: samples from all over the files."""
+    """Tell models apart without reading gigabytes, by samples from all over their files."""
     digest = hashlib.sha256()
     for path in paths:
         size = path.stat().st_size
@@ -71,13 +73,41 @@ def sampled_hash(paths: Iterable[Path]) -> str:
     return digest.hexdigest()[:16]
 
 
+def content_hash(path: Path) -> str:
+    """Hash a file, or all the files in a folder with their names."""
+    if path.is_dir():
+        parts = [f"{file.relative_to(path)} {content_hash(file)}" for file in files_in(path)]
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
+    status = path.stat()
+    if status.st_size > _LARGE:  # the time stands in for what the samples miss
+        return f"{sampled_hash([path])}-{status.st_size}-{int(status.st_mtime)}"
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def files_in(folder: Path) -> Iterator[Path]:
+    """Yield the files below a folder in order, apart from hidden ones, caches and runs."""
+    for path in sorted(folder.iterdir()):
+        if is_incidental(path.name) or (path / "run.json").exists():
+            continue
+        if path.is_file():
+            yield path
+        elif path.is_dir() and not folder.resolve().is_relative_to(path.resolve()):
+            yield from files_in(path)
+
+
+def is_incidental(name: str) -> bool:
+    """Editors, file managers and Python leave such files anywhere."""
+    return name.startswith(".") or name == "__pycache__"
+
+
 def cache_folder() -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "arckit")
     return Path(os.environ.get("ARCKIT_CACHE") or default).expanduser()
 
 
 def safe_name(text: str) -> str:
-    """The user's text as part of a file name. Different texts may give the same name."""
+    """Make the user's text part of a file name. Different texts may give the same name."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", text)[:64]
 
 
@@ -116,7 +146,7 @@ def write_versioned(path: Path, data: Any, indent: int | None = None, version: i
 
 
 def try_to_write(path: Path, data: Any) -> None:
-    """`write_versioned`, where a full disk is no reason to stop the work."""
+    """Call `write_versioned` where a full disk is no reason to stop the work."""
     try:
         write_versioned(path, data)
     except OSError as error:
@@ -136,7 +166,7 @@ def read_as(kind: type[T], path: Path, version: int = 1) -> T:
 
 
 def read_notes(path: Path) -> dict[str, Any]:
-    """The JSON in the header of one of our checkpoints, which takes no torch to read."""
+    """Read the JSON in the header of one of our checkpoints, which takes no torch."""
     with safe_open(path, "np") as file:
         return check_version(path, json.loads((file.metadata() or {}).get("arckit", "{}")), 1)
 
@@ -146,8 +176,9 @@ def notes_header(**notes: Any) -> dict[str, str]:
 
 
 def check_version(path: Path, data: Any, known: int) -> dict[str, Any]:
-    if not isinstance(data, dict) or (found := data.get("format_version")) is None:
+    found = data.get("format_version") if isinstance(data, dict) else None
+    if found is None:
         raise InputError(f"{path}: no format_version, so arckit did not write this file")
     if found != known:
         raise NewerFormat(f"{path}: format_version is {found}, this arckit reads {known}; upgrade")
-    return data
+    return dict(data)

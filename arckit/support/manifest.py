@@ -1,8 +1,8 @@
-"""An output folder belongs to one job: the same job resumes there, any other is refused."""
+"""An output folder belongs to one job. The same job resumes there, and any other is refused."""
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -14,20 +14,12 @@ from arckit.support.files import read_versioned, write_versioned
 from arckit.support.settings import Settings, flatten
 
 # A job has these settings only if they are set.
-_OPTIONAL = (
-    "views.extra",
-    "format.",
-    "train.layers",
-    "train.muon_rounds",
-    "train.refine",
-    "stages",
-)
+_OPTIONAL = ("views.extra", "format.", "train.layers", "train.muon_rounds")
 
 
 @contextmanager
-def claim(manifest: Path, job: Settings, outputs: list[str], node: int = 0) -> Iterator[None]:
-    """Hold the folder of `manifest` for `job`, which is going to write `outputs` there."""
-    folder = manifest.parent
+def holding(folder: Path, node: int = 0) -> Iterator[None]:
+    """Make the folder, and keep any other command out of it."""
     lock = FileLock(folder / f".lock-{node}", blocking=False)
     make_folder(folder)
     try:
@@ -37,43 +29,54 @@ def claim(manifest: Path, job: Settings, outputs: list[str], node: int = 0) -> I
     except OSError as error:
         raise InputError(f"{folder}: cannot write there ({error.strerror})") from None
     try:
-        with FileLock(folder / ".lock"):  # the nodes of a run all arrive at once
-            if manifest.exists():
-                _check_same(manifest, job)
-            elif taken := [name for name in outputs if (folder / name).exists()]:
-                raise InputError(f"{folder}: would overwrite {taken[0]}; choose another folder")
-            else:
-                write_versioned(manifest, dict(job), indent=1)
         yield
     finally:
         lock.release()
 
 
+def claim(manifest: Path, job: Settings, outputs: Sequence[str]) -> None:
+    """Give the folder to `job`, which is going to write files that match the patterns `outputs`."""
+    with FileLock(manifest.with_name(".lock")):  # the nodes of a run all arrive at once
+        if manifest.exists():
+            _check_same(manifest, job)
+        else:
+            refuse_to_overwrite(manifest.parent, outputs)
+            write_versioned(manifest, dict(job), indent=1)
+
+
+def refuse_to_overwrite(folder: Path, patterns: Sequence[str]) -> None:
+    for pattern in patterns:
+        for taken in folder.glob(pattern):
+            name = taken.relative_to(folder)
+            raise InputError(f"{folder}: would overwrite {name}; choose another folder")
+
+
 @contextmanager
-def claim_for_training(path: Path, job: Settings, out: str, rate: str) -> Iterator[None]:
+def claim_for_training(
+    manifest: Path, job: Settings, out: str | Sequence[str], rate: str
+) -> Iterator[None]:
     """A job that fails before its first checkpoint frees the folder. After NaN, lower `rate`."""
-    with claim(path, job, [out], int(os.environ.get("RANK", 0))):
+    with holding(manifest.parent, int(os.environ.get("RANK", 0))):
+        claim(manifest, job, [out] if isinstance(out, str) else out)
         try:
             yield
         except (InputError, RunError, FloatingPointError) as error:
-            if not any(path.parent.glob("*.safetensors")):
-                path.unlink(missing_ok=True)
+            if not any(manifest.parent.glob("*.safetensors")):
+                manifest.unlink(missing_ok=True)
             if isinstance(error, FloatingPointError):
                 raise RunError(f"{error}; lower {rate}, or set model.dtype") from None
             raise
 
 
-def holds(manifest: Path, job: Settings) -> bool:
-    """Whether the folder was claimed for exactly this job."""
-    return manifest.exists() and not differences(read_versioned(manifest), job)
-
-
-def differences(before: Settings, now: Settings) -> dict[str, str]:
-    """Between a stored job and this one, by dotted key and in words."""
-    old, new = flatten(before), flatten(json.loads(json.dumps(now)))
-    values = {key: (old.get(key, "unset"), new.get(key, "unset")) for key in new | old}
-    values.pop("format_version", None)
-    return {key: f"{key} = {a}, not {b}" for key, (a, b) in values.items() if a != b}
+def differences(stored: Settings, now: Settings) -> dict[str, str]:
+    """Say in words, by dotted key, how a stored job differs from this one."""
+    old = flatten(stored)
+    new = flatten(json.loads(json.dumps(now)))
+    found = {}
+    for key in new | old:
+        if key != "format_version" and old.get(key) != new.get(key):
+            found[key] = f"{key} = {old.get(key, 'unset')}, not {new.get(key, 'unset')}"
+    return found
 
 
 def make_folder(folder: Path) -> None:
@@ -85,8 +88,9 @@ def make_folder(folder: Path) -> None:
 
 
 def _check_same(manifest: Path, job: Settings) -> None:
-    shared = flatten(before := read_versioned(manifest)).keys() & flatten(job)
-    for key, difference in differences(before, job).items():
+    stored = read_versioned(manifest)
+    shared = flatten(stored).keys() & flatten(job)
+    for key, difference in differences(stored, job).items():
         # A setting that is newer than the folder does not lock the folder's owner out.
         if key in shared or key.startswith(_OPTIONAL):
             cause = f"holds a run with {difference}"

@@ -1,4 +1,4 @@
-"""The progress bar, for terminals, notebooks and log files. No work ever waits for it."""
+"""The progress bar suits terminals, notebooks and log files. No work ever waits for it."""
 
 import os
 import sys
@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from queue import Full, Queue
 from threading import Thread
-from typing import Any
 
 from tqdm import tqdm
 
@@ -22,7 +21,7 @@ def on_terminal() -> bool:
 
 
 class _Screen:
-    """Standard error, through a thread. Text is dropped while Ctrl-S or a full pipe blocks it."""
+    """A thread writes to standard error, and drops text while Ctrl-S or a full pipe blocks it."""
 
     def __init__(self) -> None:
         self.encoding = getattr(sys.stderr, "encoding", None) or "utf-8"
@@ -49,7 +48,10 @@ class _Screen:
         self._writer.join(0.2)
 
     def _drain(self) -> None:
-        while (text := self._waiting.get()) is not None:
+        while True:
+            text = self._waiting.get()
+            if text is None:
+                return
             with suppress(*_GONE):  # past the stream's lock, which would block the exit
                 os.write(self.fileno(), text.encode(self.encoding, "replace"))
 
@@ -58,9 +60,9 @@ class _Screen:
 def progress_bar(
     title: str, total: int, unit: str, layout: str | None = None, hidden: bool = False
 ) -> Iterator[Callable[[int, str], None]]:
-    """Yields `show(done, note)`. A `total` of 0 is unknown."""
-    start, screen = time.time(), _Screen()
-    options: dict[str, Any] = {"miniters": 0, "smoothing": 0.05, "delay": 0.1, "disable": hidden}
+    """Yield `show(done, note)`. A `total` of 0 is unknown."""
+    start = time.time()
+    screen = _Screen()
     bar = tqdm(
         file=screen,
         desc=title,
@@ -68,7 +70,10 @@ def progress_bar(
         unit=unit,
         dynamic_ncols=on_terminal(),
         bar_format=layout,
-        **options,
+        miniters=0,
+        smoothing=0.05,
+        delay=0.1,
+        disable=hidden,
     )
 
     def show(done: int, note: str) -> None:

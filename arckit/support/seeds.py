@@ -1,4 +1,4 @@
-"""Hashes and random generators that are the same in every process and on every machine."""
+"""These hashes and random generators are the same in every process and on every machine."""
 
 import hashlib
 import json
@@ -13,5 +13,5 @@ def stable_hash(*parts: object) -> str:
 
 
 def seeded(*parts: str | int) -> np.random.Generator:
-    """A generator of its own for each combination of run seed, task id and purpose."""
+    """Return a generator of its own for each combination of run seed, task id and purpose."""
     return np.random.default_rng(int(stable_hash(*parts), 16))

@@ -1,17 +1,16 @@
-"""Dotted keys, as `--set` and notebooks give them, applied to nested frozen dataclasses."""
+"""Settings come as dotted keys from `--set` and notebooks, and go into frozen dataclasses."""
 
-import argparse
 import difflib
 import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, fields, is_dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import Field, asdict, fields, is_dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast, get_args
 
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
-from arckit.support.errors import InputError
+from arckit.support.errors import InputError, unknown
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -19,37 +18,29 @@ if TYPE_CHECKING:
 Settings = Mapping[str, Any]
 ConfigT = TypeVar("ConfigT", bound="DataclassInstance")
 T = TypeVar("T")
-# A setting that changes how the work is done but not what it means: a job may resume with another.
+# Such a setting changes how the work is done but not its meaning, so a job may resume with another.
 Adjustable = Annotated[T, "adjustable"]
-adapter_of: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)  # slow to build
+adapter_of: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)  # they are slow to build
 
 
 def override(config: ConfigT, settings: Settings) -> ConfigT:
-    """A checked copy of `config`. Values may be text, and keys nested as well as dotted."""
+    """Return a checked copy of `config`. Values may be text, and keys nested as well as dotted."""
     if not isinstance(settings, Mapping):
         raise InputError(f"settings: expected a dictionary of dotted keys, got {settings!r}")
     tree = asdict(config)
-    known = flatten(tree)
+    known = {key: (field, value) for key, field, value in _leaves(config)}
     for key, value in flatten(settings).items():
         if key not in known:
-            raise unknown("setting", key, known)
-        if isinstance(known[key], tuple) and not isinstance(value, list | tuple):
-            value = _items(value) if type(value) is str else [value]
+            raise _unknown_setting(key, known)
         *sections, name = key.split(".")
         section = tree
         for part in sections:
             section = section[part]
-        section[name] = value
+        section[name] = _as_meant(value, *known[key])
     try:
         return cast(ConfigT, adapter_of(type(config)).validate_python(tree))
     except ValidationError as error:
         raise InputError(f"setting {describe(error)}") from None
-
-
-def _items(text: str) -> list[str]:
-    """Of a list as one types it. Spaces part the items too, unless a file's name may hold them."""
-    items = re.split(r"[,\[\]\"']" if ":" in text else r"[,\[\]\"'\s]", text)
-    return [item.strip() for item in items if item.strip()]
 
 
 def preset_of(base: ConfigT, kind: str, presets: Settings, name: str, settings: Any) -> ConfigT:
@@ -58,20 +49,14 @@ def preset_of(base: ConfigT, kind: str, presets: Settings, name: str, settings: 
     return override(override(base, presets[name]), settings or {})
 
 
-def add_set_option(parser: argparse.ArgumentParser) -> None:
-    def setting(text: str) -> tuple[str, str]:
-        key, equals, value = text.partition("=")
-        if not equals:
-            raise argparse.ArgumentTypeError(f"expected KEY=VALUE, got {text}")
-        return key.strip(), value.strip()
-
-    parser.set_defaults(settings=[])
-    text: Any = {"metavar": "KEY=VALUE", "help": "change settings, such as train.enabled=false"}
-    parser.add_argument("--set", dest="settings", type=setting, action="extend", nargs="+", **text)
+def binding(config: "DataclassInstance") -> dict[str, Any]:
+    """Return, by dotted key, the settings that are neither adjustable nor unset."""
+    return {key: value for key, value in fixed_settings(config).items() if value not in (None, ())}
 
 
-def as_options(settings: Settings) -> str:
-    return " ".join(f"{key}={value}" for key, value in settings.items())
+def fixed_settings(config: "DataclassInstance") -> dict[str, Any]:
+    """Return, by dotted key, the settings that are not adjustable."""
+    return {key: value for key, _, value in _leaves(config, with_adjustable=False)}
 
 
 def flatten(tree: Settings, prefix: str = "") -> dict[str, Any]:
@@ -84,17 +69,12 @@ def flatten(tree: Settings, prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def binding(config: "DataclassInstance") -> dict[str, Any]:
-    """By dotted key, the settings that are neither adjustable nor unset."""
-    tree = {
-        field.name: binding(value) if is_dataclass(value := getattr(config, field.name)) else value  # type: ignore[arg-type]
-        for field in fields(config)
-        if "adjustable" not in get_args(field.type)
-    }
-    return {key: value for key, value in flatten(tree).items() if value not in (None, ())}
+def as_options(settings: Settings) -> str:
+    return " ".join(f"{key}={value}" for key, value in settings.items())
 
 
 def describe(error: ValidationError) -> str:
+    """Return pydantic's first complaint in one line."""
     first = error.errors()[0]
     key = ".".join(part for part in first["loc"] if isinstance(part, str))
     cause = first["msg"].removeprefix("Value error, ")
@@ -105,26 +85,56 @@ def describe(error: ValidationError) -> str:
 
 
 def as_whole(name: str, value: T, minimum: int = 1) -> T:
-    """None means unset. A NumPy integer, as a sweep gives it, becomes one that JSON can store."""
+    """Check a count, which may be None. A NumPy integer becomes one that JSON can store."""
     number = int(value) if isinstance(value, np.integer) else value
     if number is not None and (type(number) is not int or number < minimum):
         raise InputError(f"{name}: expected a whole number from {minimum} up, got {value!r}")
     return cast(T, number)
 
 
-def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
-    def words(key: str) -> list[str]:
-        return re.split(r"[_.]", key.partition(".")[2])
+def _leaves(
+    config: Any, with_adjustable: bool = True, prefix: str = ""
+) -> Iterator[tuple[str, Field[Any], Any]]:
+    for field in fields(config):
+        value = getattr(config, field.name)
+        if "adjustable" in get_args(field.type) and not with_adjustable:
+            continue
+        if is_dataclass(value):
+            yield from _leaves(value, with_adjustable, f"{prefix}{field.name}.")
+        else:
+            yield f"{prefix}{field.name}", field, value
 
-    def is_meant(key: str) -> bool:
-        """As `rank` means train.lora_rank, and `lr` train.learning_rate."""
-        initials = "".join(word[:1] for word in words(key))
-        return last in (key.rpartition(".")[2], *words(key), len(initials) > 1 and initials)
 
-    known, last = list(known), name.rpartition(".")[2]
-    meant = [key for key in known if is_meant(key)] if kind == "setting" else []
-    if meant and not difflib.get_close_matches(name, known, cutoff=0.85):
-        return InputError(f"unknown {kind} {name}; the nearest is {' or '.join(meant[:4])}")
-    nearest = difflib.get_close_matches(name, known, n=1, cutoff=0.5 * (kind == "setting"))
-    advice = f"the nearest is {nearest[0]}" if nearest else "`arckit settings` lists them"
-    return InputError(f"unknown {kind} {name}; {advice}")
+def _as_meant(given: Any, field: Field[Any], present: Any) -> Any:
+    """Read None and lists as people type them. pydantic reads the rest."""
+    is_text = type(given) is str
+    is_none = given is None or (is_text and given.strip().lower() in ("none", "null"))
+    if is_none and type(None) in get_args(field.type):
+        return None
+    if not isinstance(present, tuple) or isinstance(given, list | tuple):
+        return given
+    if is_none:
+        return []
+    return _split_items(given) if is_text else [given]
+
+
+def _split_items(text: str) -> list[str]:
+    """Spaces part the items too, unless a file's name may hold them."""
+    separators = r"[,\[\]\"']" if ":" in text else r"[,\[\]\"'\s]"
+    return [item.strip() for item in re.split(separators, text) if item.strip()]
+
+
+def _unknown_setting(name: str, known: Iterable[str]) -> InputError:
+    keys = list(known)
+    typos = difflib.get_close_matches(name, keys, n=1, cutoff=0.85)
+    meant = [key for key in keys if name.rpartition(".")[2] in _short_names(key)]
+    nearest = typos or meant[:4] or difflib.get_close_matches(name, keys, n=1, cutoff=0.5)
+    advice = f"the nearest is {' or '.join(nearest)}" if nearest else "`arckit settings` lists them"
+    return InputError(f"unknown setting {name}; {advice}")
+
+
+def _short_names(key: str) -> list[str]:
+    """People write `rank` for train.lora_rank, and `lr` for train.learning_rate."""
+    words = re.split(r"[_.]", key.partition(".")[2])
+    initials = ["".join(word[:1] for word in words)] if len(words) > 1 else []
+    return [key.rpartition(".")[2], *words, *initials]

@@ -1,10 +1,10 @@
-"""Figures for a notebook, a terminal or a Markdown page."""
+"""A table shows figures in a notebook, a terminal or a Markdown page."""
 
 from arckit.support.errors import printable
 
 
 class Table(list[dict[str, object]]):
-    """Rows of figures, which print as Markdown."""
+    """The rows print as Markdown."""
 
     def __str__(self) -> str:
         def cell(value: object) -> str:
@@ -13,7 +13,8 @@ class Table(list[dict[str, object]]):
             return f"{value:,}" if type(value) is int else printable(str(value)).replace("|", r"\|")
 
         names = list(dict.fromkeys(name for row in self for name in row))
-        lines = [names, ["---"] * len(names), *([cell(r.get(n, "")) for n in names] for r in self)]
+        rows = [[cell(row.get(name, "")) for name in names] for row in self]
+        lines = [names, ["---"] * len(names), *rows]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 

@@ -9,9 +9,8 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
-from arckit.support.errors import InputError, warn
+from arckit.support.errors import InputError, unknown, warn
 from arckit.support.files import PathLike, parse_json
-from arckit.support.settings import unknown
 from arckit.tasks import parse
 from arckit.tasks.archives import File, files_in, on_disk
 from arckit.tasks.datasets import DATASETS

@@ -11,9 +11,8 @@ from typing import Any, TypeVar, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from arckit.support.errors import InputError
+from arckit.support.errors import InputError, unknown
 from arckit.support.seeds import stable_hash
-from arckit.support.settings import unknown
 
 Grid = NDArray[np.int8]  # [rows, columns], colors 0 to 9
 GridLike = NDArray[Any] | Sequence[Sequence[int]]

@@ -1,0 +1,114 @@
+"""This file tells the user's own modules from libraries, finds them and imports them anew."""
+
+import ast
+import importlib
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib.abc import MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from itertools import product
+from os import sep
+from pathlib import Path
+from types import CodeType, ModuleType
+
+_LIBRARY_ROOTS = (f"{sysconfig.get_path('stdlib')}{sep}", f"{Path(__file__).parents[1]}{sep}")
+_LIBRARY_FOLDERS = (f"{sep}site-packages{sep}", f"{sep}dist-packages{sep}")
+
+
+def is_library(file: object) -> bool:
+    """Say whether a path belongs to Python, to arckit or to an installed package."""
+    path = f"{file}{sep}"
+    return path.startswith(_LIBRARY_ROOTS) or any(name in path for name in _LIBRARY_FOLDERS)
+
+
+def own_modules() -> dict[str, ModuleType]:
+    """Return the imported modules that come from the user's source files."""
+    found = {}
+    for name, module in list(sys.modules.items()):
+        file = str(getattr(module, "__dict__", {}).get("__file__"))
+        is_source = file.endswith(".py") and Path(file).is_absolute()
+        if is_source and not is_library(file) and name not in ("__main__", "__mp_main__"):
+            found[name] = module
+    return found
+
+
+def imported_files(source: str | bytes, file: Path, root: Path) -> set[Path]:
+    """Return the user's files that this source imports, however deeply, if it runs in `root`."""
+    return set(read_with_imports(_direct_imports(source, file, root), root))
+
+
+def read_with_imports(files: Iterable[Path], root: Path) -> dict[Path, bytes]:
+    """Read these files and those of the user's that they import. Stored hashes need this order."""
+    sources: dict[Path, bytes] = {}
+    waiting = list(files)
+    while waiting:
+        file = waiting.pop()
+        if file not in sources:
+            sources[file] = file.read_bytes()
+            waiting += _direct_imports(sources[file], file, root)
+    return sources
+
+
+def _direct_imports(source: str | bytes, file: Path, root: Path) -> Iterator[Path]:
+    nodes = ast.walk(ast.parse(source, file))
+    statements = [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
+    search_path = [root, *map(Path, sys.path)]
+    for statement in sorted(statements, key=lambda node: (node.lineno, node.col_offset)):
+        names = [alias.name for alias in statement.names]
+        if isinstance(statement, ast.Import):
+            for name in names:
+                yield from _module_files(search_path, [name])
+        else:
+            package = file.parents[statement.level - 1 : statement.level]
+            members = [f"{statement.module or ''}.{name}" for name in names]
+            yield from _module_files(package or search_path, members)
+
+
+def _module_files(folders: Sequence[Path], dotted_names: Sequence[str]) -> Iterator[Path]:
+    for folder, name in product(folders, dotted_names):
+        if name.partition(".")[0] == "arckit":
+            continue
+        for part in name.split("."):
+            files = [folder / f"{part}.py", folder / part / "__init__.py"]
+            yield from (file.resolve() for file in files if not is_library(file) and file.is_file())
+            folder /= part
+
+
+class _SourceLoader(SourceFileLoader):
+    """Python's cached bytecode would miss an edit of the same size within the same second."""
+
+    def get_code(self, fullname: str) -> CodeType:
+        return self.source_to_code(self.get_data(self.path), self.path)
+
+
+class _SourceFinder(MetaPathFinder):
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path, target)
+        if spec and type(spec.loader) is SourceFileLoader and not is_library(spec.origin):
+            spec.loader = _SourceLoader(name, spec.loader.path)
+        return spec
+
+
+_FINDER = _SourceFinder()
+
+
+@contextmanager
+def fresh_imports() -> Iterator[None]:
+    """Within this block, the user's modules are imported anew from their files, once each."""
+    if _FINDER in sys.meta_path:
+        yield
+        return
+    hidden = {name: sys.modules.pop(name) for name in own_modules()}
+    importlib.invalidate_caches()
+    sys.meta_path.insert(sys.meta_path.index(PathFinder), _FINDER)
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(_FINDER)
+        for name in own_modules():
+            del sys.modules[name]
+        sys.modules.update(hidden)

@@ -1,0 +1,120 @@
+"""An object of the user's goes to a worker as it is in memory, and is hashed in the same way."""
+
+import hashlib
+import io
+import marshal
+import pickle
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from importlib import import_module
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from arckit.support.imports import is_library, own_modules
+
+_INCIDENTAL = re.compile(r"__(dict|doc|weakref|slotnames|annotations|firstlineno)__|_abc_impl")
+
+
+class Packed(NamedTuple):
+    data: bytes
+    digest: str
+    files: set[str]  # that its code comes from
+
+
+def pack(thing: object) -> Packed:
+    """Pickle an object with the globals and attributes that its code uses."""
+    with suppress(TypeError, pickle.PicklingError), _own_modules_by_value() as modules:
+        return _pack(thing, modules)
+    # A module holds something like a lock or an open file, so the worker must import it itself.
+    return _pack(thing, set())
+
+
+def unpack(data: bytes) -> Any:
+    thing, definitions = pickle.loads(data)
+    for definition in definitions:  # multiprocessing will look for them in their modules
+        with suppress(ImportError):
+            setattr(import_module(definition.__module__), definition.__name__, definition)
+    return thing
+
+
+def _pack(thing: object, by_value: set[str]) -> Packed:
+    hasher = _Hasher(by_value)
+    hasher.dump(thing)
+    definitions = [
+        definition
+        for definition in hasher.definitions
+        if definition.__module__ in by_value and definition.__qualname__.isidentifier()
+    ]
+    pickler = _Pickler(by_value)
+    pickler.dump((thing, definitions))
+    digest = hashlib.sha256(hasher.output.getvalue()).hexdigest()
+    return Packed(pickler.output.getvalue(), digest, hasher.files)
+
+
+@contextmanager
+def _own_modules_by_value() -> Iterator[set[str]]:
+    modules = [module for name, module in own_modules().items() if module.__name__ == name]
+    registered = cloudpickle.list_registry_pickle_by_value()
+    added = [module for module in modules if module.__name__ not in registered]
+    for module in added:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        yield {module.__name__ for module in modules}
+    finally:
+        for module in added:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, by_value: set[str]) -> None:
+        self.output = io.BytesIO()
+        self.by_value = {"__main__", *by_value}
+        super().__init__(self.output)
+
+    def reducer_override(self, thing: Any) -> Any:
+        if isinstance(thing, CodeType):  # cloudpickle would drop its file's name
+            return marshal.loads, (marshal.dumps(thing),)
+        if hasattr(type(thing), "cache_info") and thing.__module__ in self.by_value:
+            return cache, (thing.__wrapped__,)
+        return super().reducer_override(thing)
+
+
+class _Hasher(_Pickler):
+    """This leaves out what differs when the same cells run again, such as their temporary files."""
+
+    def __init__(self, by_value: set[str]) -> None:
+        super().__init__(by_value)
+        self.files: set[str] = set()
+        self.definitions: dict[FunctionType | type, None] = {}
+
+    def persistent_id(self, thing: Any) -> Any:
+        if type(thing) is str:  # pickle would tell equal strings apart by their identity
+            return thing.encode(errors="surrogatepass")
+        if isinstance(thing, set | frozenset):
+            return sorted(thing, key=repr)
+        if hasattr(type(thing), "detach"):  # a tensor's pickle has its address
+            return thing.detach().cpu().double().numpy()
+        if isinstance(thing, CodeType):
+            if not is_library(thing.co_filename):
+                self.files.add(thing.co_filename)
+            return thing.co_code, thing.co_consts, thing.co_names
+        if isinstance(thing, type) and self._is_own(thing):
+            return self._describe_class(thing)
+        if isinstance(thing, FunctionType):
+            self.definitions[thing] = None
+        return None
+
+    def _is_own(self, kind: type) -> bool:
+        return kind.__module__ in self.by_value or "<locals>" in kind.__qualname__
+
+    def _describe_class(self, kind: type) -> list[object]:
+        """cloudpickle would give the class a random id."""
+        if kind in self.definitions:
+            return [kind.__qualname__]
+        self.definitions[kind] = None
+        members = {name: x for name, x in vars(kind).items() if not _INCIDENTAL.match(name)}
+        return [kind.__qualname__, kind.__bases__, members]
