@@ -89,7 +89,7 @@ class _Job:
     ) -> Run:
         config, node, clock = configure(preset, settings), Node.current(), self.clock
         description = describe_solver(config)
-        source, weights, doubts = check_model(model, config, self.tasks)
+        source, weights, doubts, *_ = check_model(model, config, self.tasks)
         questions = TaskSet(task.without_answers() for task in self.tasks)
         base = {"tasks": identify(questions), "model": weights, "seed": self.seed}
         base["nodes"] = node.count
