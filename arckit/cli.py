@@ -13,9 +13,9 @@ from typing import Any, NoReturn
 
 import arckit
 from arckit.config import Config
-from arckit.kaggle.commands import add_commands
-from arckit.kaggle.notebooks import sync
-from arckit.kaggle.project import init
+from arckit.kaggle.entry.commands import add_commands
+from arckit.kaggle.entry.pairs import sync
+from arckit.kaggle.entry.template import init
 from arckit.pictures import as_text
 from arckit.presets import PRESETS, configure
 from arckit.run.folder import SUBMISSION, tasks_of
@@ -267,7 +267,16 @@ def _parser() -> argparse.ArgumentParser:
     starting.set_defaults(command=_init)
     starting.add_argument("folder", metavar="DIR", help="files that are already there are kept")
     pairing = commands.add_parser("sync", help="bring each notebook and its .py file into step")
-    pairing.set_defaults(command=lambda _: sync())
+    pairing.set_defaults(command=lambda options: sync(keep=options.keep))
+    pairing.add_argument(
+        "--keep",
+        type=Path,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="FILE",
+        help="where both halves were edited, the one that wins; the other is saved as a copy",
+    )
 
     add_commands(commands.add_parser("kaggle", help="build, rehearse, push and fetch the kernel"))
     return parser

@@ -4,6 +4,8 @@ import pytest
 from helpers import QUICK, ROOT, TINY_HRM
 from networks import save_chat_model
 
+from arckit.kaggle.entry.pairs import NotebookPair
+
 NOTEBOOKS = ROOT / "notebooks"
 NAMES = sorted({path.stem for path in NOTEBOOKS.glob("[!._]*.*")})
 # Parameters for a tiny run, and something that it prints.
@@ -36,6 +38,7 @@ def test_pairs_are_in_step(name):
         return [(c.cell_type, c.source, c.metadata.get("tags")) for c in notebook.cells]
 
     assert cells("py") == cells("ipynb"), "run `arckit sync`"
+    assert NotebookPair(NOTEBOOKS / f"{name}.py").is_recorded(), "run `arckit sync`"
     assert sum(tags == ["parameters"] for *_, tags in cells("py")) == 1
 
 

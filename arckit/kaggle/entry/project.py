@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from arckit.config import Config
-from arckit.kaggle.notebooks import DEMO, cell_values
+from arckit.kaggle.entry.notebooks import DEMO, cell_values
 from arckit.presets import configure
 from arckit.run.stages import Stage, read_stages
 from arckit.support.errors import InputError, unknown
-from arckit.support.files import PathLike, read_json, write_json
-from arckit.support.manifest import make_folder
+from arckit.support.files import read_json, write_json
 from arckit.support.settings import flatten
 
 METADATA, PARAMETERS = "kernel-metadata.json", "kernel-parameters.json"
@@ -30,12 +29,6 @@ EDITIONS = {  # the competition, and its machine
 # What we ship for Kaggle, where the cell's values suit only the demo.
 SHIPPED: dict[str, Any] = {"preset": "architects-plus", "time_limit": "11h30m", "seed": 0}
 SHIPPED |= {"model": "dfranzen/wb55l_nemomini_fulleval/Transformers/default/1", "workers": None}
-_OTHER_FILES = {
-    "runs/.gitkeep": "",
-    ".gitignore": "build/\nruns/*\n!runs/.gitkeep\n__pycache__/\n.ipynb_checkpoints/\n",
-    "jupytext.toml": 'formats = "ipynb,py:percent"\n'
-    'notebook_metadata_filter = "kernelspec,-jupytext"\ncell_metadata_filter = "tags,-all"\n',
-}
 
 
 class Given(NamedTuple):
@@ -191,24 +184,3 @@ def _dotted(parameters: dict[str, Any], place: str) -> dict[str, Given]:
         raise InputError(f"{place}: settings must be a dictionary of dotted keys")
     values = parameters | flatten(settings, "settings.")
     return {key: Given(x, place) for key, x in values.items() if key != "settings" and x is not ...}
-
-
-def init(folder: PathLike) -> list[Path]:
-    """Write the notebooks and the kernel files. No file that is already there is touched."""
-    root, folder = Path(__file__).parents[2], Path(folder).expanduser()
-    template = root / "arckit_template" if (root / "arckit_template").exists() else root
-    names = [METADATA, PARAMETERS, "notebooks/*.py", "notebooks/*.ipynb"]
-    files = {
-        folder / p.relative_to(template): p.read_text("utf-8")
-        for name in names
-        for p in template.glob(name)
-    }
-    files |= {folder / name: text for name, text in _OTHER_FILES.items()}
-    # Half of a pair would be taken for a newer version of the user's other half.
-    taken = {path.with_suffix("") for path in files if path.exists()}
-    new = [path for path in files if path.with_suffix("") not in taken]
-    for name in ("notebooks", "runs"):
-        make_folder(folder / name)
-    for path in new:
-        path.write_text(files[path], "utf-8")
-    return new

@@ -14,14 +14,16 @@ from importlib.util import decode_source
 from pathlib import Path
 from typing import Any
 
-from arckit.kaggle.notebooks import KERNELSPEC, assignments, needed, read_cells
-from arckit.kaggle.project import METADATA, Project
+from arckit.kaggle.entry.extras import import_extra
+from arckit.kaggle.entry.notebooks import assignments, read_cells
+from arckit.kaggle.entry.pairs import KERNELSPEC
+from arckit.kaggle.entry.project import METADATA, Project
 from arckit.support.errors import InputError
 from arckit.support.files import replacing, write_json
 from arckit.support.imports import imported_files, is_library
 from arckit.support.plugins import as_plugin
 
-_PACKAGE = Path(__file__).parents[1]
+_PACKAGE = Path(__file__).parents[2]
 _TEXT, _DATA = ("**/*.py", "support/*.json", "tasks/*.txt"), "llm/public/*.npy"
 _ABOUT = """\
 ## The source
@@ -149,7 +151,7 @@ def _pushed_cells(script: Path) -> list[Any]:
 
 
 def _bundle(script: Path, parameters: Mapping[str, Any], own: Mapping[str, Path]) -> str:
-    new, cells = needed("nbformat").v4, _pushed_cells(script)
+    new, cells = import_extra("nbformat").v4, _pushed_cells(script)
     for cell in cells:
         cell.metadata = {"tags": cell.metadata.get("tags", [])}
         if "parameters" in cell.metadata["tags"]:

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from arckit.generators.arc1d import Arc1D
-from arckit.kaggle import bundle, client
-from arckit.kaggle.checks import check, check_parameters, check_time
+from arckit.kaggle.entry import bundle, client
+from arckit.kaggle.entry.checks import check, check_parameters, check_time
+from arckit.kaggle.entry.notebooks import DEMO
+from arckit.kaggle.entry.project import EDITIONS, PARAMETERS, PLACEHOLDER, Project, user_name
+from arckit.kaggle.entry.rehearsal import rehearse
 from arckit.kaggle.kernel import TASKS
-from arckit.kaggle.notebooks import DEMO
-from arckit.kaggle.project import EDITIONS, PARAMETERS, PLACEHOLDER, Project, user_name
-from arckit.kaggle.rehearsal import rehearse
 from arckit.llm.model_files import read_card
 from arckit.run.budget import parse_duration
 from arckit.run.folder import REPORT

@@ -1,15 +1,12 @@
 """Paired notebooks: reading their cells and parameters, and keeping each pair in sync."""
 
 import ast
-import json
-import re
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from arckit.support.errors import InputError, one_line
+from arckit.kaggle.entry.pairs import NotebookPair, read_notebook
+from arckit.support.errors import InputError
 
-KERNELSPEC = {"name": "python3", "display_name": "Python 3", "language": "python"}
 # Our parameters, as the cell of submit.py has them.
 DEMO: dict[str, Any] = {"model": "starter", "preset": "starter", "settings": {}, "workers": 2}
 DEMO |= {"seed": 0, "skip_faulty": False} | dict.fromkeys(["tasks", "solutions", "out", "limit"])
@@ -18,22 +15,11 @@ DEMO |= dict.fromkeys(["time_limit", "competition", "wheels", "evaluate", "stage
 
 def read_cells(script: Path) -> list[Any]:
     """Always from the script. An edit that only the paired notebook has must not be lost."""
-    jupytext = needed("jupytext")
-
-    def read(path: Path) -> list[Any]:
-        try:
-            return list(jupytext.read(path).cells)
-        except Exception as error:
-            raise InputError(f"{path}: cannot read the notebook ({error})") from None
-
-    def content(cells: list[Any]) -> list[Any]:
-        return [(cell.cell_type, cell.source, cell.metadata.get("tags", [])) for cell in cells]
-
-    cells, paired = read(script), script.with_suffix(".ipynb")
-    is_newer = paired.exists() and paired.stat().st_mtime > script.stat().st_mtime
-    if is_newer and content(read(paired)) != content(cells):
-        raise InputError(f"{paired}: has edits that {script.name} lacks; run `arckit sync`")
-    if sum("parameters" in tags for *_, tags in content(cells)) != 1:
+    pair = NotebookPair(script)
+    if pair.edited_half() == pair.notebook:
+        raise InputError(f"{pair.notebook}: has edits that {script.name} lacks; run `arckit sync`")
+    cells = list(read_notebook(script).cells)
+    if sum("parameters" in cell.metadata.get("tags", []) for cell in cells) != 1:
         raise InputError(f"{script}: needs exactly one cell tagged parameters")
     return cells
 
@@ -73,28 +59,3 @@ def cell_values(script: Path) -> dict[str, Any]:
                 ) from None
             values[name] = ...
     return values
-
-
-def needed(module: str) -> Any:
-    try:
-        return import_module(module)
-    except ImportError:
-        package = module.partition(".")[0]
-        raise InputError(f"this needs {package}, which arckit's extra [kaggle] installs") from None
-
-
-def sync(folder: Path = Path("notebooks")) -> None:
-    """The newer file of each pair wins. A script without cells is a module, and is left alone."""
-    scripts = {path for path in folder.glob("[!.]*.py") if re.search(rb"# ?%%", path.read_bytes())}
-    paired = {path.with_suffix(".py") for path in folder.glob("[!.]*.ipynb")}
-    if not scripts | paired:
-        raise InputError(f"{folder}: no notebooks here; `arckit init .` writes them")
-    for script in sorted(scripts | paired):
-        path = script if script.exists() else script.with_suffix(".ipynb")
-        kernel = ["--update-metadata", json.dumps({"kernelspec": KERNELSPEC})]
-        options = [] if b"kernelspec" in path.read_bytes() else kernel
-        jupytext = needed("jupytext.cli").jupytext
-        try:
-            jupytext(["--sync", *options, str(path)])
-        except Exception as error:  # jupytext and nbformat have no common type
-            raise InputError(f"{path}: cannot sync this pair ({one_line(error)})") from None

@@ -9,8 +9,8 @@ import pytest
 from helpers import ROOT, read, write
 
 from arckit.cli import main
-from arckit.kaggle.notebooks import DEMO, cell_values
-from arckit.kaggle.project import SHIPPED, Project
+from arckit.kaggle.entry.notebooks import DEMO, cell_values
+from arckit.kaggle.entry.project import SHIPPED, Project
 from arckit.llm.model_files import STARTER
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from arckit.kaggle.notebooks import needed
+from arckit.kaggle.entry.extras import import_extra
 from arckit.support.errors import InputError, RunError
 from arckit.support.manifest import make_folder
 
@@ -16,7 +16,7 @@ _UNFINISHED = ("queued", "running", "cancel requested", "new script")
 
 @contextmanager
 def _api(action: str) -> Iterator[Any]:
-    api = needed("kaggle").api  # late, because importing it authenticates
+    api = import_extra("kaggle").api  # late, because importing it authenticates
     if not api.config_values.get("username"):
         raise InputError("no Kaggle credentials: run `kaggle auth login`, or set KAGGLE_API_TOKEN")
     try:

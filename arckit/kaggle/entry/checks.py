@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
-from arckit.kaggle import bundle
-from arckit.kaggle.notebooks import cell_values
-from arckit.kaggle.project import EDITIONS, METADATA, PLACEHOLDER, SLUG, Project
+from arckit.kaggle.entry import bundle
+from arckit.kaggle.entry.notebooks import cell_values
+from arckit.kaggle.entry.project import EDITIONS, METADATA, PLACEHOLDER, SLUG, Project
 from arckit.presets import PRESETS
 from arckit.run.budget import parse_duration
 from arckit.run.solvers import describe_solver

@@ -9,9 +9,9 @@ from typing import Any
 from unittest.mock import patch
 
 from arckit.chat.solver import ChatDescription
+from arckit.kaggle.entry.extras import import_extra
+from arckit.kaggle.entry.project import Project
 from arckit.kaggle.kernel import RERUN, ROOT, TEST
-from arckit.kaggle.notebooks import needed
-from arckit.kaggle.project import Project
 from arckit.kaggle.wheels import MARKER
 from arckit.llm.model_files import find_model
 from arckit.run.folder import REPORT
@@ -77,7 +77,7 @@ def _mount(project: Project, tasks: TaskSet, inputs: Path) -> None:
 
 
 def _execute(notebook: Path, working: Path, parameters: dict[str, Any]) -> None:
-    papermill, out = needed("papermill"), working / "__notebook__.ipynb"
+    papermill, out = import_extra("papermill"), working / "__notebook__.ipynb"
     options = {
         "stdout_file": sys.stdout,
         "progress_bar": False,
