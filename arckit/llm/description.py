@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from importlib import import_module
 from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
@@ -13,10 +14,7 @@ from pydantic import TypeAdapter
 
 from arckit.config import Config
 from arckit.format import Format
-from arckit.generators import Generator
-from arckit.generators.arc1d import Arc1D
-from arckit.generators.arc2d import Arc2D
-from arckit.llm.model_files import CARD, Card, find_model, fingerprint, is_base, read_card
+from arckit.llm.model_files import CARD, find_model, fingerprint, is_base, read_card
 from arckit.solver import Description, FoundModel, Plan, leak_warning
 from arckit.support.errors import InputError
 from arckit.support.files import PathLike
@@ -25,47 +23,48 @@ from arckit.tasks.task import Task, TaskSet
 Fingerprints = NDArray[np.uint64]  # of pairs
 PAIRS = "trained-pairs.npy"  # the card's format_version covers it
 _PUBLIC = Path(__file__).with_name("public")  # the pairs of the sets that public checkpoints saw
-_GENERATORS: dict[str, type[Generator]] = {"arc1d": Arc1D, "arc2d": Arc2D}
+_GENERATORS = {"arc1d": "Arc1D", "arc2d": "Arc2D"}
+_FEWEST_STEPS = 8  # a shorter training does more harm than good
 
 
 class LanguageModelDescription(Description):
-    name, solver = "llm", "arckit.llm.solver:LanguageModelSolver"
+    name = "llm"
+    solver = "arckit.llm.solver:LanguageModelSolver"
     settings = ("model.", "format", "views.", "train.", "search.", "score.")
 
     def find_model(self, model: PathLike, config: Config, tasks: TaskSet) -> FoundModel:
-        warnings = [leakage_warning(folder := find_model(model), read_card(folder), tasks)]
-        warnings.append(_length_warning(read_card(folder).format, tasks, config.search.max_tokens))
+        folder = find_model(model)
+        format = read_card(folder).format
+        seen = seen_tasks(folder, tasks)
+        warnings = [
+            _damage_warning(folder) or leak_warning("pairs", seen, tasks),
+            _length_warning(format, tasks, config.search.max_tokens),
+        ]
         if is_base(folder):
             warnings.append(
                 "the model has not been pre-trained on ARC, so expect few right answers; "
                 "its vocabulary is cut to 64 tokens"
             )
         identity = f"weights with hash {fingerprint(folder)}"
-        return FoundModel(str(folder.resolve()), identity, warnings)
+        return FoundModel(str(folder.resolve()), identity, warnings, seen)
 
     def plan(self, config: Config) -> Plan:
-        train, plan = config.train, Plan(config.search.views)
+        """Count search in views, and training in sequences."""
+        train = config.train
         if not train.enabled:
-            return plan
-        share = config.run.train_share
-        plan = replace(
-            plan,
+            return Plan(effort_parts=config.search.views)
+        plan = Plan(
+            effort_parts=config.search.views,
             training_cost=lambda task: min(task.size, train.max_tokens),
             training_increment=train.step_size,
-            least_training=8 * train.step_size,
+            least_training=_FEWEST_STEPS * train.step_size,
         )
+        if train.mode == "per_task":
+            return replace(plan, own_training=train.sequences)
+        plan = replace(plan, shared_training=train.sequences)
         if train.mode == "sequential":
-            return replace(
-                plan, task_share=share, shared_training=train.sequences, is_sequential=True
-            )
-        if train.mode == "joint":
-            return replace(
-                plan,
-                joint_share=share,
-                shared_training=train.sequences,
-                own_training=train.refine or 0,
-            )
-        return replace(plan, own_training=train.sequences)
+            return replace(plan, task_share=config.run.train_share, is_sequential=True)
+        return replace(plan, joint_share=config.run.train_share, own_training=train.refine or 0)
 
     def trial(self, config: Config) -> dict[str, Any]:
         # Enough steps at the full rate for the optimizer to allocate, and for float16 to overflow.
@@ -75,55 +74,70 @@ class LanguageModelDescription(Description):
     def fallback(self, config: Config, running: Mapping[str, Any]) -> dict[str, Any]:
         # unsloth patches transformers for good, so only a new process can do without it.
         is_installed = getattr(find_spec("unsloth"), "origin", None)  # a mere folder has none
-        suspect = running["backend"] == "unsloth" if running else is_installed
-        is_free = config.model.backend == "auto"
-        return {"model.backend": "transformers"} if suspect and is_free else {}
+        suspects_unsloth = running["backend"] == "unsloth" if running else is_installed
+        if suspects_unsloth and config.model.backend == "auto":
+            return {"model.backend": "transformers"}
+        return {}
 
 
 def _length_warning(format: Format, tasks: Sequence[Task], limit: int) -> str | None:
-    def needed(task: Task) -> int:
-        prompts = (format.prompt((), pair.input) or () for pair in task.test)
-        return max(
-            len(x) + format.reply_length(task.likely_shape(n)) for n, x in enumerate(prompts)
+    too_long: dict[str, int] = {}
+    for task in tasks:
+        if 2 * task.size <= limit:
+            continue
+        needed = max(
+            len(format.prompt((), pair.input) or ()) + format.reply_length(task.likely_shape(test))
+            for test, pair in enumerate(task.test)
         )
-
-    lengths = {task.id: needed(task) for task in tasks if 2 * task.size > limit}
-    if not (over := {name: length for name, length in lengths.items() if length > limit}):
+        if needed > limit:
+            too_long[task.id] = needed
+    if not too_long:
         return None
     return (
-        f"{len(over)} of these tasks, such as {next(iter(over))}, get filler because a test input "
-        f"and its answer do not fit; raise search.max_tokens to at least {max(over.values())}"
+        f"{len(too_long)} of these tasks, such as {next(iter(too_long))}, get filler because a "
+        "test input and its answer do not fit; raise search.max_tokens to at least "
+        f"{max(too_long.values())}"
     )
 
 
-def leakage_warning(folder: Path, card: Card, tasks: Sequence[Task]) -> str | None:
-    public = [name for entry in card.trained_on for name in entry.get("public", [])]
-    files = [folder / PAIRS, *(_PUBLIC / f"{name.replace(':', '-')}.npy" for name in public)]
+def seen_tasks(folder: Path, tasks: Sequence[Task]) -> list[str]:
+    """Return the ids of the tasks that the model in `folder` is known to have been trained on."""
+    history = read_card(folder).trained_on
+    public = [name.replace(":", "-") for entry in history for name in entry.get("public", [])]
+    files = [folder / PAIRS, *(_PUBLIC / f"{name}.npy" for name in public)]
     try:
-        known = np.concatenate(list(map(read_pairs, files)))
-    except InputError as error:  # no reason to lose a run
-        return f"leakage is unknown: {error}"
+        trained = np.concatenate([read_pairs(file) for file in files])
+    except InputError:  # which is no reason to lose a run
+        trained = np.empty(0, np.uint64)
     pairs = {task.id: [pair.fingerprint for pair in task.answered_pairs] for task in tasks}
     asked = np.fromiter(chain.from_iterable(pairs.values()), np.uint64)
-    seen = set(asked[np.isin(asked, known)].tolist())
-    parts = [part for entry in card.trained_on for part in entry.get("data", [])]
-    leaked = [
+    seen = set(asked[np.isin(asked, trained)].tolist())
+    streams = [part for entry in history for part in entry.get("data", []) if "generator" in part]
+    return [
         task.id
         for task in tasks
-        if seen.intersection(pairs[task.id])
-        or any(_was_generated(task, part) for part in parts if "generator" in part)
+        if seen.intersection(pairs[task.id]) or any(_is_from(part, task) for part in streams)
     ]
-    return leak_warning("pairs", leaked, tasks)
 
 
-def _was_generated(task: Task, part: dict[str, Any]) -> bool:
-    """A generated task's id ends in its place in the stream, so it can be drawn again."""
+def _is_from(stream: dict[str, Any], task: Task) -> bool:
+    """Draw the task again. A generated task's id ends in its place in the stream."""
     family, _, index = task.id.rpartition("_")
-    is_drawn = index.isdecimal() and int(index) < part["sequences"]
-    if not is_drawn or family not in part["generator"]["families"]:
+    was_drawn = index.isdecimal() and int(index) < stream["sequences"]
+    if not was_drawn or family not in stream["generator"]["families"]:
         return False
-    generator = TypeAdapter(_GENERATORS[part["source"]]).validate_python(part["generator"])
-    return generator.task(int(index), part["seed"], "training").train == task.train
+    name = _GENERATORS[stream["source"]]
+    kind = getattr(import_module(f"arckit.generators.{stream['source']}"), name)
+    generator = TypeAdapter(kind).validate_python(stream["generator"])
+    return bool(generator.task(int(index), stream["seed"], "training").train == task.train)
+
+
+def _damage_warning(folder: Path) -> str | None:
+    try:
+        read_pairs(folder / PAIRS)
+    except InputError as error:
+        return f"leakage is unknown: {error}"
+    return None
 
 
 def read_pairs(path: Path) -> Fingerprints:

@@ -1,6 +1,7 @@
 """The library's model: fine-tune it, search with it and score with it. `solve` does the same."""
 
 import math
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -15,7 +16,7 @@ from arckit.config import Config
 from arckit.format import Format
 from arckit.llm.decoder import Decoder
 from arckit.llm.inference import Engine, Inference
-from arckit.llm.model_files import card_with, chosen_format, find_model, read_card
+from arckit.llm.model_files import card_with, chosen_format, default_preset, find_model, read_card
 from arckit.llm.test_time_training import Adapter
 from arckit.llm.transformer import Transformer
 from arckit.presets import configure
@@ -45,27 +46,39 @@ class TreeNode:
 
 
 def load_model(
-    model: PathLike = "starter",
+    model: PathLike | Setup = "starter",
     *,
-    preset: str = "starter",
+    preset: str | None = None,
     settings: Settings | None = None,
-    seed: int = 0,
+    seed: int | None = None,
 ) -> "Model":
     """Load a language model, on the GPU if there is one.
 
     Args:
-        model: `starter`, a model folder, or a name on the Hugging Face Hub.
-        preset: How to load and train it, as in `solve`.
+        model: `starter`, a model folder, or a name on the Hugging Face Hub. A solver's `Setup`
+            gives the run's model, with the run's preset, settings and seed.
+        preset: How to load and train it, as in `solve`. By default it follows the model.
         settings: Changes to the preset, by dotted key.
-        seed: For the training.
+        seed: For training and sampling. By default it is 0.
 
     Example:
         >>> model = load_model("starter", settings={"train.sequences": 64})
     """
-    seed = as_whole("seed", seed, 0)
-    if (config := configure(preset, settings)).solver != Config.solver:
-        raise InputError(f"load_model is for language models, and the solver is {config.solver}")
-    return Model.load(model, Setup(str(model), config, seed))
+    if isinstance(model, Setup):
+        if preset is not None:
+            raise InputError("preset: a Setup has the run's preset; give that to solve instead")
+        setup = replace(model, config=override(model.config, settings)) if settings else model
+    else:
+        config = configure(default_preset(model) if preset is None else preset, settings)
+        if config.solver != Config.solver:
+            cause = f"the solver is {config.solver}"
+            raise InputError(f"load_model is for language models, and {cause}")
+        setup = Setup(str(model), config)
+    if seed is not None:
+        setup = replace(setup, seed=as_whole("seed", seed, 0))
+    folder = find_model(model.model if isinstance(model, Setup) else model)
+    sys.audit("arckit.load_model", str(folder.resolve()))  # a run records what its solver loads
+    return Model.load(folder, setup)
 
 
 class Model:

@@ -7,8 +7,11 @@ data. The public ARC checkpoints have no card, so we recognise their formats fro
 import os
 import re
 import string
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from arckit.config import FormatConfig
@@ -18,17 +21,19 @@ from arckit.support.files import PathLike, read_as, read_json, sampled_hash, wri
 from arckit.support.settings import binding
 
 CARD = "arckit.json"
+STARTER = Path(__file__).with_name("starter")
 ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
-_ROPES = ("default", "linear", "llama3", "yarn")  # those that do not depend on the length
-_MOST_TOKENS = 128  # they have 77 to 82; an ordinary model has tens of thousands
+SPECIAL_TOKENS = {"pad_token": PAD, "bos_token": BOS, "eos_token": EOS}
 NVARC = Format(
     pre_prompt="", vocabulary=(*string.digits, "\n", "user", "assistant", PAD, BOS, EOS), chat=True
 )
-STARTER = Path(__file__).with_name("starter")
+_ROPES = ("default", "linear", "llama3", "yarn")  # those that do not depend on the length
+_MOST_TOKENS = 128  # ARC checkpoints have up to 82, and an ordinary model has tens of thousands
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _KAGGLE_NAME = re.compile(r"(?i)[\w-]+/[\w.-]+/(transformers|pytorch)/[\w.-]+/\d+")
-_WANTED = ["*.json", "*.safetensors", "*.npy", "tokenizer.model", "merges.txt"]
+_SMALL_FILES = ["*.json", "tokenizer.model", "merges.txt"]
 _UNWANTED = ["*/*", "consolidated*"]  # Mistral's second copy of the weights, in its own layout
+_ADAPTER = "adapter_*"  # the files that peft writes
 
 
 @dataclass(frozen=True)
@@ -41,27 +46,76 @@ class Card:
         write_versioned(folder / CARD, self, indent=1)
 
 
+def find_model(model: PathLike, with_weights: bool = True) -> Path:
+    """Return the folder of the starter, of a path, or of a name on the Hugging Face Hub."""
+    if not isinstance(model, str | os.PathLike):
+        raise InputError(f"model: expected a name or a folder, got {model!r}")
+    if os.fspath(model) == "starter":
+        return STARTER
+    path = Path(model).expanduser()
+    if os.path.lexists(path) or not isinstance(model, str):
+        return path
+    if _KAGGLE_NAME.fullmatch(model):
+        raise InputError(
+            f"{model}: a Kaggle model. Attach it to the kernel, or give the folder that "
+            f"`kaggle models instances versions download --untar {model}` fills"
+        )
+    if not _HUB_NAME.fullmatch(model):
+        return path
+    # The configuration comes first, so that a model is refused before its gigabytes are fetched.
+    _checked_config(_download(model, ["config.json"]))
+    large_files = ["*.safetensors", "*.npy"] if with_weights else []
+    return _download(model, _SMALL_FILES + large_files)
+
+
+def _download(name: str, patterns: list[str]) -> Path:
+    from huggingface_hub import snapshot_download  # slow to import
+
+    try:
+        return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=_UNWANTED))
+    except Exception as error:  # of the hub, the HTTP library or the disk
+        cause = str(error).strip().partition("\n")[0]
+        missing = "no such model folder, and the Hugging Face Hub did not give it"
+        raise InputError(f"{name}: {missing} ({cause})") from None
+
+
+def default_preset(model: PathLike) -> str:
+    """Return the name of the preset that suits a language model. No weights are downloaded."""
+    card = _card_of(find_model(model, with_weights=False))
+    began_with_our_recipe = card.trained_on and "recipe" in card.trained_on[0]
+    if began_with_our_recipe and card.base is None:
+        return "starter"
+    return "nvarc-2025" if card.format.chat else "architects-plus"
+
+
 def read_card(folder: Path) -> Card:
-    """The folder's card, or one made for it, after checking that we can run the model."""
-    config = check_config(folder)
+    """Return the folder's card, or one made for it, after checking that we can run the model."""
+    card = _card_of(folder)
+    if _weight_files(folder):
+        return card
+    if any(folder.glob(_ADAPTER)):
+        raise InputError(f"{folder}: no weights but an adapter's; merge it into its base model")
+    raise InputError(f"{folder}: no weights (*.safetensors)")
+
+
+def _card_of(folder: Path) -> Card:
+    size = _checked_config(folder).get("vocab_size")
     if (folder / CARD).exists():
         card = read_as(Card, folder / CARD)
-        if (size := config.get("vocab_size")) != (tokens := len(card.format.vocabulary)):
-            cause = f"vocab_size is {size}, but {CARD} lists {tokens} tokens"
+        if size != len(card.format.vocabulary):
+            cause = f"vocab_size is {size}, but {CARD} lists {len(card.format.vocabulary)} tokens"
             raise InputError(f"{folder / 'config.json'}: {cause}")
-    elif format := released_format(folder):
-        card = Card(format, trained_on=({"public": released_data(folder, format)},))
-    elif any(folder.glob("tokenizer*")):
-        card = Card(Format())
-    else:
-        raise InputError(f"{folder}: neither {CARD} nor a tokenizer, so its tokens are unknown")
-    if not any(folder.glob("*.safetensors")):
-        raise InputError(f"{folder}: no weights (*.safetensors)")
-    return card
+        return card
+    format = _released_format(folder)
+    if format:
+        return Card(format, trained_on=({"public": _released_data(folder, format)},))
+    if any(folder.glob("tokenizer*")):
+        return Card(Format())
+    raise InputError(f"{folder}: neither {CARD} nor a tokenizer, so its tokens are unknown")
 
 
 def card_with(folder: Path, format: Format) -> Card:
-    """The folder's card with another format. Only an ordinary model takes another vocabulary."""
+    """Give the folder's card another format. Only an ordinary model takes another vocabulary."""
     card = read_card(folder)
     if format.vocabulary != card.format.vocabulary and not is_base(folder):
         raise InputError(f"setting format.vocabulary: {folder} has its own, which cannot change")
@@ -69,9 +123,10 @@ def card_with(folder: Path, format: Format) -> Card:
 
 
 def chosen_format(format: Format, config: FormatConfig) -> Format:
-    """The model's own `format`, as the settings change it."""
+    """Return the model's own `format`, as the settings change it."""
     if config.own:
-        if not isinstance(own := config.own.load(), Format):
+        own = config.own.load()
+        if not isinstance(own, Format):
             raise InputError(f"setting format: {config.own} is not an arckit.Format")
         format = replace(own, vocabulary=format.vocabulary) if own.vocabulary == VOCABULARY else own
     changes = {key: value for key, value in binding(config).items() if key != "own"}
@@ -82,17 +137,8 @@ def chosen_format(format: Format, config: FormatConfig) -> Format:
 
 
 def is_base(folder: Path) -> bool:
-    """An ordinary language model, which knows no ARC format."""
-    return not (folder / CARD).exists() and released_format(folder) is None
-
-
-def default_preset(model: PathLike) -> str:
-    """Return the name of the preset that suits a language model. No weights are downloaded."""
-    card = read_card(find_model(model))
-    is_ours = bool(card.trained_on) and "recipe" in card.trained_on[0]
-    if is_ours and card.base is None:
-        return "starter"
-    return "nvarc-2025" if card.format.chat else "architects-plus"
+    """Tell whether this is an ordinary language model, which knows no ARC format."""
+    return not (folder / CARD).exists() and _released_format(folder) is None
 
 
 def is_quantized(folder: Path) -> bool:
@@ -100,24 +146,49 @@ def is_quantized(folder: Path) -> bool:
 
 
 def fingerprint(folder: Path) -> str:
-    weights = sorted(folder.glob("*.safetensors"))
-    return sampled_hash([*folder.glob(CARD), folder / "config.json", *weights])
+    return sampled_hash([*folder.glob(CARD), folder / "config.json", *_weight_files(folder)])
 
 
-def check_config(folder: Path) -> dict[str, Any]:
+def _weight_files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("*.safetensors") if not path.match(_ADAPTER))
+
+
+@contextmanager
+def without_adapter(folder: Path) -> Iterator[Path]:
+    """Hide an adapter's files, which both backends would apply again to the merged weights."""
+    if not any(folder.glob(_ADAPTER)):
+        yield folder
+        return
+    with TemporaryDirectory(prefix="arckit-model-") as links:
+        for path in folder.iterdir():
+            if not path.match(_ADAPTER):
+                Path(links, path.name).symlink_to(path.absolute())
+        yield Path(links)
+
+
+def check_weights(folder: Path, loading_info: dict[str, Any]) -> None:
+    """Refuse missing weights, which transformers would fill with random numbers."""
+    misfits = [*loading_info["missing_keys"], *loading_info["unexpected_keys"]]
+    misfits += [name for name, *_ in loading_info["mismatched_keys"]]
+    if misfits:
+        raise InputError(f"{folder}: the weights do not fit config.json, first at {min(misfits)}")
+
+
+def _checked_config(folder: Path) -> dict[str, Any]:
     if not folder.is_dir():
         raise InputError(f"{folder}: no such model folder")
     for link in (*folder.glob("*.json"), *folder.glob("*.safetensors")):
         if not link.exists():
             raise InputError(f"{link}: a link to {link.readlink()}, which is missing")
-    if not (path := folder / "config.json").exists():
+    path = folder / "config.json"
+    if not path.exists():
         raise InputError(f"{folder}: no config.json, so not a model folder")
     config = read_json(path)
     kind = config.get("model_type") if isinstance(config, dict) else None
     if kind not in ARCHITECTURES:
         raise InputError(f"{path}: model_type is {kind}; we run {', '.join(ARCHITECTURES)}")
     try:
-        setting = _unimplemented(config)
+        setting = _unimplemented_setting(config)
     except (AttributeError, TypeError) as error:
         raise InputError(f"{path}: a setting has the wrong type ({error})") from None
     if setting:
@@ -125,31 +196,26 @@ def check_config(folder: Path) -> dict[str, Any]:
     return dict(config)
 
 
-def check_weights(folder: Path, problems: dict[str, Any]) -> None:
-    """Takes transformers' loading info. It fills such gaps with random numbers and carries on."""
-    misfits = [*problems["missing_keys"], *problems["unexpected_keys"]]
-    if misfits := misfits + [name for name, *_ in problems["mismatched_keys"]]:
-        raise InputError(f"{folder}: the weights do not fit config.json, first at {min(misfits)}")
-
-
-def _unimplemented(config: dict[str, Any]) -> str | None:
-    is_mistral = config["model_type"] == "mistral"
+def _unimplemented_setting(config: dict[str, Any]) -> str | None:
     window = config.get("sliding_window", 4096)  # transformers' default
-    slides = is_mistral or config.get("use_sliding_window")
+    slides = config["model_type"] == "mistral" or config.get("use_sliding_window")
     if slides and window and window < config.get("max_position_embeddings", window + 1):
         return f"sliding_window is {window}"
     rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
-    if (scaling := rope.get("rope_type", rope.get("type", "default"))) not in _ROPES:
+    scaling = rope.get("rope_type", rope.get("type", "default"))
+    if scaling not in _ROPES:
         return f"rope_type is {scaling}"
-    if (share := (config | rope).get("partial_rotary_factor")) not in (None, 1):
+    share = (config | rope).get("partial_rotary_factor")
+    if share not in (None, 1):
         return f"partial_rotary_factor is {share}"
-    if (stored := config.get("quantization_config")) and not stored.get("load_in_4bit"):
-        return f"quantization_config is {stored.get('quant_method')} without load_in_4bit"
+    quantization = config.get("quantization_config")
+    if quantization and not quantization.get("load_in_4bit"):
+        return f"quantization_config is {quantization.get('quant_method')} without load_in_4bit"
     return None
 
 
-def released_format(folder: Path) -> Format | None:
-    """As plain JSON: loaded through transformers, these tokenizers can lose their newline."""
+def _released_format(folder: Path) -> Format | None:
+    """Read the tokenizer as plain JSON, because through transformers it can lose its newline."""
     try:
         config = read_json(folder / "config.json")
         if config["vocab_size"] > _MOST_TOKENS:
@@ -164,8 +230,8 @@ def released_format(folder: Path) -> Format | None:
         return None
 
 
-def released_data(folder: Path, format: Format) -> list[str]:
-    """The public sets that it has seen. Unless its name rules one out, we assume the most."""
+def _released_data(folder: Path, format: Format) -> list[str]:
+    """Name the public sets that it has seen. Unless its name rules one out, we assume the most."""
     if format.chat:
         return ["arc-agi-2:training"]
     if "architects-rearc" in str(folder.absolute()).lower():
@@ -174,43 +240,11 @@ def released_data(folder: Path, format: Format) -> list[str]:
 
 
 def _vocabulary(ids: dict[Any, Any], folder: Path, config: dict[str, Any]) -> tuple[str, ...]:
-    names = folder / "tokenizer_config.json"
     tokens = {index: "\n" if token == "Ċ" else token for token, index in ids.items()}
-    roles = read_json(names) if names.exists() else {}
-    for role, ours in (("pad_token", PAD), ("bos_token", BOS), ("eos_token", EOS)):
+    path = folder / "tokenizer_config.json"
+    roles = read_json(path) if path.exists() else {}
+    for role, ours in SPECIAL_TOKENS.items():
         name = roles.get(role)
         theirs = name["content"] if isinstance(name, dict) else name
         tokens[ids.get(theirs, config.get(f"{role}_id"))] = ours
     return tuple(tokens.get(index, f"<unused {index}>") for index in range(config["vocab_size"]))
-
-
-def find_model(model: PathLike) -> Path:
-    """The starter, a path, or a name on the Hugging Face Hub."""
-    if not isinstance(model, str | os.PathLike):
-        raise InputError(f"model: expected a name or a folder, got {model!r}")
-    name, path = os.fspath(model), Path(model).expanduser()
-    if name == "starter":
-        return STARTER
-    if os.path.lexists(path) or not isinstance(model, str):
-        return path
-    if _KAGGLE_NAME.fullmatch(name):
-        raise InputError(
-            f"{name}: a Kaggle model. Attach it to the kernel, or give the folder that "
-            f"`kaggle models instances versions download --untar {name}` fills"
-        )
-    if not _HUB_NAME.fullmatch(name):
-        return path
-    # The configuration first, so that a model is refused before its gigabytes are fetched.
-    check_config(_snapshot(name, ["config.json"]))
-    return _snapshot(name, _WANTED)
-
-
-def _snapshot(name: str, patterns: list[str]) -> Path:
-    from huggingface_hub import snapshot_download  # slow to import
-
-    try:
-        return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=_UNWANTED))
-    except Exception as error:  # of the hub, the HTTP library or the disk
-        cause = str(error).strip().partition("\n")[0]
-        missing = "no such model folder, and the Hugging Face Hub did not give it"
-        raise InputError(f"{name}: {missing} ({cause})") from None

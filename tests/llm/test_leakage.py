@@ -8,16 +8,20 @@ from networks import save_nvarc_stand_in, save_released_stand_in
 
 from arckit import Arc1D, Pair, Task, load_tasks
 from arckit.cli import main
-from arckit.llm.description import leakage_warning
-from arckit.llm.model_files import STARTER, read_card
+from arckit.llm.description import LanguageModelDescription, seen_tasks
+from arckit.llm.model_files import STARTER
 from arckit.llm.pretraining import pretrain
+from arckit.presets import configure
 
 TINY = {"sequences": 4, "shape.width": 16, "shape.layers": 1, "validation.tasks": 0}
 FINGERPRINT = 0xCE632D8143200DB1  # model folders store these, so it must never change
 
 
 def warning(folder, tasks):
-    return leakage_warning(Path(folder), read_card(Path(folder)), tasks) or ""
+    found = LanguageModelDescription().find_model(folder, configure(), tasks)
+    assert found.seen == seen_tasks(Path(folder), tasks)
+    assert bool(found.seen) == ("trained on" in (found.warnings[0] or ""))
+    return found.warnings[0] or ""
 
 
 def test_a_fingerprint_is_fixed_and_tells_shapes_apart():

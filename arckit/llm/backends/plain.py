@@ -10,7 +10,7 @@ from transformers.integrations.sdpa_attention import repeat_kv, sdpa_attention_f
 from transformers.masking_utils import sdpa_mask
 
 from arckit.format import Format
-from arckit.llm.model_files import check_weights
+from arckit.llm.model_files import check_weights, without_adapter
 from arckit.neural.devices import best_device
 
 NAME = "transformers"
@@ -28,9 +28,9 @@ def load_on(device: torch.device, folder: Path, nf4: bool, dtype: torch.dtype) -
             load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True
         )
     loader: Any = transformers.AutoModelForCausalLM
-    network, problems = loader.from_pretrained(
-        folder, dtype=dtype, device_map={"": device}, attn_implementation=attention(), **options
-    )
+    options |= {"device_map": {"": device}, "attn_implementation": attention()}
+    with without_adapter(folder) as source:
+        network, problems = loader.from_pretrained(source, dtype=dtype, **options)
     check_weights(folder, problems)
     return network
 

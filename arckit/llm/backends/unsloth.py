@@ -10,7 +10,7 @@ from unittest.mock import patch
 import torch
 
 from arckit.format import Format
-from arckit.llm.model_files import check_weights
+from arckit.llm.model_files import check_weights, without_adapter
 from arckit.neural.devices import best_device
 from arckit.support.errors import InputError
 from arckit.support.files import read_json
@@ -42,9 +42,9 @@ def load(folder: Path, format: Format, nf4: bool, dtype: torch.dtype, limit: int
     # A longer tokenizer, or one without a pad token, would make it add rows to the embedding.
     tokenizer = Path(_scratch.name, "tokenizer")
     make_tokenizer(format).save_pretrained(tokenizer)
-    with _checking_weights(folder):
+    with _checking_weights(folder), without_adapter(folder) as source:
         network, _ = FastLanguageModel.from_pretrained(
-            model_name=str(folder),
+            model_name=str(source),
             tokenizer_name=str(tokenizer),
             max_seq_length=limit,
             dtype=dtype,
