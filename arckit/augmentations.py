@@ -1,7 +1,6 @@
-"""Augmentations, which training, search and scoring all use.
+"""Training, search and scoring all look at a task through augmentations, called views.
 
-A view is one augmented way of looking at a task. It can be undone exactly, so an answer that is
-found under any view is an answer to the task.
+A view can be undone exactly, so an answer that is found under any view is an answer to the task.
 """
 
 from collections.abc import Iterable
@@ -11,7 +10,6 @@ from functools import cache
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 
 from arckit.support.errors import InputError
@@ -22,7 +20,7 @@ from arckit.tasks.task import COLORS, Grid, GridLike, Pair, Task, as_grid, as_ta
 
 
 class Symmetry(StrEnum):
-    """The eight symmetries of a rectangle. Rotations are anticlockwise."""
+    """A rectangle has these eight symmetries. Rotations are anticlockwise."""
 
     IDENTITY = "identity"
     FLIP_LEFT_RIGHT = "flip_left_right"
@@ -38,15 +36,17 @@ class Symmetry(StrEnum):
         return _STEPS[self][0]
 
     def apply(self, grid: GridLike) -> Grid:
-        grid, (transposes, down, right) = _as_array(grid), _STEPS[self]
-        return (grid.T if transposes else grid)[::down, ::right]
+        transposes, down, right = _STEPS[self]
+        cells = grid if isinstance(grid, np.ndarray) else as_grid(grid)
+        if transposes:
+            cells = cells.T
+        return cells[::down, ::right]
 
     def undo(self, grid: GridLike) -> Grid:
-        grid, (transposes, down, right) = _as_array(grid), _STEPS[self]
-        return grid[::down, ::right].T if transposes else grid[::down, ::right]
+        return _INVERSES.get(self, self).apply(grid)
 
 
-# Whether to transpose first, then the directions in which to read rows and columns.
+# Each says whether to transpose first, and then in which directions to read rows and columns.
 _STEPS = {
     Symmetry.IDENTITY: (False, 1, 1),
     Symmetry.FLIP_LEFT_RIGHT: (False, 1, -1),
@@ -57,11 +57,13 @@ _STEPS = {
     Symmetry.ROTATE_90: (True, -1, 1),
     Symmetry.ANTITRANSPOSE: (True, -1, -1),
 }
+# Every other symmetry undoes itself.
+_INVERSES = {Symmetry.ROTATE_90: Symmetry.ROTATE_270, Symmetry.ROTATE_270: Symmetry.ROTATE_90}
 
 
 @dataclass(frozen=True)
 class View:
-    """A symmetry, a permutation of the colors and an order of the demonstrations.
+    """A view is a symmetry, a permutation of the colors and an order of the demonstrations.
 
     Example:
         >>> View(Symmetry.TRANSPOSE).apply([[1, 2]]).tolist()
@@ -70,59 +72,68 @@ class View:
 
     symmetry: Symmetry = Symmetry.IDENTITY
     colors: tuple[int, ...] = tuple(range(COLORS))  # colors[old] is the new color
-    order: tuple[int, ...] = ()  # of the demonstrations; empty keeps theirs
+    order: tuple[int, ...] = ()  # empty keeps the task's order
     extra: str = ""  # the user's own augmentation, which is applied first
 
     def __post_init__(self) -> None:
         if self.symmetry not in _STEPS or sorted(np.ravel(self.colors)) != list(range(COLORS)):
             raise InputError("view: expected a Symmetry, and the colors 0 to 9 in any order")
-        for name, kind in (("symmetry", Symmetry), ("colors", tuple), ("order", tuple)):
-            object.__setattr__(self, name, kind(getattr(self, name)))
+        object.__setattr__(self, "symmetry", Symmetry(self.symmetry))
+        object.__setattr__(self, "colors", tuple(self.colors))
+        object.__setattr__(self, "order", tuple(self.order))
 
     @property
     def name(self) -> str:
         return self.extra.partition("#")[0] or self.symmetry
 
     def apply(self, grid: GridLike) -> Grid:
-        """The grid as it looks under this view."""
-        return np.array(self.colors, np.int8)[self.symmetry.apply(self._own("apply", grid))]
+        """Return the grid as it looks under this view."""
+        grid = self._call_extra("apply", as_grid(grid))
+        new_colors = np.array(self.colors, np.int8)
+        return new_colors[self.symmetry.apply(grid)]
 
     def undo(self, grid: GridLike) -> Grid:
-        """The grid that looks like this under the view."""
-        turned = self.symmetry.undo(as_grid(grid))
-        return self._own("undo", np.argsort(self.colors).astype(np.int8)[turned])
+        """Return the grid that looks like this under the view."""
+        grid = self.symmetry.undo(as_grid(grid))
+        old_colors = np.argsort(self.colors).astype(np.int8)
+        return self._call_extra("undo", old_colors[grid])
 
     def of(self, task: Task) -> Task:
-        """The whole task under this view."""
-        order = self.order or range(len(as_task(task).train))
-        if sorted(order) != list(range(count := len(as_task(task).train))):
+        """Return the whole task under this view."""
+        count = len(as_task(task).train)
+        order = self.order or range(count)
+        if sorted(order) != list(range(count)):
             raise InputError(f"view: its order is not for the {count} demonstrations of {task.id}")
-        train, test = (
-            tuple(Pair(*map(self.apply, pair.grids)) for pair in pairs)
-            for pairs in ([task.train[index] for index in order], task.test)
-        )
+        train = tuple(self._apply_to_pair(task.train[index]) for index in order)
+        test = tuple(self._apply_to_pair(pair) for pair in task.test)
         return Task(task.id, train, test)
 
-    def answer(self, seen: Any, task: Task) -> Grid | None:
-        """`undo` for a solver's reply, which may be no grid, too large, or no image of a grid."""
+    def answer(self, reply: Any, task: Task) -> Grid | None:
+        """Undo a solver's reply. Return None unless it shows a grid that may answer the task."""
         try:
-            grid = self.undo(seen)
+            grid = self.undo(reply)
         except InputError:
             return None
-        is_image = not self.extra or np.array_equal(self.apply(grid), seen)
-        return grid if is_image and max(grid.shape) <= task.max_side else None
+        if self.extra and not np.array_equal(self.apply(grid), reply):
+            return None
+        return grid if max(grid.shape) <= task.max_side else None
 
-    def _own(self, method: str, grid: GridLike) -> Grid:
+    def _apply_to_pair(self, pair: Pair) -> Pair:
+        return Pair(*map(self.apply, pair.grids))
+
+    def _call_extra(self, method: str, grid: Grid) -> Grid:
         if not self.extra:
-            return as_grid(grid)
+            return grid
         if not isinstance(self.extra, Plugin):  # opening a run never runs code that it names
             raise InputError(f"view: it was read from a run, which holds no code for {self.extra}")
-        function = getattr(_augmentation(self.extra), method)
-        return as_grid(function(as_grid(grid).copy()), defined_at(function))
+        function = getattr(_load_extra(self.extra), method)
+        return as_grid(function(grid.copy()), defined_at(function))
 
 
 @dataclass(frozen=True)
 class ViewConfig:
+    """These are the `views.*` settings."""
+
     symmetries: Annotated[tuple[Symmetry, ...], Field(min_length=1)] = tuple(Symmetry)
     keep_rows: bool = False  # never turn a single-row task into a column
     colors: Literal["all", "keep_black", "none"] = "all"
@@ -132,14 +143,15 @@ class ViewConfig:
 
     def symmetries_for(self, task: Task) -> tuple[Symmetry, ...]:
         if self.keep_rows and all(len(grid) == 1 for grid in task.visible_grids):
-            return tuple(s for s in self.symmetries if not s.transposes) or (Symmetry.IDENTITY,)
+            flips = tuple(symmetry for symmetry in self.symmetries if not symmetry.transposes)
+            return flips or (Symmetry.IDENTITY,)
         return self.symmetries
 
 
 def augment(
     task: Task, count: int = 8, seed: int = 0, *, extra: Iterable[object] = (), **options: Any
 ) -> list[View]:
-    """Draw views of a task. They take the eight symmetries in turn.
+    """Draw views of a task. They cycle through the eight symmetries.
 
     Args:
         task: The task to look at.
@@ -147,67 +159,77 @@ def augment(
         seed: The same seed gives the same views.
         extra: Your own objects with `apply` and `undo`. Each adds a view to every eight.
         options: Any `views.*` setting, such as `colors="all"`. By default black stays black,
-            and every second round of the symmetries permutes the other colors.
+            and every second cycle permutes the other colors.
 
     Example:
         >>> views = augment(task, 8, seed=0)
         >>> seen = views[1].of(task)
     """
     count = as_whole("count", count)
-    gentle = ViewConfig(keep_rows=True, colors="keep_black", recolor=0.5)
-    config = override(gentle, {**options, "extra": extra})
+    defaults = ViewConfig(keep_rows=True, colors="keep_black", recolor=0.5)
+    config = override(defaults, {**options, "extra": extra})
     return draw_views(task, count, config, seeded(seed, as_task(task).id, "search"))
 
 
 def draw_views(task: Task, count: int, config: ViewConfig, rng: np.random.Generator) -> list[View]:
-    """The user's augmentations come on top of `count`, after the first view of each round."""
+    """Draw `count` views, and add the user's augmentations after the first of each cycle."""
     views = []
-    for turn in range(count):
-        views.append(view := draw_view(task, turn, config, rng))
-        if turn % len(config.symmetries_for(task)) == 0:
+    for index in range(count):
+        view = draw_view(task, index, config, rng)
+        views.append(view)
+        if index % len(config.symmetries_for(task)) == 0:
             views += [with_extra(view, extra, task) for extra in config.extra]
     return views
 
 
-def training_view(task: Task, turn: int, config: ViewConfig, rng: np.random.Generator) -> View:
-    """Each of the user's augmentations comes up as often as one symmetry does."""
-    view = draw_view(task, turn, config, rng)
-    lot = rng.integers(len(config.symmetries_for(task)) + len(config.extra))
-    return with_extra(view, config.extra[lot], task) if lot < len(config.extra) else view
-
-
-def with_extra(view: View, extra: Plugin, task: Task) -> View:
-    view = replace(view, extra=extra)
-    if not all(np.array_equal(view.undo(view.apply(g)), g) for g in task.visible_grids):
-        place = defined_at(_augmentation(extra).undo)
-        raise InputError(f"{place}: does not reverse apply on the grids of task {task.id}")
+def training_view(task: Task, index: int, config: ViewConfig, rng: np.random.Generator) -> View:
+    """Draw a view that has each of the user's augmentations as often as any one symmetry."""
+    view = draw_view(task, index, config, rng)
+    choice = rng.integers(len(config.symmetries_for(task)) + len(config.extra))
+    if choice < len(config.extra):
+        return with_extra(view, config.extra[choice], task)
     return view
 
 
-def draw_view(task: Task, turn: int, config: ViewConfig, rng: np.random.Generator) -> View:
+def draw_view(task: Task, index: int, config: ViewConfig, rng: np.random.Generator) -> View:
     symmetries = config.symmetries_for(task)
-    colors, order = np.arange(COLORS), np.arange(len(task.train))
-    # In whole rounds of the symmetries, so that each of them is seen both ways.
-    rounds = turn // len(symmetries)
-    recolors = int((rounds + 1) * config.recolor) > int(rounds * config.recolor)
-    if config.colors != "none" and recolors:
+    cycle, place_in_cycle = divmod(index, len(symmetries))
+
+    # Whole cycles are recolored, so that each symmetry is seen both ways.
+    recolors = int((cycle + 1) * config.recolor) > int(cycle * config.recolor)
+    colors = np.arange(COLORS)
+    if recolors and config.colors != "none":
         rng.shuffle(colors[1:] if config.colors == "keep_black" else colors)
+
+    order = np.arange(len(task.train))
     if config.shuffle:
         rng.shuffle(order)
-    return View(symmetries[turn % len(symmetries)], tuple(colors.tolist()), tuple(order.tolist()))
+    return View(symmetries[place_in_cycle], tuple(colors.tolist()), tuple(order.tolist()))
+
+
+def with_extra(view: View, extra: Plugin, task: Task) -> View:
+    """Add the user's augmentation to a view, and check that it can be undone on this task."""
+    augmentation = _load_extra(extra)
+    for method in ("apply", "undo"):
+        if not hasattr(augmentation, method):
+            raise InputError(f"setting views.extra: {extra} has no {method}(grid)")
+        check_signature(getattr(augmentation, method), f"{method}(grid)")
+
+    view = replace(view, extra=extra)
+    for grid in task.visible_grids:
+        if not np.array_equal(view.undo(view.apply(grid)), grid):
+            place = defined_at(augmentation.undo)
+            raise InputError(f"{place}: does not reverse apply on the grids of task {task.id}")
+    return view
+
+
+def _load_extra(extra: Plugin) -> Any:
+    loaded = extra.load()
+    return _instance_of(loaded, extra) if isinstance(loaded, type) else loaded
 
 
 @cache
-def _augmentation(extra: Plugin) -> Any:
-    if isinstance(own := extra.load(), type):
-        check_signature(own, "__init__()")
-        own = own()
-    for method in ("apply", "undo"):
-        if not hasattr(own, method):
-            raise InputError(f"setting views.extra: {extra} has no {method}(grid)")
-        check_signature(getattr(own, method), f"{method}(grid)")
-    return own
-
-
-def _as_array(grid: GridLike) -> NDArray[Any]:
-    return grid if isinstance(grid, np.ndarray) else as_grid(grid)
+def _instance_of(cls: type, extra: Plugin) -> Any:
+    """Build one instance. Either the class or the plug-in's hash may show that code changed."""
+    check_signature(cls, "__init__()")
+    return cls()

@@ -23,11 +23,12 @@ from arckit.tasks.task import Grid, GridLike, Pair, as_grid, as_items, excerpt
 BOS, EOS, PAD = "<bos>", "<eos>", "<pad>"
 LETTERS = "ABCDEFGHJKLMNPQRSTUVWXYZabcdefghjklmnpqrstuvwxyz"
 VOCABULARY = (*string.digits, "\n", "I", "O", BOS, EOS, PAD, *LETTERS)
-_TURNS = (BOS, "user", "\n"), (EOS, BOS, "assistant", "\n")
+_USER = (BOS, "user", "\n")
+_ASSISTANT = (EOS, BOS, "assistant", "\n")
 
 
 class Example(NamedTuple):
-    """One training sequence."""
+    """An example is one training sequence."""
 
     tokens: Sequence[int]
     positions: Sequence[int]
@@ -36,7 +37,7 @@ class Example(NamedTuple):
 
 @dataclass(frozen=True)
 class Format:
-    """How grids become token ids, positions and loss masks, and back.
+    """A format turns grids into token ids, positions and loss masks, and back.
 
     Args:
         pre_prompt: Tokens that open every sequence.
@@ -44,7 +45,7 @@ class Format:
         row_stride: Each row starts at a position that is a multiple of this.
         grid_stride: So does each grid, which keeps a cell a fixed distance from its input cell.
         vocabulary: The text of each token id. By default it is the ARChitects' 64 tokens.
-        chat: Use NVARC's turns, with no pre-prompt and no newline after the last row.
+        chat: Use NVARC's messages, with no pre-prompt and no newline after the last row.
 
     Example:
         >>> format = Format(pre_prompt="")
@@ -66,8 +67,9 @@ class Format:
             raise InputError("the chat format has no strides")
         markers = ["user", "assistant"] if self.chat else ["I", "O", *self.output_marker]
         needed = [*string.digits, "\n", BOS, EOS, *self.pre_prompt, *markers]
-        if missing := [token for token in needed if token not in self.vocabulary]:
-            raise InputError(f"the vocabulary has no token {missing[0]!r}")
+        for token in needed:
+            if token not in self.vocabulary:
+                raise InputError(f"the vocabulary has no token {token!r}")
 
     @property
     def is_sequential(self) -> bool:
@@ -90,62 +92,70 @@ class Format:
         return self.ids[EOS]
 
     def text(self, tokens: Iterable[int]) -> str:
-        """The tokens as one would write them."""
+        """Return the tokens as one would write them."""
         try:
             return "".join(self.vocabulary[token] for token in tokens)
         except (IndexError, TypeError):
             raise InputError(f"tokens: expected this format's ids, got {excerpt(tokens)}") from None
 
     def reply(self, grid: GridLike) -> Tokens:
-        """The tokens with which a model would answer this grid."""
+        """Return the tokens with which a model would give this grid."""
         return (*self._cells(grid), self.eos)
 
     def reply_length(self, shape: Sequence[int]) -> int:
         rows, columns = shape
-        return rows * (columns + 1) + (not self.chat)
+        length = rows * (columns + 1)  # a newline ends each row
+        return length if self.chat else length + 1
 
     def parse(self, reply: Sequence[int]) -> Grid | None:
-        """The grid that `reply` spells, if it spells one."""
+        """Return the grid that `reply` spells, if it spells one."""
         text = self.text(reply)
-        *rows, end = (text.replace(EOS, f"\n{EOS}") if self.chat else text).split("\n")
-        if end != EOS or len(set(map(len, rows))) != 1 or not "".join(rows).isdigit():
+        if self.chat:
+            text = text.replace(EOS, f"\n{EOS}")
+        *rows, end = text.split("\n")
+        widths = {len(row) for row in rows}
+        if end != EOS or len(widths) != 1 or not "".join(rows).isdigit():
             return None
         return np.array([list(map(int, row)) for row in rows], np.int8)
 
     def prompt(
         self, train: Sequence[Pair], test_input: GridLike, max_tokens: float = math.inf
     ) -> Tokens | None:
-        """As many demonstrations as fit, then the question; None if that alone is too long."""
+        """Encode the demonstrations that fit, then the question. If it cannot fit, give None."""
         if as_grid(test_input).size > max_tokens:  # a huge grid takes long to encode
             return None
-        opening, question = self._opening(), self._question(test_input)
-        if (room := max_tokens - len(opening) - len(question)) < 0:
+        tokens = self._opening()
+        test_question = self._question(test_input)
+        room = max_tokens - len(tokens) - len(test_question)
+        if room < 0:
             return None
-        turns = self._fitting(as_items(Pair, train, "train"), room)
-        return (*opening, *(token for turn in turns for part in turn for token in part), *question)
+        for question, reply in self._fitting(as_items(Pair, train, "train"), room):
+            tokens += question + reply
+        return tokens + test_question
 
     def example(
         self, pairs: Sequence[Pair], max_tokens: float = math.inf, first_output: bool = True
     ) -> Example:
-        """As many pairs as fit, with loss on the outputs."""
+        """Encode as many pairs as fit, with loss on the outputs."""
         tokens = list(self._opening())
         learn = [False] * len(tokens)
-        turns = self._fitting(pairs, max_tokens - len(tokens))
-        for index, (question, reply) in enumerate(turns):
+        encoded = self._fitting(pairs, max_tokens - len(tokens))
+        for index, (question, reply) in enumerate(encoded):
             # A lone pair has nothing but its first output to teach.
-            counts = first_output or index > 0 or len(turns) == 1
+            has_loss = first_output or index > 0 or len(encoded) == 1
             tokens += question + reply
-            learn += [False] * len(question) + [counts] * len(reply)
+            learn += [False] * len(question) + [has_loss] * len(reply)
         # Thousands are held at once, and a list would take an object for each position.
         return Example(tokens, array("i", self.positions(tokens)), learn)
 
     def positions(self, tokens: Iterable[int], position: int = -1, previous: int = -1) -> list[int]:
-        """The positions of `tokens`, which follow the token `previous` at `position`."""
-        markers, newline = (self.ids.get("I"), self.ids.get("O")), self.newline
+        """Return the positions of `tokens`, which follow the token `previous` at `position`."""
+        markers = (self.ids.get("I"), self.ids.get("O"))
+        newline = self.newline
         positions = []
         for token in tokens:
             position += 1
-            if token in markers:  # right before the first cell
+            if token in markers:  # it goes right before the grid's first cell
                 position += -(position + 1) % self.grid_stride
             elif previous == newline:
                 position += -position % self.row_stride
@@ -163,21 +173,25 @@ class Format:
         grid = as_grid(grid)
         rows = np.full((grid.shape[0], grid.shape[1] + 1), self.newline)
         rows[:, :-1] = np.take(self.digits, grid)
-        return list(rows.ravel()[: -1 if self.chat else None].tolist())
+        tokens: list[int] = rows.ravel().tolist()
+        return tokens[:-1] if self.chat else tokens
 
     def _question(self, grid: GridLike) -> Tokens:
-        before, after = _TURNS if self.chat else ("I", self.output_marker)
-        return (*self._encode(before), *self._cells(grid), *self._encode(after))
+        before = self._encode(_USER if self.chat else "I")
+        after = self._encode(_ASSISTANT if self.chat else self.output_marker)
+        return (*before, *self._cells(grid), *after)
 
     def _fitting(self, pairs: Sequence[Pair], room: float) -> list[tuple[Tokens, Tokens]]:
-        turns = []
+        encoded = []
         for pair in pairs:
-            if pair.output is not None and pair.input.size + pair.output.size <= room:
-                question, reply = self._question(pair.input), self.reply(pair.output)
-                if len(question) + len(reply) <= room:
-                    turns.append((question, reply))
-                    room -= len(question) + len(reply)
-        return turns
+            if pair.output is None or pair.input.size + pair.output.size > room:
+                continue
+            question = self._question(pair.input)
+            reply = self.reply(pair.output)
+            if len(question) + len(reply) <= room:
+                encoded.append((question, reply))
+                room -= len(question) + len(reply)
+        return encoded
 
 
 class Cursor(NamedTuple):
@@ -188,7 +202,7 @@ class Cursor(NamedTuple):
 
 @dataclass(frozen=True)
 class GridGrammar:
-    """Only grids: equal rows, no side above `max_side`, and no more than `max_length` tokens."""
+    """Allow only grids with no side above `max_side`, in at most `max_length` tokens."""
 
     format: Format
     max_side: int
@@ -208,7 +222,9 @@ class GridGrammar:
         row_is_full = column > 0 and width in (0, column)
         if row_is_full and (not self.format.chat or self._fits(rows + 2, column)):
             moves[self.format.newline] = Cursor(rows + 1, 0, column)
-        if row_is_full if self.format.chat else rows and not column:
+        follows_newline = rows > 0 and column == 0
+        may_end = row_is_full if self.format.chat else follows_newline
+        if may_end:
             moves[self.format.eos] = None
         return moves
 
@@ -219,7 +235,7 @@ class GridGrammar:
 
 @dataclass(frozen=True)
 class ShapeGrammar:
-    """Only grids of one shape. The state is the length."""
+    """Allow only grids of one shape. The state is the length."""
 
     format: Format
     shape: tuple[int, ...]
@@ -232,13 +248,15 @@ class ShapeGrammar:
     def moves(self, state: int) -> dict[int, int | None]:
         if state + 1 == self.max_length:
             return {self.format.eos: None}
-        in_row = (state + 1) % (self.shape[1] + 1)
-        return dict.fromkeys(self.format.digits if in_row else [self.format.newline], state + 1)
+        width = self.shape[1]
+        if state % (width + 1) == width:
+            return {self.format.newline: state + 1}
+        return dict.fromkeys(self.format.digits, state + 1)
 
 
 @dataclass(frozen=True)
 class FreeGrammar:
-    """Any tokens up to the end token, as the ARChitects search. The state is the length."""
+    """Allow any tokens up to the end token, as the ARChitects search. The state is the length."""
 
     format: Format
     max_length: int

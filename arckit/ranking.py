@@ -1,4 +1,7 @@
-"""Ranking. A rule gives a merit from saved evidence alone; higher is better."""
+"""Ranking puts candidates in order, from their saved evidence alone.
+
+A rule is a function `merit(candidate, rivals, task, test)`, and a higher merit is better.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -13,53 +16,12 @@ from arckit.candidates import Candidate, Result
 from arckit.support.errors import InputError, unknown
 from arckit.support.plugins import Plugin, as_plugin, check_signature, defined_at
 from arckit.tasks.regularities import violations
-from arckit.tasks.task import Task, as_items, as_task
+from arckit.tasks.task import Task, as_items, as_lists, as_task
 
-Rule = Callable[[Candidate, Sequence[Candidate], Any, int], float]  # the third is the task
+Rule = Callable[[Candidate, Sequence[Candidate], Any, int], float]
 
-# What the ARChitects credit a candidate for each sighting, before subtracting its NLL.
-_SIGHTING = 3
-_PENALTY = 1.5  # for each broken regularity and each further demonstration that shows it
-
-
-def _search_prob(candidate: Candidate) -> float:
-    return max(candidate.found.values(), default=-np.inf)
-
-
-def _scores(candidate: Candidate) -> list[float]:
-    return list(candidate.scores.values()) or [0.0]  # unscored candidates tie
-
-
-def _similarity(candidate: Candidate, rivals: Sequence[Candidate]) -> float:
-    """The share of equal cells, summed over every reply that the search gave."""
-    return sum(
-        len(rival.found) * float(np.mean(rival.grid == candidate.grid))
-        for rival in rivals
-        if rival.grid.shape == candidate.grid.shape
-    )
-
-
-def _consistent(candidate: Candidate, _: object, task: Task | None, test: int) -> float:
-    if task is None:
-        raise InputError("rule consistent: it reads the demonstrations, so give rank the task")
-    # A penalty rather than a filter: two demonstrations have much in common by chance.
-    penalty = _PENALTY * (len(task.train) - 1) * len(violations(candidate.grid, task, test))
-    return RULES["nvarc"](candidate) - penalty
-
-
-RULES: dict[str, Callable[..., float]] = {
-    "search_prob": lambda c, *_: _search_prob(c),
-    "similarity": lambda c, rivals, *_: _similarity(c, rivals),
-    "max_prob": lambda c, *_: max(_scores(c)),
-    "min_prob": lambda c, *_: min(_scores(c)),
-    "sum_prob": lambda c, *_: float(np.logaddexp.reduce(_scores(c))),
-    "sum_log_prob": lambda c, *_: sum(_scores(c)),
-    "architects": lambda c, *_: sum(_SIGHTING + x for x in [*c.found.values(), *c.scores.values()]),
-    "nvarc": lambda c, *_: len(c.found) + fmean(_scores(c)),
-    # The second term is under one, so it only breaks ties.
-    "votes": lambda c, *_: len(c.found) + c.mass / (len(c.found) + 1),
-    "consistent": _consistent,
-}
+_CREDIT = 3  # the ARChitects add this to each log-probability
+_PENALTY = 1.5  # for each broken regularity and each demonstration after the first
 
 
 def rank(
@@ -83,21 +45,20 @@ def rank(
         >>> scores = model.score(task, [c.grid for c in candidates], views)
         >>> best = rank(candidates, "sum_log_prob", scores=scores)[0]
     """
-    rivals, merit = list(as_items(Candidate, candidates, "candidates")), find_rule(rule)
+    rivals = as_items(Candidate, candidates, "candidates")
+    merit = find_rule(rule)
     if scores is not None:
-        table = (rows := np.atleast_1d(scores)).tolist()
-        if len(rows) != len(rivals) or (rivals and rows.ndim != 2):
-            raise InputError(f"scores: expected a row for each of the {len(rivals)} candidates")
-        rivals = [replace(c, scores=dict(enumerate(table[i]))) for i, c in enumerate(rivals)]
-    question = None if task is None else as_task(task).without_answers()
+        rivals = _with_scores(rivals, scores)
+    if task is not None:
+        task = as_task(task).without_answers()
 
-    def weakness(candidate: Candidate) -> tuple[object, ...]:
-        value: Any = merit(candidate, rivals[:], question, test)
+    def sort_key(candidate: Candidate) -> tuple[object, ...]:
+        value: Any = merit(candidate, rivals, task, test)
         if not hasattr(value, "__float__") or np.ndim(value) or math.isnan(value):
             raise InputError(f"{defined_at(merit)}: expected a number, got {value!r}")
-        return -float(value), -_search_prob(candidate), candidate.grid.tolist()
+        return -float(value), -search_prob(candidate), candidate.grid.tolist()
 
-    return sorted(rivals, key=weakness)
+    return sorted(rivals, key=sort_key)
 
 
 def rank_all(result: Result, rule: str | Rule, task: Task) -> Result:
@@ -106,6 +67,7 @@ def rank_all(result: Result, rule: str | Rule, task: Task) -> Result:
 
 
 def find_rule(rule: str | Rule) -> Rule:
+    """Return the built-in rule of this name, or load and check the user's own."""
     if isinstance(rule, str) and ":" not in rule and not isinstance(rule, Plugin):
         if rule not in RULES:
             raise unknown("rule", rule, RULES)
@@ -113,3 +75,73 @@ def find_rule(rule: str | Rule) -> Rule:
     merit: Rule = as_plugin(rule).load() if isinstance(rule, str) else rule
     check_signature(merit, "merit(candidate, rivals, task, test)")
     return merit
+
+
+def _with_scores(rivals: Sequence[Candidate], scores: ArrayLike) -> tuple[Candidate, ...]:
+    try:
+        table = np.array(as_lists(scores), float, ndmin=1)
+    except (TypeError, ValueError):
+        raise InputError("scores: expected rows of numbers, all of one length") from None
+    if len(table) != len(rivals) or (rivals and table.ndim != 2):
+        raise InputError(f"scores: expected a row for each of the {len(rivals)} candidates")
+    rows = zip(rivals, table.tolist(), strict=True)
+    return tuple(replace(candidate, scores=dict(enumerate(row))) for candidate, row in rows)
+
+
+def _floats(evidence: dict[int, float]) -> list[float]:
+    """Return plain numbers, as those of NumPy and torch may add up with less precision."""
+    return [float(log_prob) for log_prob in evidence.values()]
+
+
+def _scores(candidate: Candidate) -> list[float]:
+    return _floats(candidate.scores) or [0.0]  # unscored candidates tie
+
+
+def search_prob(candidate: Candidate, *_: object) -> float:
+    return max(_floats(candidate.found), default=-math.inf)
+
+
+def similarity(candidate: Candidate, rivals: Sequence[Candidate], *_: object) -> float:
+    """Sum the share of equal cells over every reply that the search gave."""
+    return sum(
+        len(rival.found) * float(np.mean(rival.grid == candidate.grid))
+        for rival in rivals
+        if rival.grid.shape == candidate.grid.shape
+    )
+
+
+def architects(candidate: Candidate, *_: object) -> float:
+    log_probs = _floats(candidate.found) + _floats(candidate.scores)
+    return sum(_CREDIT + log_prob for log_prob in log_probs)
+
+
+def nvarc(candidate: Candidate, *_: object) -> float:
+    return len(candidate.found) + fmean(_scores(candidate))
+
+
+def votes(candidate: Candidate, *_: object) -> float:
+    count = len(candidate.found)
+    tie_breaker = candidate.mass / (count + 1)  # always under one
+    return count + tie_breaker
+
+
+def consistent(candidate: Candidate, _: object, task: Task | None, test: int) -> float:
+    """Penalize a broken regularity, but keep the candidate: few pairs agree much by chance."""
+    if task is None:
+        raise InputError("rule consistent: it reads the demonstrations, so give rank the task")
+    broken = violations(candidate.grid, task, test)
+    return nvarc(candidate) - _PENALTY * (len(task.train) - 1) * len(broken)
+
+
+RULES: dict[str, Callable[..., float]] = {
+    "search_prob": search_prob,
+    "similarity": similarity,
+    "max_prob": lambda candidate, *_: max(_scores(candidate)),
+    "min_prob": lambda candidate, *_: min(_scores(candidate)),
+    "sum_prob": lambda candidate, *_: float(np.logaddexp.reduce(_scores(candidate))),
+    "sum_log_prob": lambda candidate, *_: sum(_scores(candidate)),
+    "architects": architects,
+    "nvarc": nvarc,
+    "votes": votes,
+    "consistent": consistent,
+}

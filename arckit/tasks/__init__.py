@@ -1,1 +1,1 @@
-"""Tasks: their types, files, views and generators."""
+"""`task` defines grids and tasks, and `load` reads them from files."""

@@ -1,19 +1,12 @@
-"""Public datasets by name: fetched once from a pinned commit, then read from the cache."""
+"""A public dataset is fetched once from a pinned commit, and then read from the cache."""
 
 import os
 import zipfile
 from dataclasses import dataclass
-from http.client import HTTPException
-from pathlib import Path, PurePosixPath
-from urllib.request import urlopen
-
-from filelock import FileLock
+from pathlib import Path
 
 from arckit.support.errors import InputError
 from arckit.support.files import cache_folder, replacing
-from arckit.support.progress import progress_bar
-
-_TIMEOUT = 30  # seconds of silence
 
 
 @dataclass(frozen=True)
@@ -24,50 +17,57 @@ class Dataset:
     tasks: int  # in all splits
     file: str | None = None  # an archive within the repository
 
-    @property
-    def url(self) -> str:
-        host = os.environ.get("ARCKIT_GITHUB", "https://github.com").rstrip("/")
-        commit = _COMMITS[self.repository]
-        path = f"raw/{commit}/{self.file}" if self.file else f"archive/{commit}.zip"
-        return f"{host}/{self.repository}/{path}"
-
-    def holds(self, name: PurePosixPath) -> bool:
-        return name.suffix == ".json" and PurePosixPath(*name.parts[1:]).is_relative_to(self.folder)
+    def holds(self, name: Path) -> bool:
+        return name.suffix == ".json" and Path(*name.parts[1:]).is_relative_to(self.folder)
 
     def fetch(self) -> Path:
-        """The archive, which appears in the cache only once it is whole."""
+        """Return the archive, which appears in the cache only once it is whole."""
         path = cache_folder() / f"{self.name}.zip"
         if path.exists():
             self._check(path, str(path))
             return path
+
+        # Only a download needs these, and they are slow to import.
+        from http.client import HTTPException
+
+        from filelock import FileLock
+
+        host = os.environ.get("ARCKIT_GITHUB", "https://github.com").rstrip("/")
+        commit = _COMMITS[self.repository]
+        resource = f"raw/{commit}/{self.file}" if self.file else f"archive/{commit}.zip"
+        url = f"{host}/{self.repository}/{resource}"
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(path.with_suffix(".lock")):
                 if not path.exists():
                     with replacing(path) as partial:
-                        self._download(partial)
+                        self._download(url, partial)
                         self._check(partial, "what came")
         except (OSError, HTTPException, InputError) as error:
             raise InputError(
                 f"{self.name}: could not be fetched ({getattr(error, 'reason', error)}); "
-                f"download {self.url} and save it as {path}"
+                f"download {url} and save it as {path}"
             ) from None
         return path
 
-    def _download(self, path: Path) -> None:
-        with urlopen(self.url, timeout=_TIMEOUT) as response, path.open("wb") as file:
-            total = (response.length or 0) >> 10
+    def _download(self, url: str, path: Path) -> None:
+        from urllib.request import urlopen
+
+        from arckit.support.progress import progress_bar
+
+        with urlopen(url, timeout=30) as response, path.open("wb") as file:
+            total = (response.length or 0) // 1024
             with progress_bar(f"fetching {self.name}", total, "KiB") as show:
-                while piece := response.read(2**16):
+                for piece in iter(lambda: response.read(2**16), b""):
                     file.write(piece)
-                    show(file.tell() >> 10, "")
+                    show(file.tell() // 1024, "")
             if response.length:
-                raise HTTPException("the download broke off")
+                raise OSError("the download broke off")
 
     def _check(self, path: Path, place: str) -> None:
         try:
             with zipfile.ZipFile(path) as archive:
-                count = sum(self.holds(PurePosixPath(name)) for name in archive.namelist())
+                count = sum(1 for name in archive.namelist() if self.holds(Path(name)))
         except (OSError, zipfile.BadZipFile):
             raise InputError(f"{place}: not a whole zip archive") from None
         if count != self.tasks:

@@ -1,30 +1,22 @@
-"""What all the demonstrations of a task have in common, which its answer should have too."""
+"""A regularity is what all the demonstrations have in common, and an answer should have too."""
 
 from collections.abc import Callable, Hashable
-from typing import Any
+from functools import lru_cache
 
 import numpy as np
 
-from arckit.tasks.task import COLORS, Grid, Task
+from arckit.tasks.task import COLORS, Grid, Pair, Task
 
 
 def _colors(grid: Grid) -> frozenset[int]:
-    return frozenset(np.unique(grid).tolist())
+    return frozenset(grid.ravel().tolist())
 
 
 def _counts(grid: Grid) -> tuple[int, ...]:
     return tuple(np.bincount(grid.ravel(), minlength=COLORS).tolist())
 
 
-def _in_place(test: Callable[[Grid, Grid], Any]) -> Callable[[Grid, Grid], bool]:
-    return lambda before, after: before.shape == after.shape and bool(np.all(test(before, after)))
-
-
-def _rearranges(axis: int) -> Callable[[Grid, Grid], bool]:
-    return lambda before, after: np.array_equal(np.sort(before, axis), np.sort(after, axis))
-
-
-# Each describes a pair from its input and output. False says nothing, and is never a regularity.
+# Each describes a pair from its input `a` and its output `b`. False is never a regularity.
 FEATURES: dict[str, Callable[[Grid, Grid], Hashable]] = {
     "keeps the shape": lambda a, b: a.shape == b.shape,
     "is no copy": lambda a, b: not np.array_equal(a, b),
@@ -36,23 +28,28 @@ FEATURES: dict[str, Callable[[Grid, Grid], Hashable]] = {
     "drops these colors": lambda a, b: _colors(a) - _colors(b),
     "has so many colors": lambda a, b: len(_colors(b)),
     "gains so many colors": lambda a, b: len(_colors(b)) - len(_colors(a)),
-    "keeps the foreground": _in_place(lambda a, b: (a == b) | (a == 0)),
-    "keeps the background": _in_place(lambda a, b: (a > 0) | (b == 0)),
-    "rearranges each column": _rearranges(0),
-    "rearranges each row": _rearranges(1),
+    "keeps the foreground": lambda a, b: a.shape == b.shape and not a[a != b].any(),
+    "keeps the background": lambda a, b: a.shape == b.shape and not b[a == 0].any(),
+    "rearranges each column": lambda a, b: np.array_equal(np.sort(a, 0), np.sort(b, 0)),
+    "rearranges each row": lambda a, b: np.array_equal(np.sort(a, 1), np.sort(b, 1)),
     "mirrors left and right": lambda a, b: np.array_equal(b, b[:, ::-1]),
     "mirrors up and down": lambda a, b: np.array_equal(b, b[::-1]),
     "is the same after a half turn": lambda a, b: np.array_equal(b, b[::-1, ::-1]),
 }
 
 
-def regularities(task: Task) -> dict[str, Hashable]:
-    values = {name: {of(*pair.grids) for pair in task.train} for name, of in FEATURES.items()}
-    shared = {name: found.pop() for name, found in values.items() if len(found) == 1}
+@lru_cache(maxsize=1)  # ranking asks once for each candidate
+def regularities(demonstrations: tuple[Pair, ...]) -> dict[str, Hashable]:
+    shared = {}
+    for name, feature in FEATURES.items():
+        values = {feature(*pair.grids) for pair in demonstrations}
+        if len(values) == 1:
+            shared[name] = values.pop()
     return {name: value for name, value in shared.items() if value is not False}
 
 
-def violations(grid: Grid, task: Task, test: int) -> list[str]:
-    """The regularities that this answer breaks."""
+def violations(answer: Grid, task: Task, test: int) -> list[str]:
+    """Return the names of the regularities that this answer breaks."""
     question = task.question(test)
-    return [name for name, x in regularities(task).items() if FEATURES[name](question, grid) != x]
+    expected = regularities(task.train)
+    return [name for name in expected if FEATURES[name](question, answer) != expected[name]]
