@@ -1,61 +1,119 @@
-"""One ranking from those of several solvers, for the stages of a run and for `lab.merge`.
+"""Merge the rankings of several solvers, for the stages of a run and for `lab.merge`.
 
-Ranks are the one evidence that all solvers have, so an n-th place is a vote of weight / n. The
-answers of programs that fit the demonstrations come in between, in NVBANANA's order.
+All solvers have ranks, so an n-th place is a vote of weight / n. The answers of programs that fit
+the demonstrations come in between, in NVBANANA's order. All evidence is kept, for reranking.
 """
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 
 from arckit.augmentations import View
-from arckit.candidates import Candidate, Cost, Result
+from arckit.candidates import Candidate, Result, grid_key
+
+_MOST_VIEWS = 1024  # above it, gaps between indices are closed
 
 
-@dataclass(eq=False)
+@dataclass
 class _Tally:
     candidate: Candidate
     votes: float = 0
-    place: float = math.inf  # its best
-    is_direct: bool = False  # a solver came to it by itself, without a program
+    best_place: float = math.inf
+    is_direct: bool = False  # a solver came to it without a program
+
+    def add(self, candidate: Candidate, place: int, weight: float) -> None:
+        self.candidate.found |= candidate.found
+        self.candidate.scores |= candidate.scores
+        self.candidate.programs += candidate.programs
+        self.votes += weight / place
+        self.best_place = min(self.best_place, place)
+        was_only_scored = candidate.scores and not candidate.found
+        if not candidate.programs and not was_only_scored:
+            self.is_direct = True
+
+    @property
+    def rests_on_programs(self) -> bool:
+        return bool(self.candidate.programs) and not self.is_direct
 
 
 def merge_rankings(
     rankings: Sequence[Sequence[Candidate]], weights: Sequence[float]
 ) -> list[Candidate]:
     """A tie goes to the better place, and then to the earlier ranking."""
-    tallies: dict[tuple[object, ...], _Tally] = {}
-    for source, (ranking, weight) in enumerate(zip(rankings, weights, strict=True)):
-        for place, own in enumerate(ranking, 1):
-            key = own.grid.shape, own.grid.tobytes()
-            tally = tallies.setdefault(key, _Tally(Candidate(own.grid)))
-            tally.candidate.found[source] = -math.log(place)
-            tally.candidate.programs += own.programs
-            tally.votes, tally.place = tally.votes + weight / place, min(tally.place, place)
-            is_proposal = bool(own.scores) and not own.found  # it was only asked to score it
-            tally.is_direct |= not own.programs and not is_proposal
-    ranked = sorted(tallies.values(), key=lambda tally: (-tally.votes, tally.place))
-    best = next((t for t in ranked if t.is_direct or not t.candidate.programs), None)
+    tallies: dict[object, _Tally] = {}
+    for ranking, weight in zip(rankings, weights, strict=True):
+        for place, candidate in enumerate(ranking, 1):
+            tally = tallies.setdefault(grid_key(candidate.grid), _Tally(Candidate(candidate.grid)))
+            tally.add(candidate, place, weight)
+    by_votes = sorted(tallies.values(), key=lambda tally: (-tally.votes, tally.best_place))
+    best_direct = next((tally for tally in by_votes if not tally.rests_on_programs), None)
 
     def tier(tally: _Tally) -> int:
-        if verified := tally.candidate.verified:
-            return 0 if tally.is_direct else 1 if verified > 1 else 3
-        # A program that fails a demonstration is seldom right, so it displaces no direct answer.
-        return 2 if tally is best else 4 if tally.is_direct or not tally.candidate.programs else 5
+        fitting = tally.candidate.verified
+        if fitting and tally.is_direct:
+            return 0
+        if fitting:
+            return 1 if fitting > 1 else 3
+        if tally is best_direct:
+            return 2
+        # A program that fails a demonstration is seldom right.
+        return 5 if tally.rests_on_programs else 4
 
-    return [tally.candidate for tally in sorted(ranked, key=tier)]
+    return [tally.candidate for tally in sorted(by_votes, key=tier)]
 
 
 def merge_results(
     sources: Sequence[Mapping[str, Result]], weights: Sequence[float], ids: Iterable[str]
 ) -> dict[str, Result]:
-    """Each source of a task becomes a view, under which its n-th answer has probability 1/n."""
+    """The views of one source follow those of the one before."""
     merged = {}
-    for name in ids:
-        votes = [weight for each, weight in zip(sources, weights, strict=True) if name in each]
-        if results := [each[name] for each in sources if name in each]:
-            tests = zip(*(result.candidates for result in results), strict=True)
-            rankings = [merge_rankings(each, votes) for each in tests]
-            cost = sum((result.cost for result in results), Cost())
-            merged[name] = Result(name, rankings, [View()] * len(results), cost=cost)
+    for task_id in ids:
+        voters = [index for index, source in enumerate(sources) if task_id in source]
+        if not voters:
+            continue
+        whole = Result(task_id, [])
+        rankings = [_append(whole, sources[index][task_id]) for index in voters]
+        own_weights = [weights[index] for index in voters]
+        whole.candidates = [merge_rankings(x, own_weights) for x in zip(*rankings, strict=True)]
+        merged[task_id] = whole
     return merged
+
+
+def _append(whole: Result, part: Result) -> list[list[Candidate]]:
+    """Add the views and cost of `part` to `whole`, and return its renumbered candidates."""
+    everyone = list(chain(*part.candidates))
+    found = {view for candidate in everyone for view in candidate.found}
+    scored = {view for candidate in everyone for view in candidate.scores}
+    if everyone and not found and not scored:
+        return _append(whole, _as_one_view(part))
+    search_index = _append_views(whole.search_views, part.search_views, found)
+    score_index = _append_views(whole.score_views, part.score_views, scored)
+    whole.cost += part.cost
+
+    def shifted(candidate: Candidate) -> Candidate:
+        return replace(
+            candidate,
+            found={search_index[view]: x for view, x in candidate.found.items()},
+            scores={score_index[view]: x for view, x in candidate.scores.items()},
+        )
+
+    return [list(map(shifted, rivals)) for rivals in part.candidates]
+
+
+def _as_one_view(result: Result) -> Result:
+    """Count the n-th answer as found with probability 1/n."""
+    candidates = [
+        [replace(rival, found={0: -math.log(n)}) for n, rival in enumerate(rivals, 1)]
+        for rivals in result.candidates
+    ]
+    return Result(result.task_id, candidates, [View()], cost=result.cost)
+
+
+def _append_views(views: list[View], listed: list[View], used: set[int]) -> dict[int, int]:
+    """Extend `views`, and map old indices to new ones. An own solver need not list its views."""
+    count = max([len(listed), *(index + 1 for index in used if index < _MOST_VIEWS)])
+    indices = [*range(count), *sorted(used.difference(range(count)))]
+    start = len(views)
+    views += listed + [View()] * (len(indices) - len(listed))
+    return {old: new for new, old in enumerate(indices, start)}
