@@ -1,4 +1,4 @@
-"""What there is to show of a task, whether in a figure or in a terminal."""
+"""Lay a task out as rows of titled grids, which a figure or a terminal can show."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,58 +7,88 @@ import numpy as np
 
 from arckit.submission import FILLER, Attempts
 from arckit.support.errors import printable
-from arckit.tasks.task import Grid, Task
+from arckit.tasks.task import Grid, Pair, Task
 
 PALETTE = (
-    *("#000000", "#0074D9", "#FF4136", "#2ECC40", "#FFDC00"),
-    *("#AAAAAA", "#F012BE", "#FF851B", "#7FDBFF", "#870C25"),
+    "#000000",
+    "#0074D9",
+    "#FF4136",
+    "#2ECC40",
+    "#FFDC00",
+    "#AAAAAA",
+    "#F012BE",
+    "#FF851B",
+    "#7FDBFF",
+    "#870C25",
 )
+_DARK_COLORS = (0, 1, 9)
+_ANSI_WHITE = 97
+_ANSI_BLACK = 30
 
 
 class Panel(NamedTuple):
     title: str
     grid: Grid
-    wrong: frozenset[tuple[int, int]] = frozenset()
+    wrong: frozenset[tuple[int, int]] = frozenset()  # These cells differ from the answer.
 
 
 def panels(task: Task, attempts: Sequence[Attempts] = ()) -> list[list[Panel]]:
-    """A line for each pair, and one for the attempts at each test input."""
-    lines = []
-    for part, pairs in (("train", task.train), ("test", task.test)):
-        for index, pair in enumerate(pairs):
-            titles = (f"{part}[{index}] input", f"{part}[{index}] output")
-            lines.append(list(map(Panel, titles, pair.grids)))
-            if part == "test" and attempts:
-                numbered = enumerate(attempts[index], start=1)
-                lines.append([_judged(f"attempt {n}", grid, pair.output) for n, grid in numbered])
-    return lines
+    """Return a row for each pair, and below each test pair a row for any attempts at it."""
+    rows = [pair_panels(f"train[{index}]", pair) for index, pair in enumerate(task.train)]
+    for index, pair in enumerate(task.test):
+        rows.append(pair_panels(f"test[{index}]", pair))
+        if attempts:
+            rows.append(attempt_panels(attempts[index], pair.output))
+    return rows
 
 
-def as_text(task: Task, attempts: Sequence[Attempts] = (), color: bool = False) -> str:
-    """Digits, on their colors if `color`. A star follows each wrong cell."""
+def pair_panels(name: str, pair: Pair) -> list[Panel]:
+    row = [Panel(f"{name} input", pair.input)]
+    if pair.output is not None:
+        row.append(Panel(f"{name} output", pair.output))
+    return row
 
-    def cell(panel: Panel, row: int, column: int) -> str:
-        value = int(panel.grid[row, column])
-        text = f"{value}{'*' if (row, column) in panel.wrong else ' '}"
-        red, green, blue = bytes.fromhex(PALETTE[value][1:])
-        ink = 97 if value in (0, 1, 9) else 30
-        return f"\x1b[{ink};48;2;{red};{green};{blue}m{text}\x1b[0m" if color else text
 
-    text = [f"task {printable(task.id)}"]
-    for line in panels(task, attempts):
-        for panel in line:
-            rows, columns = map(range, panel.grid.shape)
-            text += [panel.title, *("".join(cell(panel, r, c) for c in columns) for r in rows)]
-        text.append("")
-    return "\n".join(text)
+def attempt_panels(attempts: Attempts, answer: Grid | None) -> list[Panel]:
+    """Return a panel for each attempt. Its title says how it compares with any known answer."""
+    return [_judged(f"attempt {number}", grid, answer) for number, grid in enumerate(attempts, 1)]
 
 
 def _judged(title: str, grid: Grid, answer: Grid | None) -> Panel:
-    if np.array_equal(grid, FILLER) and (answer is None or answer.shape != grid.shape):
+    has_right_shape = answer is not None and answer.shape == grid.shape
+    if np.array_equal(grid, FILLER) and not has_right_shape:
         return Panel(f"{title}: none", grid)
     if answer is None:
         return Panel(title, grid)
-    if grid.shape != answer.shape:
+    if not has_right_shape:
         return Panel(f"{title}: wrong shape", grid)
     wrong = frozenset((int(row), int(column)) for row, column in np.argwhere(grid != answer))
-    return Panel(f"{title}: {len(wrong)} wrong" if wrong else f"{title}: right", grid, wrong)
+    verdict = f"{len(wrong)} wrong" if wrong else "right"
+    return Panel(f"{title}: {verdict}", grid, wrong)
+
+
+def as_text(task: Task, attempts: Sequence[Attempts] = (), color: bool = False) -> str:
+    """Write the grids as digits, on their colors if `color`. A star follows each wrong cell."""
+    lines = [f"task {printable(task.id)}"]
+    for row in panels(task, attempts):
+        for panel in row:
+            lines += [panel.title, *_grid_lines(panel, color)]
+        lines.append("")
+    return "\n".join(lines)
+
+
+def _grid_lines(panel: Panel, color: bool) -> list[str]:
+    lines = []
+    for row, values in enumerate(panel.grid.tolist()):
+        cells = []
+        for column, value in enumerate(values):
+            text = f"{value}*" if (row, column) in panel.wrong else f"{value} "
+            cells.append(_on_color(text, value) if color else text)
+        lines.append("".join(cells))
+    return lines
+
+
+def _on_color(text: str, value: int) -> str:
+    red, green, blue = bytes.fromhex(PALETTE[value].removeprefix("#"))
+    ink = _ANSI_WHITE if value in _DARK_COLORS else _ANSI_BLACK
+    return f"\x1b[{ink};48;2;{red};{green};{blue}m{text}\x1b[0m"

@@ -1,9 +1,12 @@
-"""What saved runs can tell without a model: tables, misses, comparisons and new rankings."""
+"""The lab analyses, compares, merges and reranks saved runs, without loading a model."""
 
 from arckit.lab.closeups import objects, search_tree, surprise
+from arckit.lab.comparing import compare, score_against_time, sweep
 from arckit.lab.curricula import finetuning_curves, overfitting_branches, pareto_front
+from arckit.lab.merging import merge
 from arckit.lab.misses import gallery, misses, programs
-from arckit.lab.runs import compare, merge, open_run, rerank, score_against_time, sweep
+from arckit.lab.opening import open_run
+from arckit.lab.reranking import rerank
 from arckit.lab.solvability import solvability
 from arckit.lab.tables import candidate_counts, ladder, ranking_rules, strategies
 

@@ -1,8 +1,9 @@
-"""Figures 1 to 3 of "How to train your HRM", from the points of our experiment."""
+"""Draw Figures 1 to 3 of "How to train your HRM" from the points of our experiment."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -13,71 +14,94 @@ from arckit import plots
 if TYPE_CHECKING:
     from arckit.hrm.experiment import Point
 
-_CASES = list(product((False, True), (True, False)))  # pre-trained, on all tasks
+
+class _Finetuning(NamedTuple):
+    """The experiment fine-tunes in four ways."""
+
+    pretrained: bool
+    on_all: bool
+
+    @property
+    def name(self) -> str:
+        start = "pre-trained" if self.pretrained else "random"
+        tasks = "all tasks" if self.on_all else "evaluation tasks"
+        return f"{start} start, {tasks}"
+
+    def among(self, points: Sequence[Point]) -> list[Point]:
+        """Return the points of this fine-tuning and of its branches, the cheapest first."""
+        own = [point for point in points if (point.pretrained, point.on_all) == self]
+        return sorted(own, key=lambda point: point.compute)
 
 
-def finetuning_curves(points: "Sequence[Point]") -> Figure:
-    """Figure 1: the four fine-tunings, without overfitting."""
+_FINETUNINGS = [
+    _Finetuning(pretrained, on_all) for pretrained in (False, True) for on_all in (True, False)
+]
+
+
+def finetuning_curves(points: Sequence[Point]) -> Figure:
+    """Draw Figure 1, which shows the four fine-tunings without overfitting."""
     figure, [axes] = plots.chart()
-    trunks = [point for point in points if not point.overfitting]
-    for index, (pretrained, on_all) in enumerate(_CASES):
-        style = {"color": f"C{index}", "linestyle": ":" if pretrained else "-"}
-        _line(axes, _case(trunks, pretrained, on_all), label=_name(pretrained, on_all), **style)
-    _label(axes)
+    for index, finetuning in enumerate(_FINETUNINGS):
+        trunk = [point for point in finetuning.among(points) if not point.overfitting]
+        linestyle = ":" if finetuning.pretrained else "-"
+        _plot(axes, trunk, label=finetuning.name, color=f"C{index}", linestyle=linestyle)
+    _label_axes(axes)
     axes.legend()
     return figure
 
 
-def overfitting_branches(points: "Sequence[Point]") -> Figure:
-    """Figure 2: each fine-tuning in black, and the overfitting runs that branch off it."""
-    figure, panels = plots.chart(2, height=6, rows=2)
-    for axes, case in zip(panels, _CASES, strict=True):
-        trunk = [point for point in _case(points, *case) if not point.overfitting]
-        _line(axes, trunk, color="black")
+def overfitting_branches(points: Sequence[Point]) -> Figure:
+    """Draw Figure 2, which has each fine-tuning in black, with its branches of overfitting."""
+    figure, all_axes = plots.chart(2, height=6, rows=2)
+    best_percent = 100 * max(point.score for point in points)
+    for axes, finetuning in zip(all_axes, _FINETUNINGS, strict=True):
+        own = finetuning.among(points)
+        trunk = [point for point in own if not point.overfitting]
+        _plot(axes, trunk, color="black")
         for fork in trunk:
-            branch = [p for p in _case(points, *case) if p.finetuning == fork.finetuning]
+            branch = [point for point in own if point.finetuning == fork.finetuning]
             if len(branch) > 1:
-                _line(axes, branch, marker=".")
-        _label(axes, _name(*case))
-        axes.set_ylim(0, 1 + 105 * max(point.score for point in points))
+                _plot(axes, branch, marker=".")
+        _label_axes(axes, finetuning.name)
+        axes.set_ylim(0, 1 + 1.05 * best_percent)
         axes.label_outer()
     return figure
 
 
-def pareto_front(points: "Sequence[Point]") -> Figure:
-    """Figure 3: all points, and the best score that so much compute at test time has bought."""
+def pareto_front(points: Sequence[Point]) -> Figure:
+    """Draw Figure 3, which has all points and the best score for each compute at test time."""
     figure, [axes] = plots.chart(height=4)
-    for index, case in enumerate(_CASES):
-        for overfitted, marker in ((False, "o"), (True, "^")):
-            chosen = [p for p in _case(points, *case) if bool(p.overfitting) == overfitted]
-            label = None if overfitted else _name(*case)
-            _line(axes, chosen, color=f"C{index}", linestyle="", marker=marker, ms=4, label=label)
-    front: list[Point] = []
-    for point in sorted(points, key=lambda point: (point.compute, -point.score)):
-        if not front or point.score > front[-1].score:
-            front.append(point)
-    _line(axes, front, color="black", linewidth=1, drawstyle="steps-post", label="Pareto front")
-    _label(axes, "Triangles end with overfitting")
+    for index, finetuning in enumerate(_FINETUNINGS):
+        own = finetuning.among(points)
+        trunk = [point for point in own if not point.overfitting]
+        overfitted = [point for point in own if point.overfitting]
+        style = {"color": f"C{index}", "linestyle": "", "markersize": 4}
+        _plot(axes, trunk, marker="o", label=finetuning.name, **style)
+        _plot(axes, overfitted, marker="^", **style)
+    front = _front(points)
+    _plot(axes, front, color="black", linewidth=1, drawstyle="steps-post", label="Pareto front")
+    _label_axes(axes, "Triangles end with overfitting")
     axes.legend()
     return figure
 
 
-def _case(points: "Sequence[Point]", pretrained: bool, on_all: bool) -> "list[Point]":
-    chosen = (p for p in points if (p.pretrained, p.on_all) == (pretrained, on_all))
-    return sorted(chosen, key=lambda point: point.compute)
+def _front(points: Sequence[Point]) -> list[Point]:
+    """Return the points that score more than every cheaper one."""
+    front: list[Point] = []
+    for point in sorted(points, key=lambda point: (point.compute, -point.score)):
+        if not front or point.score > front[-1].score:
+            front.append(point)
+    return front
 
 
-def _name(pretrained: bool, on_all: bool) -> str:
-    tasks = "all tasks" if on_all else "evaluation tasks"
-    return f"{'pre-trained' if pretrained else 'random'} start, {tasks}"
+def _plot(axes: Axes, points: Sequence[Point], **style: Any) -> None:
+    compute = [point.compute for point in points]
+    percent = [100 * point.score for point in points]
+    axes.plot(compute, percent, **style)
 
 
-def _label(axes: Axes, title: str = "") -> None:
+def _label_axes(axes: Axes, title: str = "") -> None:
     axes.set(title=title, xscale="log", xlabel="fine-tuning-equivalent steps", ylabel="score, %")
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.xaxis.set_minor_locator(NullLocator())
-
-
-def _line(axes: Axes, points: "Sequence[Point]", **style: Any) -> None:
-    axes.plot([p.compute for p in points], [100 * p.score for p in points], **style)

@@ -1,4 +1,4 @@
-"""Which features of a task go with its being solved: the logistic regression of Xu et al."""
+"""Find the features that go with a task's being solved, by the logistic regression of Xu et al."""
 
 from collections.abc import Callable, Sequence
 from statistics import fmean
@@ -18,27 +18,38 @@ _MEASURES: dict[str, Callable[[Grid], Any]] = {
 
 
 def solvability(tasks: Sequence[Task], solved: Sequence[bool]) -> Table:
-    """Coefficients for one standard deviation of each feature.
+    """Return the coefficient for one standard deviation of each feature, and its standard error."""
+    if len(set(solved)) < 2:
+        return Table([{"No regression": f"{sum(solved)} of {len(solved)} tasks were solved"}])
+    features = [_features(task) for task in tasks]
+    values = np.array([list(each.values()) for each in features])
+    standardized = (values - values.mean(axis=0)) / np.maximum(values.std(axis=0), 1e-9)
+    coefficients, errors = _logistic_regression(standardized, np.array(solved, float))
+    return Table(
+        {"Feature": name, "Coefficient": float(coefficient), "Standard error": float(error)}
+        for name, coefficient, error in zip(features[0], coefficients, errors, strict=True)
+    )
+
+
+def _logistic_regression(features: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the features' coefficients and their standard errors.
 
     A standard normal prior keeps them finite, though the features are few and much alike.
     """
-    if len(set(solved)) < 2:
-        return Table([{"No regression": f"{sum(solved)} of {len(solved)} tasks were solved"}])
-    rows = list(map(_features, tasks))
-    x, y = np.array([list(row.values()) for row in rows]), np.array(solved, float)
-    x = np.c_[np.ones(len(x)), (x - x.mean(0)) / np.maximum(x.std(0), 1e-9)]
-    prior = np.r_[0, np.ones(len(rows[0]))]  # none on the intercept
+    inputs = np.column_stack([np.ones(len(features)), features])
+    prior_precision = np.ones(inputs.shape[1])
+    prior_precision[0] = 0  # The intercept has no prior.
 
-    def loss(weights: Any) -> Any:
-        return (np.logaddexp(0, x @ weights) - y * (x @ weights)).sum() + prior @ weights**2 / 2
+    def loss(weights: np.ndarray) -> Any:
+        logits = inputs @ weights
+        cross_entropy = np.logaddexp(0, logits) - labels * logits
+        return cross_entropy.sum() + prior_precision @ weights**2 / 2
 
-    weights = scipy.optimize.minimize(loss, np.zeros(len(prior))).x
-    chance = scipy.special.expit(x @ weights)
-    errors = np.diag(np.linalg.inv(x.T * chance * (1 - chance) @ x + np.diag(prior))) ** 0.5
-    return Table(
-        {"Feature": name, "Coefficient": float(weight), "Standard error": float(error)}
-        for name, weight, error in zip(rows[0], weights[1:], errors[1:], strict=True)
-    )
+    weights = scipy.optimize.minimize(loss, np.zeros(inputs.shape[1])).x
+    probabilities = scipy.special.expit(inputs @ weights)
+    hessian = inputs.T * probabilities * (1 - probabilities) @ inputs + np.diag(prior_precision)
+    errors = np.sqrt(np.diag(np.linalg.inv(hessian)))
+    return weights[1:], errors[1:]
 
 
 def _features(task: Task) -> dict[str, float]:
