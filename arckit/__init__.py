@@ -8,7 +8,8 @@ from arckit.augmentations import Symmetry, View, augment
 from arckit.candidates import Candidate, Result
 from arckit.format import Format
 from arckit.generators.arc1d import Arc1D
-from arckit.generators.arc2d import Arc2D, Oriented
+from arckit.generators.arc2d import Arc2D
+from arckit.generators.oriented import Oriented
 from arckit.ranking import rank
 from arckit.run.report import Run
 from arckit.run.solve import solve

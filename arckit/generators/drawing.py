@@ -1,118 +1,96 @@
-"""Ways to choose cells, and rules that paint them. Each function draws one of its kind."""
+"""These rules paint cells. Each function draws one rule of its kind at random.
+
+An ink of 0 mostly stands for the color of the cells at hand, as in `ink or grid.max()`.
+"""
 
 from collections.abc import Callable
-from itertools import combinations, product
-from typing import Any
+from itertools import combinations
 
 import numpy as np
 import scipy
-from numpy.typing import NDArray
 
+from arckit.generators.masks import (
+    Mask,
+    any_cells,
+    bounds,
+    by_color,
+    objects,
+    shifted,
+    some_cells,
+    union,
+)
 from arckit.generators.scenes import DIAGONAL, STRAIGHT, GridDice, Step
 from arckit.tasks.task import COLORS, Grid
 
 Rule = Callable[[Grid], Grid]
-Mask = NDArray[np.bool_]
-Choice = Callable[[Grid], Mask]
 
-
-def shifted(cells: NDArray[Any], step: Step) -> NDArray[Any]:
-    """What leaves the grid is lost."""
-    moved = np.roll(cells, step, (0, 1))
-    for lines, by in zip((moved, moved.T), step, strict=True):
-        lines[slice(by) if by >= 0 else slice(by, None)] = 0
-    return moved
-
-
-def bounds(mask: Mask) -> tuple[slice, ...]:
-    if not mask.any():
-        return slice(None), slice(None)
-    return tuple(slice(along.min(), along.max() + 1) for along in np.nonzero(mask))
-
-
-def by_color(grid: Grid) -> list[Mask]:
-    return [grid == color for color in np.unique(grid) if color]
-
-
-def objects(grid: Grid) -> list[Mask]:
-    labelled = map(scipy.ndimage.label, by_color(grid))
-    return [labels == label + 1 for labels, count in labelled for label in range(count)]
-
-
-def union(grid: Grid, masks: list[Mask]) -> Mask:
-    return np.asarray(np.any([np.zeros(grid.shape, bool), *masks], axis=0))
-
-
-def some_cells(dice: GridDice) -> Choice:
-    """One color, the objects that pass a test, or the object or color that leads by a measure."""
-    color, size, sign = dice.colors[0], dice.between(1, 3), dice.pick([1, -1])
-    parts = dice.pick([objects, by_color])
-    test: Callable[[Mask], Any] = dice.pick(
-        [
-            lambda mask: mask.sum() <= size,
-            lambda mask: mask.sum() > size,
-            lambda mask: mask.sum() > mask[1:-1, 1:-1].sum(),
-            lambda mask: mask[bounds(mask)].all(),
-        ]
-    )
-    by_size = dice.pick([True, True, False])
-
-    def measure(mask: Mask) -> int:
-        return int(mask.sum() if by_size else bounds(mask)[0].start)
-
-    def leading(grid: Grid) -> Mask:
-        ranked = sorted(parts(grid), key=lambda mask: sign * measure(mask))
-        clear = len(ranked) > 1 and measure(ranked[0]) != measure(ranked[1])
-        return union(grid, ranked[:1] if clear else [])
-
-    def passing(grid: Grid) -> Mask:
-        return union(grid, [mask for mask in objects(grid) if test(mask)])
-
-    return dice.pick([lambda grid: grid == color, leading, passing])
-
-
-def any_cells(dice: GridDice) -> Choice:
-    return (lambda grid: grid > 0) if dice.chance(0.65) else some_cells(dice)
+_VERTICAL = STRAIGHT[::2]
 
 
 def recolor(dice: GridDice) -> Rule:
-    choose = some_cells(dice)
-    chosen, others = dice.pick(
-        [(dice.inks[0], None), (0, None), (None, 0), (None, dice.inks[0]), dice.inks[:2]]
+    """Give new colors to the selected cells or to the other colored ones. None keeps theirs."""
+    select = some_cells(dice)
+    ink, second_ink = dice.inks[:2]
+    selected_color, other_color = dice.pick(
+        [(ink, None), (0, None), (None, 0), (None, ink), (ink, second_ink)]
     )
 
     def rule(grid: Grid) -> Grid:
-        rest = grid if others is None else (grid > 0) * others
-        return np.where(choose(grid), grid if chosen is None else chosen, rest)
+        selected = grid if selected_color is None else selected_color
+        others = grid if other_color is None else np.where(grid, other_color, 0)
+        return np.where(select(grid), selected, others)
 
     return rule
 
 
 def map_colors(dice: GridDice) -> Rule:
-    table, old = np.arange(COLORS), [0] * dice.chance(0.3) + list(dice.colors)
-    table[old] = np.roll(old, 1) if dice.chance() else np.resize(dice.inks, len(old))
-    return lambda grid: table[grid].astype(np.int8)
+    """Rotate the task's colors among themselves, or replace each with an ink."""
+    old_colors = list(dice.colors)
+    if dice.chance(0.3):
+        old_colors.insert(0, 0)
+    table = np.arange(COLORS, dtype=np.int8)
+    if dice.chance():
+        table[old_colors] = np.roll(old_colors, 1)
+    else:
+        table[old_colors] = np.resize(dice.inks, len(old_colors))
+    return lambda grid: table[grid]
 
 
 def swap_colors(dice: GridDice) -> Rule:
-    """Exchanges two colors; a lone color changes places with black."""
+    """Exchange two colors. A lone color changes places with black."""
+    if len(dice.colors) > 2:
+        return map_colors(dice)
 
     def rule(grid: Grid) -> Grid:
-        present = np.unique(grid)[-2:]
-        return np.where(np.isin(grid, present), present.sum() - grid, grid)
+        swapped = np.unique(grid)[-2:]
+        return np.where(np.isin(grid, swapped), swapped.sum() - grid, grid)
 
-    return rule if len(dice.colors) < 3 else map_colors(dice)
+    return rule
 
 
 def take_color(dice: GridDice) -> Rule:
-    """The color of some cells spreads to the others, to the background, or everywhere."""
-    choose, where = some_cells(dice), dice.pick([np.greater, np.equal, np.greater_equal])
-    return lambda grid: np.where(where(grid, 0), (grid * choose(grid)).max(), grid)
+    """Spread the color of some cells to the other colored ones, to the black ones, or to all."""
+    select = some_cells(dice)
+    compare = dice.pick([np.greater, np.equal, np.greater_equal])
+
+    def rule(grid: Grid) -> Grid:
+        color = grid[select(grid)].max(initial=0)
+        return np.where(compare(grid, 0), color, grid)
+
+    return rule
 
 
 def color_by_size(dice: GridDice) -> Rule:
-    inks = np.array([0, *dice.inks[:4]])
-    return lambda grid: inks[sum((m * min(m.sum(), 4) for m in objects(grid)), grid * 0)]
+    """Paint the objects of one, two, three and more cells in four inks."""
+
+    def rule(grid: Grid) -> Grid:
+        drawn = np.zeros_like(grid)
+        for mask in objects(grid):
+            size = min(int(mask.sum()), 4)
+            drawn[mask] = dice.inks[size - 1]
+        return drawn
+
+    return rule
 
 
 def stamp(dice: GridDice) -> Rule:
@@ -124,111 +102,154 @@ def rays(dice: GridDice) -> Rule:
 
 
 def connect(dice: GridDice) -> Rule:
-    ink, slanted = _ink(dice), dice.chance()
+    """Draw lines between cells of one color in a row or a column, and perhaps on a diagonal."""
+    ink = _ink(dice)
+    allows_diagonals = dice.chance()
 
     def rule(grid: Grid) -> Grid:
-        drawn = grid * 0
+        drawn = np.zeros_like(grid)
         for mask in by_color(grid):
-            for a, b in combinations(np.argwhere(mask)[:6], 2):
-                near, far = sorted(abs(b - a))
-                if near == 0 or (slanted and near == far):
-                    line = a + np.sign(b - a) * np.arange(far)[:, None]
-                    drawn[tuple(line.T)] = ink or grid[tuple(a)]
+            color = ink or grid[mask][0]
+            for start, end in combinations(np.argwhere(mask)[:6], 2):
+                shorter, longer = sorted(abs(end - start))
+                if shorter == 0 or (allows_diagonals and shorter == longer):
+                    line = start + np.outer(range(longer), np.sign(end - start))
+                    drawn[tuple(line.T)] = color
         return np.where(grid, grid, drawn)
 
     return rule
 
 
 def fill_box(dice: GridDice) -> Rule:
-    ink, parts, outline = _ink(dice), dice.pick([objects, by_color, by_color]), dice.chance(0.3)
+    """Fill or outline the box around each object, or around each color."""
+    ink = _ink(dice)
+    find_parts = dice.pick([objects, by_color, by_color])
+    is_outline = dice.chance(0.3)
 
     def rule(grid: Grid) -> Grid:
-        drawn = grid * 0
-        for mask in parts(grid):
-            drawn[bounds(mask)] = ink or grid[mask][0]
-            if outline:
-                drawn[bounds(mask)][1:-1, 1:-1] = 0
+        drawn = np.zeros_like(grid)
+        for mask in find_parts(grid):
+            box = drawn[bounds(mask)]
+            box.fill(ink or grid[mask][0])
+            if is_outline:
+                box[1:-1, 1:-1] = 0
         return np.where(grid, grid, drawn)
 
     return rule
 
 
 def fill_holes(dice: GridDice) -> Rule:
-    ink, inside = _ink(dice), dice.chance(0.8)
+    """Paint the black cells that are enclosed, or less often those that are not."""
+    ink = _ink(dice)
+    paints_inside = dice.chance(0.8)
 
     def rule(grid: Grid) -> Grid:
-        chosen = (scipy.ndimage.binary_fill_holes(grid) == inside) & (grid == 0)
-        return np.where(chosen, ink or grid.max(), grid)
+        inside = scipy.ndimage.binary_fill_holes(grid)
+        area = inside if paints_inside else ~inside
+        return np.where(area & (grid == 0), ink or grid.max(), grid)
 
     return rule
 
 
 def by_neighbors(dice: GridDice) -> Rule:
-    """Paints the black or the colored cells that have a certain number of colored neighbors."""
-    steps, count = dice.pick([STRAIGHT, STRAIGHT + DIAGONAL, STRAIGHT[::2]]), dice.between(0, 4)
-    compare, colored = dice.pick([np.equal, np.greater_equal]), dice.chance(0.6)
-    ink = _ink(dice) if colored else dice.inks[0]
+    """Paint the black or the colored cells that have a certain number of colored neighbors."""
+    steps = dice.pick([STRAIGHT, STRAIGHT + DIAGONAL, _VERTICAL])
+    threshold = dice.between(0, 4)
+    compare = dice.pick([np.equal, np.greater_equal])
+    paints_colored = dice.chance(0.6)
+    ink = _ink(dice) if paints_colored else dice.inks[0]  # here 0 erases
 
     def rule(grid: Grid) -> Grid:
-        neighbors = np.sum([shifted(grid > 0, step) for step in steps], axis=0)
-        return np.where(compare(neighbors, count) & ((grid > 0) == colored), ink, grid)
+        colored = grid > 0
+        neighbors = np.count_nonzero([shifted(colored, step) for step in steps], axis=0)
+        area = colored if paints_colored else ~colored
+        return np.where(area & compare(neighbors, threshold), ink, grid)
 
     return rule
 
 
 def mark_lines(dice: GridDice) -> Rule:
-    """Paints the rows, and perhaps the columns, that are empty, full, or of one color."""
-    kind, both = dice.between(0, 2), dice.chance()
+    """Paint the rows, and perhaps the columns, that are empty, full, or of one color."""
+    kind = dice.pick(["empty", "full", "one color"])
+    paints_columns = dice.chance()
 
-    def rows(grid: Grid) -> Grid:
-        tests = [grid == 0, grid > 0, (grid == grid[:, :1]) & (grid > 0)]
-        return np.broadcast_to(tests[kind].all(axis=1, keepdims=True), grid.shape)
-
-    return lambda grid: np.where(rows(grid) | (rows(grid.T).T & both), dice.inks[0], grid)
-
-
-def stencil(dice: GridDice) -> Rule:
-    """Paints, keeps or erases the same places in every grid."""
-    kind, ink, action = dice.between(0, 5), _ink(dice), dice.between(0, 2)
+    def marked_rows(grid: Grid) -> Mask:
+        fitting = grid == 0 if kind == "empty" else grid > 0
+        if kind == "one color":
+            fitting &= grid == grid[:, :1]
+        return np.asarray(fitting.all(axis=1))
 
     def rule(grid: Grid) -> Grid:
-        (row, column), (tall, wide) = np.indices(grid.shape), grid.shape
-        places = [
-            (row % (tall - 1 or 1) == 0) | (column % (wide - 1 or 1) == 0),
-            (row + column) % 2 == 0,
-            row % 2 == 0,
-            (row == column) | (row + column == wide - 1),
-            (row == tall // 2) | (column == wide // 2),
-            row < tall // 2,
-        ][kind]
-        if action == 0:
-            return np.where(places & (grid > 0), ink, grid)
-        return np.where(places, ink or grid.max(), grid * (action - 1))
+        drawn = grid.copy()
+        drawn[marked_rows(grid)] = dice.inks[0]
+        if paints_columns:
+            drawn[:, marked_rows(grid.T)] = dice.inks[0]
+        return drawn
 
     return rule
 
 
-def count(dice: GridDice) -> Rule:
-    """As many cells, in reading order, as there are chosen cells or objects."""
-    choose, ink, whole = any_cells(dice), _ink(dice), dice.chance(0.3)
+def stencil(dice: GridDice) -> Rule:
+    """Paint the same places in every grid."""
+    pattern = dice.pick(["frame", "checkers", "stripes", "diagonals", "cross", "top"])
+    ink = _ink(dice)
+    action = dice.pick(["recolor", "replace", "paint over"])
 
     def rule(grid: Grid) -> Grid:
-        chosen = grid * choose(grid)
-        number = len(objects(chosen)) if whole else np.count_nonzero(chosen)
-        return (np.arange(grid.size).reshape(grid.shape) < number) * (ink or chosen.max())
+        places = _stencil_places(pattern, *grid.shape)
+        if action == "recolor":  # here an ink of 0 erases
+            return np.where(places & (grid > 0), ink, grid)
+        elsewhere = np.zeros_like(grid) if action == "replace" else grid
+        return np.where(places, ink or grid.max(), elsewhere)
+
+    return rule
+
+
+def _stencil_places(pattern: str, height: int, width: int) -> Mask:
+    row, column = np.indices((height, width))
+    patterns: dict[str, Mask] = {
+        "frame": (row == 0) | (row == height - 1) | (column == 0) | (column == width - 1),
+        "checkers": (row + column) % 2 == 0,
+        "stripes": row % 2 == 0,
+        "diagonals": (row == column) | (row + column == width - 1),
+        "cross": (row == height // 2) | (column == width // 2),
+        "top": row < height // 2,
+    }
+    return patterns[pattern]
+
+
+def count(dice: GridDice) -> Rule:
+    """Paint as many cells, in reading order, as there are selected cells or objects."""
+    select = any_cells(dice)
+    ink = _ink(dice)
+    counts_objects = dice.chance(0.3)
+
+    def rule(grid: Grid) -> Grid:
+        selected = np.where(select(grid), grid, 0)
+        number = len(objects(selected)) if counts_objects else np.count_nonzero(selected)
+        drawn = np.zeros_like(grid)
+        drawn.flat[:number] = ink or selected.max()
+        return drawn
 
     return rule
 
 
 def copy_to_marker(dice: GridDice) -> Rule:
-    marker, keep, centred = dice.colors[0], dice.chance(), dice.chance()
+    """Copy the figure to the cells of the first color, by its center or by its corner."""
+    marker = dice.colors[0]
+    keeps_input = dice.chance()
+    is_centered = dice.chance()
 
     def rule(grid: Grid) -> Grid:
-        figure = grid * (grid != marker)
-        anchor = [(s.start + s.stop) // 2 if centred else s.start for s in _box(figure)]
-        drawn = grid if keep else grid * 0
-        for row, column in np.argwhere(grid == marker)[:3]:
-            copy = shifted(figure, (row - anchor[0], column - anchor[1]))
+        figure = np.where(grid == marker, 0, grid)
+        drawn = grid if keeps_input else np.zeros_like(grid)
+        if not figure.any():
+            return drawn
+        box = bounds(figure > 0)
+        anchor = [(span.start + span.stop) // 2 if is_centered else span.start for span in box]
+        for target in np.argwhere(grid == marker)[:3]:
+            down, right = target - anchor
+            copy = shifted(figure, (down, right))
             drawn = np.where(copy, copy, drawn)
         return drawn
 
@@ -236,44 +257,48 @@ def copy_to_marker(dice: GridDice) -> Rule:
 
 
 def touched(dice: GridDice) -> Rule:
-    """The objects that touch the first color take on that color, or another."""
-    marker, ink = dice.colors[0], _ink(dice)
+    """Give the objects that touch the first color that color, or another."""
+    marker = dice.colors[0]
+    ink = _ink(dice)
 
     def rule(grid: Grid) -> Grid:
-        near = scipy.ndimage.binary_dilation(grid == marker)
-        hit = [mask for mask in objects(grid * (grid != marker)) if (mask & near).any()]
-        return np.where(union(grid, hit), ink or marker, grid)
+        near_marker = scipy.ndimage.binary_dilation(grid == marker)
+        others = objects(np.where(grid == marker, 0, grid))
+        touching = [mask for mask in others if (mask & near_marker).any()]
+        return np.where(union(grid, touching), ink or marker, grid)
 
     return rule
 
 
-def _box(figure: Grid) -> tuple[slice, ...]:
-    return bounds(figure > 0) if figure.any() else (slice(0, 1), slice(0, 1))
-
-
 def _ink(dice: GridDice) -> int:
-    """A fixed color, or 0 for that of the cells at hand."""
     return dice.pick([0, dice.inks[0]])
 
 
 def _directions(dice: GridDice) -> list[Step]:
     every = STRAIGHT + DIAGONAL
     some = [dice.pick(every) for _ in range(dice.between(1, 3))]
-    return dice.pick([STRAIGHT, DIAGONAL, every, STRAIGHT[::2], STRAIGHT[:1], some, some])
+    return dice.pick([STRAIGHT, DIAGONAL, every, _VERTICAL, STRAIGHT[:1], some, some])
 
 
 def _spread(dice: GridDice, reach: int) -> Rule:
-    choose, keep, stride = any_cells(dice), dice.chance(0.85), 1 + dice.chance(0.15)
-    strokes = [(_directions(dice), _ink(dice))]
+    """Copy the selected cells onto black ones, up to `reach` times in each of some directions."""
+    select = any_cells(dice)
+    keeps_source = dice.chance(0.85)
+    stride = 2 if dice.chance(0.15) else 1
+    directions = _directions(dice)
+    first_ink = _ink(dice)
+    strokes = [(step, first_ink) for step in directions]
     if dice.chance(0.25):
-        strokes.append((_directions(dice), dice.inks[1]))
+        strokes += [(step, dice.inks[1]) for step in _directions(dice)]
 
     def rule(grid: Grid) -> Grid:
-        drawn, source = grid, grid * choose(grid)
-        for distance, (steps, ink) in product(range(1, min(reach, max(grid.shape)) + 1), strokes):
-            for down, right in steps:
-                copy = shifted(source, (down * distance * stride, right * distance * stride))
+        source = np.where(select(grid), grid, 0)
+        drawn = grid
+        copies = min(reach, max(grid.shape))
+        for distance in range(stride, stride * copies + 1, stride):
+            for (down, right), ink in strokes:
+                copy = shifted(source, (down * distance, right * distance))
                 drawn = np.where((copy > 0) & (drawn == 0), ink or copy, drawn)
-        return drawn if keep else drawn - source
+        return drawn if keeps_source else drawn - source
 
     return rule

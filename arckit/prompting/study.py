@@ -11,7 +11,7 @@ import numpy as np
 from arckit.chat.cache import connect
 from arckit.config import EncodingName, PromptName
 from arckit.generators.arc1d import Arc1D
-from arckit.generators.arc2d import Oriented
+from arckit.generators.oriented import Oriented
 from arckit.presets import configure
 from arckit.prompting.solver import Question
 from arckit.submission import check_scorable
