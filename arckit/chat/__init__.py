@@ -1,16 +1,19 @@
-"""Asking a chat model. A client is remote or local, and `cache.connect` gives the right one."""
+"""Ask a chat model. A client is remote or local, and `cache.Chat` chooses the right one."""
 
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-Messages = list[dict[str, Any]]
+Message = dict[str, Any]
+Messages = list[Message]
+
+POLL_SECONDS = 0.1  # whatever waits looks this often whether its work is still wanted
 
 
 @dataclass(frozen=True)
 class Request:
     messages: Messages
     tools: list[dict[str, Any]] = field(default_factory=list)  # left out where they are refused
-    attempt: int = 0  # tells apart requests that are otherwise the same
+    sample: int = 0  # tells apart requests that are otherwise the same
 
 
 @dataclass(frozen=True)
@@ -22,14 +25,20 @@ class Reply:
     cached: bool = False
     reasoning: dict[str, Any] = field(default_factory=dict)  # by the server's own field names
     tool_calls: list[dict[str, Any]] = field(default_factory=list)
-    is_checked: bool = False  # the first release cached failures too
+    is_checked: bool = False  # a cache entry without this mark may hold a failure
     is_prompt_cut: bool = False  # the server counted too few tokens to have read it all
 
     @property
-    def message(self) -> dict[str, Any]:
-        """To send back as part of the conversation."""
-        calls = {"tool_calls": self.tool_calls} if self.tool_calls else {}
-        return {"role": "assistant", "content": self.text, **self.reasoning, **calls}
+    def is_empty(self) -> bool:
+        return not self.text.strip() and not self.tool_calls
+
+    @property
+    def message(self) -> Message:
+        """This is the reply as it is sent back in the rest of the conversation."""
+        message = {"role": "assistant", "content": self.text, **self.reasoning}
+        if self.tool_calls:
+            message["tool_calls"] = self.tool_calls
+        return message
 
 
 class NoReply(Exception):
@@ -40,16 +49,23 @@ class TooLong(NoReply):
     """The prompt is over the model's context limit."""
 
 
+class Cancelled(Exception):
+    """The reply is no longer wanted, because whoever asked is closing."""
+
+
 class Client(Protocol):
     description: dict[str, Any]  # for the report
-    identity: Any  # what its replies depend on, beside the request
+
+    def identify(self) -> object:
+        """Return what a reply depends on beside its request, as a JSON value."""
 
     def ask(self, request: Request) -> Reply: ...
 
 
 def without_system_turn(messages: Messages) -> Messages:
-    """For a chat template that has none. Its text goes in front of the user's."""
+    """Put the system's text in front of the user's, for a chat template without a system turn."""
     if messages[0]["role"] != "system":
         return messages
     system, user, *rest = messages
-    return [user | {"content": f"{system['content']}\n\n{user['content']}"}, *rest]
+    joined = user | {"content": f"{system['content']}\n\n{user['content']}"}
+    return [joined, *rest]

@@ -1,24 +1,29 @@
-"""A chat model on this machine, through transformers. Once downloaded, it needs no network."""
+"""Ask a chat model on this machine, through transformers. Once downloaded, it needs no network."""
 
 from pathlib import Path
-from threading import Lock
+from threading import Event, Lock
 from typing import Any
 
 import transformers
 from jinja2 import TemplateError
 
-from arckit.chat import Messages, Reply, Request, TooLong, without_system_turn
+from arckit.chat import Cancelled, Messages, Reply, Request, TooLong, without_system_turn
+from arckit.chat.identity import find_path, local_identity
 from arckit.config import PromptingConfig
 from arckit.support.errors import InputError, Refused
 from arckit.support.seeds import seeded, stable_hash
 
 
 class LocalClient:
-    def __init__(self, model: str, config: PromptingConfig) -> None:
-        self.config, self._turn = config, Lock()
+    def __init__(self, model: str, config: PromptingConfig, cancelled: Event) -> None:
+        self.model = model
+        self.config = config
+        self._cancelled = cancelled
+        self._one_at_a_time = Lock()
+        source = find_path(model) or model
         try:
-            self._tokenizer = _load(transformers.AutoTokenizer, model)
-            self._network = _load(transformers.AutoModelForCausalLM, model, device_map="auto")
+            self._tokenizer = _load(transformers.AutoTokenizer, source)
+            self._network = _load(transformers.AutoModelForCausalLM, source, device_map="auto")
         except Exception as error:  # transformers has no common type for a bad name or folder
             cause = str(error).strip().partition("\n")[0]
             raise InputError(f"{model}: cannot load the chat model ({cause})") from None
@@ -28,38 +33,67 @@ class LocalClient:
         if device == "cpu":  # where 16 bits are many times slower
             self._network.float()
         self.description = {"backend": "transformers", "device": device}
-        files = sorted(Path(model).glob("*.safetensors"))
-        self.identity = model, [(file.name, file.stat().st_mtime_ns) for file in files]
+        self._identity = local_identity(model)
+
+    def identify(self) -> object:
+        """Return the identity of the loaded weights, whatever has become of their files."""
+        return self._identity
 
     def ask(self, request: Request) -> Reply:
-        with self._turn:
+        with self._one_at_a_time:
             try:
-                return self._generate(request.messages, request.attempt)
+                return self._generate(request.messages, request.sample)
             except TemplateError:
-                try:
-                    return self._generate(without_system_turn(request.messages), request.attempt)
-                except TemplateError as error:
-                    raise Refused(f"{self.identity[0]}: its chat template says: {error}") from None
+                messages = without_system_turn(request.messages)
+            try:
+                return self._generate(messages, request.sample)
+            except TemplateError as error:
+                raise Refused(f"{self.model}: its chat template says: {error}") from None
 
-    def _generate(self, messages: Messages, attempt: int) -> Reply:
+    def _generate(self, messages: Messages, sample: int) -> Reply:
+        self._stop_if_cancelled()
         prompt = self._tokenizer.apply_chat_template(
             messages, add_generation_prompt=True, return_dict=True, return_tensors="pt"
-        ).to(self._network.device)
-        length, most = prompt["input_ids"].shape[1], self.config.max_reply_tokens
-        limit = getattr(self._network.config, "max_position_embeddings", length + most)
-        if (room := min(most, limit - length)) < 1:
-            raise TooLong(f"the prompt has {length} tokens, over the context limit of {limit}")
+        )
+        prompt_tokens = prompt["input_ids"].shape[1]
+        room = self._room_after(prompt_tokens)
         sampling: dict[str, Any] = {"do_sample": False}
         if self.config.temperature:
             sampling = {"do_sample": True, "temperature": self.config.temperature}
-            transformers.set_seed(int(seeded(stable_hash(messages)).integers(2**31)) + attempt)
-        tokens = self._network.generate(**prompt, max_new_tokens=room, **sampling)[0, length:]
-        text = self._tokenizer.decode(tokens, skip_special_tokens=True)
-        return Reply(text, len(tokens) == room, length, len(tokens))
+            first_seed = int(seeded(stable_hash(messages)).integers(2**31))
+            transformers.set_seed(first_seed + sample)
+        [sequence] = self._network.generate(
+            **prompt.to(self._network.device),
+            **sampling,
+            max_new_tokens=room,
+            stopping_criteria=[self._stop_if_cancelled],
+        )
+        tokens = sequence[prompt_tokens:]
+        return Reply(
+            self._tokenizer.decode(tokens, skip_special_tokens=True),
+            cut_off=len(tokens) == room,
+            prompt_tokens=prompt_tokens,
+            reply_tokens=len(tokens),
+        )
+
+    def _room_after(self, prompt_tokens: int) -> int:
+        """Return how many tokens the reply may have."""
+        wanted = self.config.max_reply_tokens
+        limit = getattr(self._network.config, "max_position_embeddings", prompt_tokens + wanted)
+        if prompt_tokens >= limit:
+            cause = f"the prompt has {prompt_tokens} tokens, over the context limit of {limit}"
+            raise TooLong(cause)
+        return min(wanted, limit - prompt_tokens)
+
+    def _stop_if_cancelled(self, *tokens_and_scores: object) -> bool:
+        """Transformers calls this after each token, and goes on if it returns false."""
+        if self._cancelled.is_set():
+            raise Cancelled
+        return False
 
 
-def _load(loader: Any, model: str, **options: Any) -> Any:
+def _load(loader: Any, source: Path | str, **options: Any) -> Any:
     try:
-        return loader.from_pretrained(model, local_files_only=True, **options)
+        return loader.from_pretrained(source, local_files_only=True, **options)
     except (OSError, ValueError):
-        return loader.from_pretrained(model, **options)
+        return loader.from_pretrained(source, **options)

@@ -1,13 +1,28 @@
-"""Any OpenAI-compatible endpoint. The `openai` package retries, and honours Retry-After."""
+"""Ask any OpenAI-compatible endpoint. The `openai` package retries, and honours Retry-After.
 
+Each request runs in an event loop of its own, because a blocking one could not be cancelled.
+"""
+
+import asyncio
 import json
 import os
 import re
 import time
 from contextlib import suppress
+from threading import Event
 from typing import Any
 
-from arckit.chat import NoReply, Reply, Request, TooLong, without_system_turn
+from arckit.chat import (
+    POLL_SECONDS,
+    Cancelled,
+    Message,
+    NoReply,
+    Reply,
+    Request,
+    TooLong,
+    without_system_turn,
+)
+from arckit.chat.identity import endpoint_identity
 from arckit.config import PromptingConfig
 from arckit.support.errors import InputError, Refused
 
@@ -16,138 +31,207 @@ try:
 except ImportError:
     raise InputError("an endpoint needs the package openai: pip install '.[prompting]'") from None
 
-_TOO_LONG = re.compile(r"(?i)context[ _](length|size|window|limit)|too many tokens")
-_LIMIT = re.compile(r"(?i)max_\w*tokens|completion|output tokens")
+# Servers have no common codes for these troubles, so we go by their words.
+_OVER_CONTEXT = re.compile(r"(?i)context[ _](length|size|window|limit)|too many tokens")
+_REPLY_LIMIT = re.compile(r"(?i)max_\w*tokens|completion|output tokens")
 _TOO_MANY = re.compile(r"(?i)too (large|high|big)|at most|less than|exceed|must be <")
 _NO_CREDIT = "insufficient_quota"
-_REASONING = ("reasoning_content", "reasoning", "reasoning_details")
-_SHORTEST = 256  # tokens; a reply is not limited to fewer for the prompt's sake
+
+_REASONING = ("reasoning_content", "reasoning", "reasoning_details")  # fields of a message
+_SHORTEST_REPLY = 256  # tokens; a reply is not limited to fewer for the prompt's sake
+_SHORTEST_KEY = 8  # characters; a stand-in for a key, such as "x", would match by chance
+_MALFORMED = (AttributeError, LookupError, TypeError, ValueError)  # on reading unexpected JSON
 
 
 class RemoteClient:
-    def __init__(self, model: str, config: PromptingConfig) -> None:
-        self.model, self.config = model, config
+    def __init__(self, model: str, config: PromptingConfig, cancelled: Event) -> None:
+        self.model = model
+        self.config = config
         self.description = {"backend": "openai"}
-        self.identity = config.server or config.endpoint, model  # our own server's port varies
+        self._cancelled = cancelled
         self._key = os.environ.get(config.key_variable, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise InputError(f"{config.key_variable}: the key has characters that no key has")
-        self._client = openai.OpenAI(
-            base_url=config.endpoint,
-            api_key=self._key or "none",  # local servers take any
-            timeout=config.timeout_seconds,
-            max_retries=config.retries,
-            http_client=openai.DefaultHttpxClient(
-                event_hooks={"response": [_mend_status]}, trust_env=not config.server
-            ),
-        )
         self._refused: frozenset[str] = frozenset()  # what this server has turned out not to take
         self._has_answered = False
 
+    def identify(self) -> object:
+        return endpoint_identity(self.model, self.config)
+
     def ask(self, request: Request) -> Reply:
         try:
-            reply = self._read(self._complete(request).model_dump(warnings=False))
+            completion = asyncio.run(self._complete_unless_cancelled(request))
+            reply = self._read(completion.model_dump(warnings=False))
             self._has_answered = True
             return reply
         except openai.APIError as error:
             failure = self._explain(error)
-        except (AttributeError, LookupError, TypeError, ValueError):
+        except _MALFORMED:
             failure = NoReply(f"{self.config.endpoint}: the response is not a chat completion")
         raise failure  # outside the handlers, so that no traceback shows what the server echoed
 
+    async def _complete_unless_cancelled(self, request: Request) -> Any:
+        completion = asyncio.create_task(self._complete(request))
+        while not completion.done():
+            if self._cancelled.is_set():
+                raise Cancelled  # the event loop cancels the task as it ends
+            await asyncio.wait([completion], timeout=POLL_SECONDS)
+        return completion.result()
+
+    async def _complete(self, request: Request) -> Any:
+        """Send the request, and change it for as long as the server says what it cannot take."""
+        reply_limit = self.config.max_reply_tokens
+        restart_deadline = time.monotonic() + self.config.server_seconds
+        while True:
+            refused = self._refused  # other threads add to it meanwhile
+            body = self._body(request, reply_limit, refused)
+            try:
+                return await self._send(body)
+            except openai.APIError as error:
+                if self.config.server and _is_down(error) and time.monotonic() < restart_deadline:
+                    await asyncio.sleep(1)  # the run is starting its server again
+                elif _is_over_a_limit(error):
+                    blames_reply = _REPLY_LIMIT.search(error.message)
+                    if not blames_reply or reply_limit // 2 < _SHORTEST_REPLY:
+                        raise
+                    reply_limit //= 2
+                else:
+                    part = _blamed_part(error, body)
+                    if not part or part in refused:
+                        raise
+                    self._refused |= {part}
+
+    async def _send(self, body: dict[str, Any]) -> Any:
+        connection = openai.DefaultAsyncHttpxClient(
+            event_hooks={"response": [_mend_status]},
+            trust_env=not self.config.server,  # no proxy lies between us and our own server
+        )
+        async with openai.AsyncOpenAI(
+            base_url=self.config.endpoint,
+            api_key=self._key or "none",  # local servers take any
+            timeout=self.config.timeout_seconds,
+            max_retries=self.config.retries,
+            http_client=connection,
+        ) as client:
+            return await client.chat.completions.create(**body)
+
+    def _body(self, request: Request, reply_limit: int, refused: frozenset[str]) -> dict[str, Any]:
+        messages = request.messages
+        if "system" in refused:
+            messages = without_system_turn(messages)
+        if "reasoning" in refused:
+            messages = [_without_reasoning(message) for message in messages]
+        body: dict[str, Any] = {"model": self.model, "messages": messages}
+        # Reasoning models have a fixed temperature, and another name for the limit.
+        if "temperature" not in refused:
+            body["temperature"] = self.config.temperature
+        limit_name = "max_completion_tokens" if "max_tokens" in refused else "max_tokens"
+        body[limit_name] = reply_limit
+        if request.tools and "tools" not in refused:
+            body["tools"] = request.tools
+        return body
+
     def _read(self, completion: dict[str, Any]) -> Reply:
-        choice, usage = completion["choices"][0], completion.get("usage") or {}
+        choice = completion["choices"][0]
         message = json.loads(self._without_key(json.dumps(choice["message"])))
-        text, cut_off = message.get("content") or "", choice["finish_reason"] == "length"
+        text = message.get("content") or ""
         if isinstance(text, list):
             text = "".join(part.get("text") or "" for part in text if part.get("type") == "text")
         reasoning = {name: message[name] for name in _REASONING if message.get(name)}
-        calls = message.get("tool_calls") or []
-        if not (text.strip() or calls or cut_off):  # the server took all of it for reasoning
-            text = next((x for x in reasoning.values() if isinstance(x, str)), text)
-        tokens = (int(usage.get(key) or 0) for key in ("prompt_tokens", "completion_tokens"))
-        return Reply(text, cut_off, next(tokens), next(tokens), False, reasoning, calls)
-
-    def _complete(self, request: Request) -> Any:
-        limit = self.config.max_reply_tokens
-        patience = time.monotonic() + self.config.server_seconds
-        while True:
-            body = self._body(request, limit, refused := self._refused)
-            try:
-                return self._client.chat.completions.create(**body)
-            except openai.APIError as error:
-                status, said = getattr(error, "status_code", None), error.message
-                is_down = status in (None, 503) and not isinstance(error, openai.APITimeoutError)
-                is_over = status != 429 and (_TOO_LONG.search(said) or _TOO_MANY.search(said))
-                if is_down and self.config.server and time.monotonic() < patience:
-                    time.sleep(1)  # the run is starting it again
-                elif is_over and _LIMIT.search(said) and limit >= 2 * _SHORTEST:
-                    limit //= 2
-                elif not is_over and (option := _blamed(error, body)) and option not in refused:
-                    self._refused |= {option}
-                else:
-                    raise
-
-    def _body(self, request: Request, limit: int, refused: frozenset[str]) -> dict[str, Any]:
-        """Reasoning models have another name for the limit, and a fixed temperature."""
-        messages = (
-            without_system_turn(request.messages) if "system" in refused else request.messages
+        tool_calls = message.get("tool_calls") or []
+        cut_off = choice["finish_reason"] == "length"
+        if not (text.strip() or tool_calls or cut_off):  # the server took all of it for reasoning
+            text = next((value for value in reasoning.values() if isinstance(value, str)), text)
+        usage = completion.get("usage") or {}
+        return Reply(
+            text,
+            cut_off=cut_off,
+            prompt_tokens=int(usage.get("prompt_tokens") or 0),
+            reply_tokens=int(usage.get("completion_tokens") or 0),
+            reasoning=reasoning,
+            tool_calls=tool_calls,
         )
-        if "reasoning" in refused:
-            messages = [{k: x for k, x in each.items() if k not in _REASONING} for each in messages]
-        options: dict[str, Any] = {"temperature": self.config.temperature}
-        options |= {"tools": request.tools} if request.tools else {}
-        options["max_completion_tokens" if "max_tokens" in refused else "max_tokens"] = limit
-        kept = {name: value for name, value in options.items() if name not in refused}
-        return {"model": self.model, "messages": messages, **kept}
 
     def _explain(self, error: openai.APIError) -> Exception:
-        status, config, url = getattr(error, "status_code", None), self.config, self.config.endpoint
+        """Return `Refused` if no other request would fare better, and otherwise `NoReply`."""
+        config = self.config
+        url = config.endpoint
+        status = _status(error)
         said = " ".join(self._without_key(error.message).split())[:300]
         if status in (401, 403):
             state = "was refused" if self._key else "is not set"
             return Refused(f"{url}: the key in {config.key_variable} {state} ({status})")
+
         # A gateway's "took too long" is a 5xx, and another try may well pass.
-        is_long = _TOO_LONG.search(error.message) or (status == 400 and "too long" in said)
-        if status == 413 or (is_long and status != 429):
-            advice = "; lower prompting.max_reply_tokens" if _LIMIT.search(said) else ""
+        is_too_long = _OVER_CONTEXT.search(error.message) or (status == 400 and "too long" in said)
+        if status == 413 or (is_too_long and status != 429):
+            advice = "; lower prompting.max_reply_tokens" if _REPLY_LIMIT.search(said) else ""
             return TooLong(f"the prompt is over the model's context limit ({said}){advice}")
-        if (
-            status in (402, 404)
-            or _NO_CREDIT in str(error.body)
-            or (status == 400 and not self._has_answered)
-        ):
+
+        has_no_credit = status == 402 or _NO_CREDIT in str(error.body)
+        is_unknown_model = status == 404 or (status == 400 and not self._has_answered)
+        if has_no_credit or is_unknown_model:
             return Refused(f"{url}: refuses requests for the model {self.model} ({said})")
         if isinstance(error, openai.APITimeoutError):
-            said = f"timed out after {config.timeout_seconds:g} s; raise prompting.timeout_seconds"
-        elif status is None and not self._has_answered and not config.server:
+            advice = "raise prompting.timeout_seconds"
+            return NoReply(f"{url}: timed out after {config.timeout_seconds:g} s; {advice}")
+        if status is None and not self._has_answered and not config.server:
             return Refused(f"{url}: cannot connect; is the server running?")
         return NoReply(f"{url}: {said}")
 
     def _without_key(self, text: str) -> str:
-        # A short stand-in for a key, such as "x", would match by chance.
-        return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
+        return text.replace(self._key, "[key]") if len(self._key) >= _SHORTEST_KEY else text
 
 
-def _blamed(error: openai.APIError, body: dict[str, Any]) -> str | None:
-    """The part of the request that the server refuses, in `param` or in words."""
-    status, said = getattr(error, "status_code", None), f"{error.param} {error.message}".lower()
-    if "tools" in body and status in (400, 404, 422, 500, 501) and "tool" in said:
+def _without_reasoning(message: Message) -> Message:
+    return {name: value for name, value in message.items() if name not in _REASONING}
+
+
+def _status(error: openai.APIError) -> int | None:
+    """Return the HTTP status, or None if no response came."""
+    return getattr(error, "status_code", None)
+
+
+def _is_down(error: openai.APIError) -> bool:
+    return _status(error) in (None, 503) and not isinstance(error, openai.APITimeoutError)
+
+
+def _is_over_a_limit(error: openai.APIError) -> bool:
+    if _status(error) == 429:  # a limit on the rate says nothing about this request
+        return False
+    return bool(_OVER_CONTEXT.search(error.message) or _TOO_MANY.search(error.message))
+
+
+def _blamed_part(error: openai.APIError, body: dict[str, Any]) -> str | None:
+    """Return the part of the request that the server refuses, in `param` or in words."""
+    status = _status(error)
+    said = f"{error.param} {error.message}".lower()
+    if "tools" in body and "tool" in said and status in (400, 404, 422, 500, 501):
         return "tools"
-    sent = {*body, body["messages"][0]["role"]}
-    sent |= {"reasoning" for message in body["messages"] if message.keys() & set(_REASONING)}
-    names = ("temperature", "max_tokens", "reasoning", "system") if status in (400, 422) else ()
-    return next((name for name in names if name in sent and name in said), None)
+    if status not in (400, 422):
+        return None
+    messages = body["messages"]
+    was_sent = {
+        "temperature": "temperature" in body,
+        "max_tokens": "max_tokens" in body,
+        "reasoning": any(name in message for message in messages for name in _REASONING),
+        "system": messages[0]["role"] == "system",
+    }
+    return next((part for part in was_sent if was_sent[part] and part in said), None)
 
 
-def _mend_status(response: Any) -> None:
-    """So that the package retries a failure inside a success, and not an empty account."""
-    if response.status_code == 429 and _NO_CREDIT.encode() in response.read():
+async def _mend_status(response: Any) -> None:
+    """Make the package retry a failure inside a success, but not an account without credit."""
+    if response.status_code == 200:
+        with suppress(*_MALFORMED):
+            response.status_code = _true_status(json.loads(await response.aread()))
+    if response.status_code == 429 and _NO_CREDIT.encode() in await response.aread():
         response.headers["x-should-retry"] = "false"
-    elif response.status_code == 200:
-        with suppress(AttributeError, LookupError, TypeError, ValueError):
-            body = json.loads(response.read())
-            if (error := body.get("error")) or body["choices"][0]["finish_reason"] == "error":
-                code = str(error.get("code")) if isinstance(error, dict) else ""
-                response.status_code = int(code) if re.fullmatch(r"[45]\d\d", code) else 502
-                _mend_status(response)
+
+
+def _true_status(body: Any) -> int:
+    error = body.get("error")
+    if not error and body["choices"][0]["finish_reason"] != "error":
+        return 200
+    code = str(error.get("code")) if isinstance(error, dict) else ""
+    return int(code) if re.fullmatch(r"[45]\d\d", code) else 502

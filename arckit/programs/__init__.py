@@ -1,1 +1,1 @@
-"""The solver in which a chat model writes programs, and we check them on the demonstrations."""
+"""In this solver a chat model writes programs, and we check them on the demonstrations."""

@@ -1,4 +1,4 @@
-"""The process that runs a model's code. It is a script, and imports nothing of arckit.
+"""This process runs a model's code. It is a script, and imports nothing of arckit.
 
 It first gives up its rights for good. Then it answers requests, which are lines of JSON.
 """
@@ -16,12 +16,32 @@ import sys
 import traceback
 from typing import Any
 
-_OUTPUT, _FILE = 6000, 2**20  # characters of printed text that are kept; bytes in a scratch file
-_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # Landlock, on every architecture
-_EVERYTHING, _READ, _READ_FILE = 2**15 - 1, 0b1100, 0b100  # its rights over files, in version 3
+_KEPT_CHARACTERS = 6000  # of what a program prints
+_LARGEST_FILE = 2**20  # bytes
+_PROGRAM = "<program>"  # the file name of the model's code in a traceback
+
+# These are options of prctl.
+_SET_PARENT_DEATH_SIGNAL = 1
+_SET_NO_NEW_PRIVILEGES = 38
+
+# Landlock's system calls have these numbers on every architecture.
+_CREATE_RULESET = 444
+_ADD_RULE = 445
+_RESTRICT_SELF = 446
+_PATH_BENEATH = 1  # a kind of rule
+
+# These are rights over files, in Landlock's version 3.
+_EVERY_RIGHT = 2**15 - 1
+_READ_FILE = 0b100
+_READ = 0b1100  # files and folders
 _SCRATCH = _READ | 0b110000110110010  # write, remove, make a folder or a file, move and truncate
-_ALLOW, _EACCES = 0x7FFF0000, 0x0005000D  # seccomp's verdicts
-# No sockets, processes, threads, signals to others, or changes to limits, owners and modes.
+
+# These are seccomp's verdicts.
+_ALLOW = 0x7FFF0000
+_FAIL_WITH_EACCES = 0x0005000D
+
+# They allow no sockets, processes, threads, signals to others, or changes to limits, owners
+# and modes.
 _SYSTEM_CALLS = """
 read write readv writev pread64 pwrite64 lseek close open openat stat fstat lstat newfstatat statx
 access faccessat faccessat2 readlink readlinkat getdents64 getcwd chdir dup dup2 dup3 ftruncate
@@ -33,60 +53,95 @@ clock_gettime clock_getres clock_nanosleep nanosleep gettimeofday time
 """
 
 
+def limit_resources(memory: int) -> None:
+    limits = {
+        resource.RLIMIT_AS: memory,
+        resource.RLIMIT_FSIZE: _LARGEST_FILE,
+        resource.RLIMIT_NPROC: 0,
+        resource.RLIMIT_CORE: 0,
+        resource.RLIMIT_CPU: 3600,
+        resource.RLIMIT_NOFILE: 64,
+    }
+    for kind, limit in limits.items():
+        with contextlib.suppress(ValueError):  # it is lower already, or this system lacks it
+            resource.setrlimit(kind, (limit, limit))
+
+
 def confine(libraries: list[str]) -> None:
-    """With Landlock for the files and seccomp for the rest. Raises OSError if either is missing."""
+    """Use Landlock for the files and seccomp for the rest. Raise OSError if either is missing."""
     if sys.platform != "linux":
         raise OSError("this is not Linux")
     libc = ctypes.CDLL(None, use_errno=True)
+    _call(libc.prctl, _SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
+    _call(libc.prctl, _SET_NO_NEW_PRIVILEGES, 1, 0, 0, 0)
+    seccomp = ctypes.CDLL("libseccomp.so.2")  # while it can still be read, wherever it lies
+    _restrict_files(libc, libraries)
+    _restrict_system_calls(seccomp)
 
-    def call(function: Any, *arguments: Any) -> int:
-        wide = (ctypes.c_long(x) if isinstance(x, int) else x for x in arguments)
-        if (result := function(*wide)) < 0:
-            raise OSError(
-                f"Landlock or seccomp is not available ({os.strerror(ctypes.get_errno())})"
-            )
-        return int(result)
 
-    call(libc.prctl, 1, signal.SIGKILL, 0, 0, 0)  # die with the parent
-    call(libc.prctl, 38, 1, 0, 0, 0)  # gain no new privileges
-    seccomp = ctypes.CDLL("libseccomp.so.2")
-    rules = call(libc.syscall, _CREATE_RULESET, struct.pack("Q", _EVERYTHING), 8, 0)
-    roots = ("/", "/usr", "/usr/local", sys.prefix, sys.base_prefix)
-    readable = [*libraries, *(f"{root}/{name}" for root in roots for name in ("lib", "lib64"))]
-    rights = dict.fromkeys(readable, _READ) | {".": _SCRATCH, "/etc/ld.so.cache": _READ_FILE}
+def _restrict_files(libc: ctypes.CDLL, libraries: list[str]) -> None:
+    rights = dict.fromkeys(libraries, _READ)
+    for root in ("/", "/usr", "/usr/local", sys.prefix, sys.base_prefix):
+        rights[f"{root}/lib"] = _READ
+        rights[f"{root}/lib64"] = _READ
+    rights["/etc/ld.so.cache"] = _READ_FILE
+    rights["."] = _SCRATCH
+
+    governed = struct.pack("Q", _EVERY_RIGHT)
+    ruleset = _call(libc.syscall, _CREATE_RULESET, governed, len(governed), 0)
     for path in filter(os.path.exists, rights):
-        rule = struct.pack("=Qi", rights[path], place := os.open(path, os.O_PATH))
-        call(libc.syscall, _ADD_RULE, rules, 1, rule, 0)
-        os.close(place)
-    call(libc.syscall, _RESTRICT_SELF, rules, 0)
+        descriptor = os.open(path, os.O_PATH)
+        rule = struct.pack("=Qi", rights[path], descriptor)
+        _call(libc.syscall, _ADD_RULE, ruleset, _PATH_BENEATH, rule, 0)
+        os.close(descriptor)
+    _call(libc.syscall, _RESTRICT_SELF, ruleset, 0)
+
+
+def _restrict_system_calls(seccomp: ctypes.CDLL) -> None:
     seccomp.seccomp_init.restype = ctypes.c_void_p
-    allowed = ctypes.c_void_p(seccomp.seccomp_init(_EACCES))
+    rules = ctypes.c_void_p(seccomp.seccomp_init(_FAIL_WITH_EACCES))
     for name in _SYSTEM_CALLS.split():
-        if (number := seccomp.seccomp_syscall_resolve_name(name.encode())) >= 0:
-            call(seccomp.seccomp_rule_add, allowed, _ALLOW, number, 0)
-    call(seccomp.seccomp_load, allowed)
+        number = seccomp.seccomp_syscall_resolve_name(name.encode())
+        if number >= 0:  # this architecture has it
+            _call(seccomp.seccomp_rule_add, rules, _ALLOW, number, 0)
+    _call(seccomp.seccomp_load, rules)
+
+
+def _call(function: Any, *arguments: Any) -> int:
+    """Call a C function that takes its integers at full width, and fails with a negative result."""
+    wide = [ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
+    result: int = function(*wide)
+    if result < 0:
+        cause = os.strerror(ctypes.get_errno())
+        raise OSError(f"Landlock or seccomp is not available ({cause})")
+    return result
 
 
 class Printed(io.StringIO):
+    """This keeps only the beginning of what is printed."""
+
     def write(self, text: str) -> int:
-        super().write(text[: max(_OUTPUT - self.tell(), 0)])
+        room = max(_KEPT_CHARACTERS - self.tell(), 0)
+        super().write(text[:room])
         return len(text)
 
 
 def execute(code: str, names: dict[str, Any]) -> None:
-    """As a notebook's cell: the value of a last expression is shown."""
-    body = ast.parse(code, "<program>").body
-    last = [body.pop()] if body and isinstance(body[-1], ast.Expr) else []
-    exec(compile(ast.Module(body, []), "<program>", "exec"), names)
-    if last:
-        exec(compile(ast.Interactive(last), "<program>", "single"), names)
+    """Run the code as a notebook runs a cell, which shows the value of a last expression."""
+    statements = ast.parse(code, _PROGRAM).body
+    shown = []
+    if statements and isinstance(statements[-1], ast.Expr):
+        shown.append(statements.pop())
+    exec(compile(ast.Module(statements, []), _PROGRAM, "exec"), names)
+    if shown:
+        exec(compile(ast.Interactive(shown), _PROGRAM, "single"), names)
 
 
 def explain(error: BaseException) -> str:
-    lines = [
-        f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == "<program>"
-    ]
-    return f"{type(error).__name__}: {error}"[:300] + (f" (line {lines[-1]})" if lines else "")
+    message = f"{type(error).__name__}: {error}"[:300]
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if frame.filename == _PROGRAM]
+    return f"{message} (line {lines[-1]})" if lines else message
 
 
 def apply(function: Any, grid: Any) -> dict[str, Any]:
@@ -100,39 +155,48 @@ def apply(function: Any, grid: Any) -> dict[str, Any]:
 
 
 def answer(request: dict[str, Any], names: dict[str, Any]) -> dict[str, Any]:
-    """Runs the code. If that defines `transform` or calls `check`, the function gets the grids."""
-    checked, before, reply = list[Any](), names.get("transform"), dict[str, Any]()
-    names["check"] = lambda function=None: checked.append(function or names["transform"])
-    with contextlib.redirect_stdout(printed := Printed()), contextlib.redirect_stderr(printed):
+    """Run the code. If that defines `transform` or calls `check`, the function gets the grids."""
+    submitted: list[Any] = []
+
+    def check(function: Any = None) -> None:
+        submitted.append(function or names["transform"])
+
+    names["check"] = check
+    earlier_transform = names.get("transform")
+    reply: dict[str, Any] = {}
+    printed = Printed()
+    with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(printed):
         try:
             execute(request["code"], names)
         except BaseException as error:
             reply["error"] = explain(error)
-        if not checked and names.get("transform") is not before:
-            checked.append(names.get("transform"))
-        if checked:
-            reply["outputs"] = [apply(checked[-1], grid) for grid in request["grids"]]
+        if not submitted and names.get("transform") is not earlier_transform:
+            submitted.append(names.get("transform"))
+        if submitted:
+            reply["outputs"] = [apply(submitted[-1], grid) for grid in request["grids"]]
     return reply | {"printed": printed.getvalue()}
 
 
 def main(memory: str, *libraries: str) -> None:
-    requests, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
-    for descriptor in (0, 1):
-        os.dup2(2, descriptor)  # which leads nowhere
+    # The pipes move out of the program's way. Standard error leads nowhere.
+    requests = os.fdopen(os.dup(0))
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 0)
+    os.dup2(2, 1)
+
     sys.path += libraries
-    limits = {"AS": int(memory), "FSIZE": _FILE, "NPROC": 0, "CORE": 0, "CPU": 3600, "NOFILE": 64}
-    for name, limit in limits.items():
-        with contextlib.suppress(ValueError):  # it is lower already, or this system lacks it
-            resource.setrlimit(getattr(resource, f"RLIMIT_{name}"), (limit, limit))
+    limit_resources(int(memory))
     try:
         confine(list(libraries))
         obstacle = None
     except OSError as error:
         obstacle = str(error)
     print(json.dumps({"obstacle": obstacle}), file=replies, flush=True)
+
     names: dict[str, Any] = {"__name__": "program"}
     for line in requests:
-        print(json.dumps(answer(json.loads(line), names)), file=replies, flush=True)
+        reply = answer(json.loads(line), names)
+        print(json.dumps(reply), file=replies, flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What the model is told, and how its program is taken from a reply."""
+"""Write what the model is told, and take its program from a reply."""
 
 import re
 import textwrap
@@ -20,51 +20,63 @@ Runs Python in a session whose variables last between calls, and returns what it
 NumPy, `train` is a list of the (input, output) arrays, and `test` is a list of the test inputs as \
 arrays. `check(transform)` submits a function, and reports after the call how it did on each \
 demonstration."""
-_CODE = {"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]}
+_PARAMETERS = {"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]}
 TOOLS: list[dict[str, Any]] = [
     {
         "type": "function",
-        "function": {"name": "python", "description": _SESSION, "parameters": _CODE},
+        "function": {"name": "python", "description": _SESSION, "parameters": _PARAMETERS},
     }
 ]
 NO_PROGRAM = f"I found no function `transform`. {_CLOSING}"
-_BLOCK = re.compile(r"```[ \t]*\w*[ \t]*\n(.*?)(?:```|\Z)", re.DOTALL)
-_SHOWN = 8  # wrong cells
+BAD_ARGUMENTS = 'The arguments must be JSON of the form {"code": "..."}.'
+
+_CODE_BLOCK = re.compile(r"```[ \t]*\w*[ \t]*\n(.*?)(?:```|\Z)", re.DOTALL)
+_DEFINES_TRANSFORM = re.compile(r"^(def transform\b|transform *=)", re.MULTILINE)
+_WRONG_CELLS_SHOWN = 8
 
 
 def opening(task: Task, demonstrations: int) -> str:
-    def shown(title: str, grid: Grid) -> str:
-        rows = (" ".join(map(str, row)) for row in grid.tolist())
-        return "\n".join([f"{title}, {_shape(grid)}:", *rows])
-
-    parts = [_REQUEST]
+    """Return the first message, which shows this many of the task's demonstrations."""
+    paragraphs = [_REQUEST]
     for number, pair in enumerate(task.train[:demonstrations], 1):
-        parts += map(shown, (f"Input {number}", f"Output {number}"), pair.grids)
-    parts += (shown(f"Test input {n}", pair.input) for n, pair in enumerate(task.test, 1))
-    return "\n\n".join([*parts, _CLOSING])
+        for side, grid in zip(("Input", "Output"), pair.grids, strict=False):
+            paragraphs.append(_show(f"{side} {number}", grid))
+    for number, pair in enumerate(task.test, 1):
+        paragraphs.append(_show(f"Test input {number}", pair.input))
+    return "\n\n".join([*paragraphs, _CLOSING])
 
 
 def preamble(task: Task) -> str:
+    """Return the code that gives a session the variables which the tool's description promises."""
     train = [[grid.tolist() for grid in pair.grids] for pair in task.train]
     test = [pair.input.tolist() for pair in task.test]
-    arrays = f"[tuple(map(np.array, pair)) for pair in {train}], list(map(np.array, {test}))"
-    return f"import numpy as np\ntrain, test = {arrays}"
+    lines = [
+        "import numpy as np",
+        f"train = [tuple(map(np.array, pair)) for pair in {train}]",
+        f"test = list(map(np.array, {test}))",
+    ]
+    return "\n".join(lines)
 
 
 def find_program(text: str) -> str | None:
-    """The last code block that defines `transform`, or the whole text if that is bare code."""
-    text = text.rpartition("</think>")[2].replace("\r\n", "\n")
-    blocks = map(textwrap.dedent, reversed(_BLOCK.findall(text) or [text]))
-    return next((b for b in blocks if re.search(r"(?m)^(def transform\b|transform *=)", b)), None)
+    """Return the last code block that defines `transform`, or the whole text if it is bare code."""
+    answer = text.rpartition("</think>")[2].replace("\r\n", "\n")
+    blocks = _CODE_BLOCK.findall(answer) or [answer]
+    for block in reversed(blocks):
+        code = textwrap.dedent(block)
+        if _DEFINES_TRANSFORM.search(code):
+            return code
+    return None
 
 
 def feedback(task: Task, outputs: Sequence[Grid | str]) -> str:
-    """`outputs` are for the demonstrations' inputs, and then for the test inputs."""
+    """Say how a program did. `outputs` are for the demonstrations, and then for the test inputs."""
     lines = []
     for number, (pair, output) in enumerate(zip(task.train, outputs, strict=False), 1):
         lines.append(f"Demonstration {number}: {_verdict(output, pair.grids[-1])}")
-    failed = enumerate(outputs[len(task.train) :], 1)
-    lines += [f"Test input {n}: {output}" for n, output in failed if isinstance(output, str)]
+    for number, output in enumerate(outputs[len(task.train) :], 1):
+        if isinstance(output, str):
+            lines.append(f"Test input {number}: {output}")
     return "\n".join(lines)
 
 
@@ -78,9 +90,20 @@ def _verdict(output: Grid | str, expected: Grid) -> str:
     if output.shape != expected.shape:
         return f"the result has {_shape(output)}, but should have {_shape(expected)}."
     wrong = np.argwhere(output != expected)
-    cells = (f"[{r}][{c}] is {output[r, c]}, not {expected[r, c]}" for r, c in wrong[:_SHOWN])
-    return f"{len(wrong)} wrong cells: {'; '.join(cells)}." if len(wrong) else "right."
+    if len(wrong) == 0:
+        return "right."
+    mistakes = [
+        f"[{row}][{column}] is {output[row, column]}, not {expected[row, column]}"
+        for row, column in wrong[:_WRONG_CELLS_SHOWN]
+    ]
+    return f"{len(wrong)} wrong cells: {'; '.join(mistakes)}."
+
+
+def _show(title: str, grid: Grid) -> str:
+    rows = [" ".join(map(str, row)) for row in grid.tolist()]
+    return "\n".join([f"{title}, {_shape(grid)}:", *rows])
 
 
 def _shape(grid: Grid) -> str:
-    return "{} rows of {}".format(*grid.shape)
+    rows, columns = grid.shape
+    return f"{rows} rows of {columns}"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from arckit.prompting.objects import Object, background_of, paint
-from arckit.prompting.prompts import WORDS, Encoding, Objects
+from arckit.prompting.prompts import WORDS, Encoding, ObjectEncoding
 from arckit.tasks.task import Grid, Task
 
 _SYNONYMS = {
@@ -153,7 +153,7 @@ def read_reply(
     text = re.sub(r"\b(light|sky|dark)[ _-](?=blue|red)", r"\1", text.lower())
     text, question = text.rpartition("</think>")[2], task.test[test].input
     shape = task.likely_shape(test)
-    if isinstance(encoding, Objects):
+    if isinstance(encoding, ObjectEncoding):
         background = answer_background(task, test, abstraction)
         found = [
             Sighting(paint(picture.objects, picture.shape, background), picture.lead)

@@ -1,16 +1,16 @@
-"""The prompting solver: ask under each view and encoding, and let the replies vote."""
+"""The prompting solver asks under each view and encoding, and lets the replies vote."""
 
 from dataclasses import dataclass
 from itertools import product
 
 from arckit.augmentations import View, draw_views
-from arckit.candidates import Result, candidate_for
-from arckit.chat import NoReply, Request, TooLong
+from arckit.candidates import Candidate, CandidateSet, Result
+from arckit.chat import NoReply, Reply, Request, TooLong
 from arckit.chat.cache import Chat
 from arckit.chat.solver import ChatDescription, ChatSolver, Inquiry
 from arckit.config import Config, EncodingName, PromptName
 from arckit.prompting.objects import choose_abstraction
-from arckit.prompting.prompts import ENCODINGS, Objects, build_messages
+from arckit.prompting.prompts import ENCODINGS, ObjectEncoding, build_messages
 from arckit.prompting.replies import read_reply
 from arckit.solver import Plan
 from arckit.support.seeds import seeded
@@ -18,7 +18,8 @@ from arckit.tasks.task import Grid, Task
 
 
 class PromptingDescription(ChatDescription):
-    name, solver = "prompting", "arckit.prompting.solver:PromptingSolver"
+    name = "prompting"
+    solver = "arckit.prompting.solver:PromptingSolver"
     settings = ("views.", "prompting.")
 
     def plan(self, config: Config) -> Plan:
@@ -27,41 +28,49 @@ class PromptingDescription(ChatDescription):
 
 @dataclass(eq=False, kw_only=True)
 class Question(Inquiry):
+    """A question asks for the output of one test input, in one encoding."""
+
     task: Task
     test: int
     prompt: PromptName
     encoding: EncodingName
-    grid: Grid | None = None
+    grid: Grid | None = None  # the model's answer
 
-    def ask(self, chat: Chat) -> "Question":
-        """A prompt that is too long loses its last demonstration and goes again."""
-        task, encoding = self.task, ENCODINGS[self.encoding]
+    def ask(self, chat: Chat) -> None:
+        encoding = ENCODINGS[self.encoding]
         abstraction: str = chat.config.abstraction
-        if abstraction == "auto" and isinstance(encoding, Objects):
-            abstraction = choose_abstraction(task)
-        for kept in range(len(task.train), 0, -1):
-            shown = task.train[:kept], task.test[self.test].input
+        if abstraction == "auto" and isinstance(encoding, ObjectEncoding):
+            abstraction = choose_abstraction(self.task)
+        try:
+            reply, demonstrations = self._ask_until_it_fits(chat, abstraction)
+        except NoReply as failure:
+            self.fail(failure)
+            return
+        self.grid = read_reply(reply.text, self.task, self.test, encoding, abstraction)
+        shortened = demonstrations < len(self.task.train)
+        self.count(reply, shortened=shortened, unreadable=self.grid is None)
+
+    def _ask_until_it_fits(self, chat: Chat, abstraction: str) -> tuple[Reply, int]:
+        """Drop the last demonstration while the prompt is too long, and say how many are left."""
+        shown = list(self.task.train)
+        test_input = self.task.test[self.test].input
+        encoding = ENCODINGS[self.encoding]
+        while True:
+            messages = build_messages(shown, test_input, self.prompt, encoding, abstraction)
             try:
-                reply = chat.ask(
-                    Request(build_messages(*shown, self.prompt, encoding, abstraction))
-                )
-            except NoReply as failure:
-                if isinstance(failure, TooLong) and kept > 1:
-                    continue
-                self.fail(failure)
-            else:
-                self.grid = read_reply(reply.text, task, self.test, encoding, abstraction)
-                self.count(reply, shortened=kept < len(task.train), unreadable=self.grid is None)
-            break
-        return self
+                return chat.ask(Request(messages)), len(shown)
+            except TooLong:
+                if len(shown) <= 1:
+                    raise
+                shown.pop()
 
 
 class PromptingSolver(ChatSolver[Question]):
     def inquiries(self, task: Task) -> list[Question]:
         prompt = self.config.prompting.prompt
         return [
-            Question(task=view.of(task), test=test, prompt=prompt, encoding=name)
-            for view, name in self._views(task)
+            Question(task=view.of(task), test=test, prompt=prompt, encoding=encoding)
+            for view, encoding in self._views_and_encodings(task)
             for test in range(len(task.test))
         ]
 
@@ -69,18 +78,25 @@ class PromptingSolver(ChatSolver[Question]):
         inquiry.ask(self.chat)
 
     def vote(self, task: Task, inquiries: list[Question]) -> Result:
-        result = Result(task.id, [[] for _ in task.test], [view for view, _ in self._views(task)])
+        views = [view for view, _ in self._views_and_encodings(task)]
+        candidates = [CandidateSet() for _ in task.test]
         for number, question in enumerate(inquiries):
-            index = number // len(task.test)
-            if (grid := result.search_views[index].answer(question.grid, task)) is not None:
-                candidate_for(grid, result.candidates[question.test]).found[index] = 0.0
-        for rivals in result.candidates:
-            rivals.sort(key=lambda candidate: -len(candidate.found))  # ties stay in order of asking
-        return result
+            view_index = number // len(task.test)
+            grid = views[view_index].answer(question.grid, task)
+            if grid is not None:
+                candidates[question.test].add(grid).found[view_index] = 0.0
 
-    def _views(self, task: Task) -> list[tuple[View, EncodingName]]:
+        def votes(candidate: Candidate) -> int:
+            return len(candidate.found)
+
+        # Ties stay in the order of asking.
+        ranked = [sorted(rivals, key=votes, reverse=True) for rivals in candidates]
+        return Result(task.id, ranked, search_views=views)
+
+    def _views_and_encodings(self, task: Task) -> list[tuple[View, EncodingName]]:
         """The first view is the task as it is, which is all that Xu et al. ask."""
-        config, rng = self.config.prompting, seeded(self.seed, task.id, "prompting")
-        plain = View(order=tuple(range(len(task.train))))
-        views = [plain, *draw_views(task, config.views, self.config.views, rng)[1:]]
+        config = self.config.prompting
+        rng = seeded(self.seed, task.id, "prompting")
+        views = draw_views(task, config.views, self.config.views, rng)
+        views[0] = View(order=tuple(range(len(task.train))))
         return list(product(views, config.encodings))
