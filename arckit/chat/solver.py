@@ -15,7 +15,7 @@ from typing import Any, Generic, TypeVar
 from arckit.candidates import Cost, Result
 from arckit.chat import POLL_SECONDS, NoReply, Reply, TooLong
 from arckit.chat.cache import Chat
-from arckit.chat.identity import dependencies, find_path, find_program
+from arckit.chat.identity import dependencies, find_path, find_program, hash_ahead
 from arckit.chat.server import running
 from arckit.config import Config
 from arckit.solver import Budget, Description, FoundModel, Setup
@@ -44,6 +44,7 @@ class ChatDescription(Description):
 
     @contextmanager
     def serving(self, setup: Setup, logs: Path, deadline: float) -> Iterator[Setup]:
+        hash_ahead(setup.model, setup.config.prompting)
         if not setup.config.prompting.server:
             yield setup
             return

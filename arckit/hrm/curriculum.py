@@ -1,11 +1,14 @@
-"""The first two stages as jobs of their own. Under `torchrun`, the processes share each step."""
+"""Run the first two stages as jobs of their own. The processes of `torchrun` share each step."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from arckit.config import Config, StageConfig
-from arckit.hrm.data import finetuning_tasks, identify_pairs, misfit_warning, training_tasks
+from arckit.hrm.canvas import misfit_warning
+from arckit.hrm.data import finetuning_tasks, identify_pairs, training_tasks
 from arckit.hrm.description import MODEL, HrmDescription, find_weights, start_warning
 from arckit.hrm.model import Hrm
 from arckit.hrm.training import Training
@@ -40,8 +43,9 @@ def pretrain(
     seed: int = 0,
 ) -> Trained:
     """Train on all pairs of training tasks, and make `out` a model folder."""
-    config, seed = read_settings(preset, settings), as_whole("seed", seed, 0)
-    return _job("pretrain", out, as_tasks(tasks, solutions), model, config, seed)
+    config = read_settings(preset, settings)
+    seed = as_whole("seed", seed, 0)
+    return _train_stage("pretrain", out, as_tasks(tasks, solutions), model, config, seed)
 
 
 def finetune(
@@ -53,43 +57,66 @@ def finetune(
     settings: Settings | None = None,
     seed: int = 0,
 ) -> Trained:
-    """As `pretrain`, on the demonstrations of evaluation tasks and on `hrm.training_tasks`."""
-    config, seed = read_settings(preset, settings), as_whole("seed", seed, 0)
+    """Train on the demonstrations of evaluation tasks and on `hrm.training_tasks`, into `out`."""
+    config = read_settings(preset, settings)
+    seed = as_whole("seed", seed, 0)
     mix = finetuning_tasks(as_tasks(tasks), training_tasks(config))
-    return _job("finetune", out, mix, model, config, seed)
+    return _train_stage("finetune", out, mix, model, config, seed)
 
 
 def read_settings(preset: str, settings: Settings | None) -> Config:
-    if (config := configure(preset, settings)).solver != HrmDescription.name:
+    config = configure(preset, settings)
+    if config.solver != HrmDescription.name:
         raise InputError(f"preset {preset}: is not for the HRM; give hrm or hrm-small")
     warn([HrmDescription().unused_warning(settings)])
     return config
 
 
-def check_stage(name: str, stage: StageConfig, group: ProcessGroup) -> None:
+def checked_stage(name: str, config: Config, group: ProcessGroup) -> StageConfig:
+    """Return the stage's settings, if this group can train with them."""
+    stage: StageConfig = getattr(config.hrm, name)
     if not stage.steps:
         raise InputError(f"setting hrm.{name}.steps: is 0, so there is nothing to train")
     if stage.batch_size < group.size:
         raise InputError(f"setting hrm.{name}.batch_size: too few for {group.size} processes")
+    return stage
 
 
-def _job(
+def _train_stage(
     name: str, out: PathLike, tasks: Sequence[Task], model: PathLike, config: Config, seed: int
 ) -> Trained:
-    out, group, start = Path(out).expanduser(), ProcessGroup.join(), find_weights(model)
-    check_stage(name, stage := getattr(config.hrm, name), group)
-    weights, misfits = Hrm(config, seed, start), misfit_warning(tasks, config)
-    if not weights.enrol(tasks):
+    folder = Path(out).expanduser()
+    checkpoint = folder / MODEL
+    group = ProcessGroup.join()
+    start = find_weights(model)
+    if start == checkpoint.resolve():
+        raise InputError(f"{folder}: would overwrite the starting model; choose another folder")
+    stage = checked_stage(name, config, group)
+    hrm = Hrm(config, seed, start)
+    misfits = misfit_warning(tasks, config)
+    if not hrm.enrol(tasks):
         raise InputError(f"nothing to train on: {misfits}")
     warn([misfits, start_warning(start, tasks, config)])
-    job = {"stage": name, "tasks": identify_pairs(tasks), "model": start and sampled_hash([start])}
-    unread = ("score.", *(f"hrm.{other}." for other in STAGES if other != name))
-    settings: Settings = {"seed": seed} | HrmDescription().identity(config)
-    job |= {key: value for key, value in settings.items() if not key.startswith(unread)}
-    with claim_for_training(out / _MANIFEST, job, MODEL, f"hrm.{name}.learning_rate"):
-        training = Training(weights, tasks, stage, out / MODEL, group)
+
+    job = _describe_job(name, tasks, start, config, seed)
+    with claim_for_training(folder / _MANIFEST, job, [MODEL], f"hrm.{name}.learning_rate"):
+        training = Training(hrm, tasks, stage, checkpoint, group)
         with progress_bar(name, stage.steps, "step", hidden=not group.is_main) as show:
             training.run(on_pass=lambda _: show(len(training.losses) + 1, training.note))
     if group.is_main and not training.is_saved:
-        raise RunError(f"{out / MODEL}: not written; make room, and the same command resumes")
-    return Trained(out, training.losses)
+        raise RunError(f"{checkpoint}: not written; make room, and the same command resumes")
+    return Trained(folder, training.losses)
+
+
+def _describe_job(
+    name: str, tasks: Sequence[Task], start: Path | None, config: Config, seed: int
+) -> dict[str, Any]:
+    """Return what must stay the same for the stage to resume."""
+    job = {"stage": name, "tasks": identify_pairs(tasks), "model": None, "seed": seed}
+    if start:
+        job["model"] = sampled_hash([start])
+        with start.open("rb") as file:  # the samples may miss a change
+            job["model_content"] = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    unread = ("score.", *(f"hrm.{other}." for other in STAGES if other != name))
+    settings = HrmDescription().identity(config)
+    return job | {key: value for key, value in settings.items() if not key.startswith(unread)}

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from arckit.config import HrmConfig, HrmShape
-from arckit.hrm.data import PADDING, VOCABULARY
+from arckit.hrm.canvas import PADDING, VOCABULARY
 
 _TRUNCATED_DEVIATION = 0.8796  # of a standard normal that is cut off at two
 _NEVER_HALT = -5  # the halting logits at the start
@@ -116,7 +116,7 @@ def stablemax(logits: Tensor) -> Tensor:
 
 
 def losses(step: Step, labels: Tensor, ahead: Step | None, is_last: Tensor) -> Tensor:
-    """For each example. `q_continue` is learnt from the step `ahead`, if there is one."""
+    """Return a loss for each example. `q_continue` is learned from any step `ahead`."""
     counted = labels != PADDING
     surprise = -stablemax(step.logits).gather(-1, labels[..., None])[..., 0].log()
     is_right = ((step.logits.argmax(-1) == labels) | ~counted).all(-1)

@@ -1,149 +1,123 @@
-"""The solver: fine-tune on all of a worker's tasks, overfit a copy to each, and let it vote."""
+"""The solver fine-tunes on all of a worker's tasks, overfits a copy to each, and lets it vote."""
 
 import logging
-import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from copy import deepcopy
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-from torch.nn.functional import logsigmoid
-
-from arckit.candidates import Cost, Result, candidate_for
-from arckit.config import StageConfig
-from arckit.hrm.data import Variant, finetuning_tasks, training_tasks
+from arckit.candidates import Cost, Result
+from arckit.hrm.data import finetuning_tasks, training_tasks
 from arckit.hrm.description import find_weights
 from arckit.hrm.model import Hrm
-from arckit.hrm.training import ADVICE, Training
+from arckit.hrm.training import Training
+from arckit.hrm.voting import vote
 from arckit.neural.checkpoints import checkpoint_in
-from arckit.ranking import rank_all
 from arckit.solver import Budget, Setup
-from arckit.support.errors import if_out_of_memory
 from arckit.support.files import discard
-from arckit.tasks.task import Grid, Task
+from arckit.tasks.task import Task
 
 _LOG_SECONDS = 10
+_UNTRAINED = (
+    "the HRM took no training step on the task, so its answer is a guess; "
+    "see train.enabled, hrm.finetune.steps, hrm.overfit.steps and the time limit"
+)
 
 
 class HrmSolver:
     def __init__(self, setup: Setup) -> None:
-        self.start, self.config, self.seed = find_weights(setup.model), setup.config, setup.seed
-        self.checkpoints, self.on_progress = setup.checkpoints, setup.on_progress
+        self.config = setup.config
+        self.seed = setup.seed
+        self.checkpoints = setup.checkpoints
+        self.on_progress = setup.on_progress
+        self.start = find_weights(setup.model)
         self.model = Hrm(self.config, self.seed, self.start)
         self._training_tasks = training_tasks(self.config)
-        self._shard: list[str] = []  # that the model has been fine-tuned on
-        self._logged_at = self._example_seconds = 0.0
+        self._shard: Sequence[Task] = ()  # the model's fine-tuning was begun on these
+        self._is_half_trained = False  # that fine-tuning raised
+        self._seconds_per_example = 0.0
+        self._logged_at = 0.0
 
     def describe(self) -> dict[str, Any]:
         dtype = str(self.model.dtype).removeprefix("torch.")
         return {"backend": "hrm", "dtype": dtype, "device": self.model.device.type}
 
     def prepare(self, tasks: Sequence[Task], budget: Budget = Budget()) -> list[float]:
-        if (shard := [task.id for task in tasks]) == self._shard:
+        is_same_shard = [task.id for task in tasks] == [task.id for task in self._shard]
+        if is_same_shard and not self._is_half_trained:
             return []
         if self._shard:
             self.model = Hrm(self.config, self.seed, self.start)
-        self._shard, checkpoint = shard, checkpoint_in(self.checkpoints, "finetune", tasks)
+        self._is_half_trained = True
+        self._shard = list(tasks)
+        checkpoint = checkpoint_in(self.checkpoints, "finetune", tasks)
         mix = finetuning_tasks(tasks, self._training_tasks)
-        return self._train(self.model, mix, self.config.hrm.finetune, checkpoint, budget)
+        losses = self._train(self.model, mix, checkpoint, budget, overfits=False)
+        self._is_half_trained = False
+        return losses
 
     def solve(
         self, task: Task, budget: Budget = Budget(), previous: Result | None = None
     ) -> Result:
-        if misfit := self.model.canvas.misfit(task, self.config):
+        if self._is_half_trained:
+            self.prepare(self._shard, budget)
+        misfit = self.model.canvas.misfit(task, self.config)
+        if misfit:
             return Result(task.id, [[] for _ in task.test], problems=[misfit])
         if previous and len(previous.search_views) == len(self.model.variants(task)):
             return replace(previous, cost=Cost(), effort=budget.effort)
-        cost, model = Cost(), self.model.only(task)
+
+        model = self.model.only(task)
         checkpoint = checkpoint_in(self.checkpoints, "overfit", [task])
-        if checkpoint and not budget.adapt:  # it went NaN
+        if checkpoint and not budget.adapt:  # the overfitting went NaN
             discard(checkpoint)
+        cost = Cost()
         with cost.timing("train"):
-            losses = self._train(model, [task], self.config.hrm.overfit, checkpoint, budget)
+            losses = self._train(model, [task], checkpoint, budget, overfits=True)
         cost.counts["overfitting_steps"] = len(losses)
         with cost.timing("search"):
             result = vote(model, task, budget, previous, partial(self.on_progress, "voting", None))
         result.cost += cost
         if checkpoint:  # a model for each task would fill the disk
             discard(checkpoint)
+
+        # A task's embeddings stay zero until a step of any stage takes one of its pairs.
+        is_trained = losses or model.table.any()
+        if not is_trained and _UNTRAINED not in result.warnings:
+            result.warnings.append(_UNTRAINED)
         return result
 
     def _train(
-        self, model: Hrm, tasks: list[Task], stage: StageConfig, path: Path | None, budget: Budget
+        self, model: Hrm, tasks: list[Task], checkpoint: Path | None, budget: Budget, overfits: bool
     ) -> list[float]:
-        """After a failure it still loads the last checkpoint: an untrained HRM is of no use."""
+        """Train for one stage, and return its losses.
+
+        If the budget allows no training, the checkpoint is still loaded, since an untrained HRM
+        is of no use.
+        """
+        stage = self.config.hrm.overfit if overfits else self.config.hrm.finetune
         train = self.config.train
-        at_once = max((train.at_once or stage.batch_size) >> budget.memory_retries, 1)
-        model.config = replace(self.config, train=replace(train, at_once=at_once))
-        training = Training(model, tasks, stage, path)
-        training.is_temporary = model is not self.model
-        began, done = time.time(), len(training.losses)
+        at_once = (train.at_once or stage.batch_size) // 2**budget.memory_retries
+        model.config = replace(self.config, train=replace(train, at_once=max(at_once, 1)))
+        training = Training(model, tasks, stage, checkpoint)
+        training.is_temporary = overfits
+
+        began = time.time()
+        steps_before = len(training.losses)
         # One step too many for each task would leave the last tasks without a vote.
-        fits = began + stage.batch_size * self._example_seconds < budget.train_deadline
-        if train.enabled and budget.adapt and fits:
-            training.run(deadline=budget.train_deadline, on_pass=self._on_pass)
-        if examples := stage.batch_size * (len(training.losses) - done):
-            self._example_seconds = (time.time() - began) / examples
+        end_of_first_step = began + stage.batch_size * self._seconds_per_example
+        if train.enabled and budget.adapt and end_of_first_step < budget.train_deadline:
+            training.run(deadline=budget.train_deadline, on_pass=self._report_progress)
+        examples = stage.batch_size * (len(training.losses) - steps_before)
+        if examples:
+            self._seconds_per_example = (time.time() - began) / examples
         return training.losses
 
-    def _on_pass(self, training: Training) -> None:
+    def _report_progress(self, training: Training) -> None:
         note = f"training {training.progress:.0%}, {training.note}"
         self.on_progress(note, training.progress)
         if time.time() >= self._logged_at + _LOG_SECONDS:
             self._logged_at = time.time()
             logging.getLogger(__name__).info(note)
-
-
-@torch.no_grad()
-@if_out_of_memory(ADVICE)
-def vote(
-    model: Hrm,
-    task: Task,
-    budget: Budget = Budget(),
-    previous: Result | None = None,
-    on_progress: Callable[[], None] = lambda: None,
-) -> Result:
-    """A vote is saved with the model's own belief in it: the log-probability of halting."""
-    config, effort, deadline = model.config, budget.effort, budget.deadline
-    result = Result(task.id, [[] for _ in task.test], effort=effort)
-    variants = model.variants(task)[: max(round(effort * config.hrm.variants), 1)]
-    if previous:
-        result = replace(deepcopy(previous), cost=Cost(), effort=effort)
-    at_once = config.train.at_once or config.hrm.finetune.batch_size
-    size = 1 if math.isfinite(deadline) else at_once  # one variant tells how many there is time for
-    while (first := len(result.search_views)) < len(variants):
-        if size < 1:  # fewer votes are still an answer
-            result.effort = first / config.hrm.variants
-            break
-        began, batch = time.time(), variants[first : first + size]
-        result.search_views += [variant.view for variant in batch]
-        for pair, rivals in zip(task.test, result.candidates, strict=True):
-            answers = _ask(model, pair.input, batch, on_progress)
-            for index, (grid, belief) in enumerate(answers, first):
-                if grid is not None and max(grid.shape) <= task.max_side:
-                    candidate_for(variants[index].view.undo(grid), rivals).found[index] = belief
-            result.cost.model_calls += config.hrm.recursions
-            result.cost.tokens += config.hrm.recursions * len(batch) * len(model.canvas)
-        now = time.time()
-        size = int(min(at_once, len(batch) * (deadline - now) / max(now - began, 1e-6)))
-    return rank_all(result, config.score.rule, task)
-
-
-def _ask(
-    model: Hrm, question: Grid, variants: Sequence[Variant], on_progress: Callable[[], None]
-) -> Iterator[tuple[Grid | None, float]]:
-    canvases = [model.canvas.encode(variant.view.apply(question)) for variant in variants]
-    tokens = torch.tensor(np.stack(canvases), device=model.device)
-    states, embeddings = model.network.fresh(tokens), model.table[[v.id for v in variants]]
-    for _ in range(model.config.hrm.recursions):
-        states, logits, halt, _ = model.step(states, tokens, embeddings)
-        on_progress()
-    if not halt.isfinite().all():
-        raise FloatingPointError("the model's output is NaN")
-    grids = map(model.canvas.decode, logits.argmax(-1).cpu().numpy())
-    return zip(grids, logsigmoid(halt).tolist(), strict=True)

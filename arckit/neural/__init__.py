@@ -1,1 +1,1 @@
-"""What the two solvers with a network share: devices, checkpoints and the training loop."""
+"""The two solvers with a network share these devices, checkpoints and this training loop."""

@@ -1,4 +1,4 @@
-"""Training state in one safetensors file, replaced atomically. Nothing is pickled."""
+"""Keep a training's state in one safetensors file, replaced atomically. Nothing is pickled."""
 
 import logging
 import shutil
@@ -19,6 +19,8 @@ from arckit.tasks.task import Task
 Weights = Mapping[str, torch.Tensor]
 Optimizers = Sequence[torch.optim.Optimizer]
 
+_log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -35,23 +37,26 @@ class Checkpoint:
 
 
 def checkpoint_in(folder: Path | None, kind: str, tasks: Sequence[Task]) -> Path | None:
-    """A run's checkpoint for these tasks. A damaged one is deleted, so it is trained anew."""
-    path = folder and folder / f"{kind}-{stable_hash([t.id for t in tasks])[:16]}.safetensors"
-    if path and path.exists():
+    """Return the path of a run's checkpoint for these tasks. A damaged one is deleted."""
+    if not folder:
+        return None
+    digest = stable_hash([task.id for task in tasks])
+    path = folder / f"{kind}-{digest[:16]}.safetensors"
+    if path.exists():
         try:
             read_notes(path)
         except SafetensorError as error:
-            logging.getLogger(__name__).warning("%s: damaged (%s); training anew", path, error)
+            _log.warning("%s: damaged (%s); training anew", path, error)
             path.unlink()
     return path
 
 
 def save_checkpoint(path: Path, weights: Weights, optimizers: Optimizers, **notes: Any) -> bool:
-    """Returns whether it was saved."""
+    """Return whether it was saved, as a full disk is no reason to stop training."""
     tensors = {f"weights/{name}": weight.detach() for name, weight in weights.items()}
     numbers = {}
     for number, optimizer in enumerate(optimizers):
-        # The base class's form, because bitsandbytes' own is nested.
+        # We take the base class's form, because bitsandbytes' own is nested.
         for index, state in torch.optim.Optimizer.state_dict(optimizer)["state"].items():
             for key, value in state.items():
                 name = f"optimizer{number}/{index}/{key}"
@@ -59,12 +64,11 @@ def save_checkpoint(path: Path, weights: Weights, optimizers: Optimizers, **note
                     tensors[name] = value.to("cpu", copy=True)  # some are shared
                 else:
                     numbers[name] = value
-    metadata = notes_header(numbers=numbers, **notes)
     try:
         with replacing(path) as partial:
-            save_file(tensors, partial, metadata)
-    except (OSError, SafetensorError) as error:  # a full disk is no reason to stop training
-        logging.getLogger(__name__).warning("%s: checkpoint not saved (%s)", path, error)
+            save_file(tensors, partial, notes_header(numbers=numbers, **notes))
+    except (OSError, SafetensorError) as error:
+        _log.warning("%s: checkpoint not saved (%s)", path, error)
         return False
     return True
 
@@ -72,17 +76,19 @@ def save_checkpoint(path: Path, weights: Weights, optimizers: Optimizers, **note
 def read_checkpoint(path: Path) -> Checkpoint:
     try:
         with safe_open(path, "pt") as file:
-            saved = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except SafetensorError as error:
         raise InputError(f"{path}: damaged ({error}); delete it to train anew") from None
-    checkpoint = Checkpoint({}, notes := read_notes(path))
-    for name, value in (saved | notes.get("numbers", {})).items():
+    checkpoint = Checkpoint({}, read_notes(path))
+    numbers = checkpoint.notes.get("numbers", {})
+    for name, value in (tensors | numbers).items():
         owner, _, rest = name.partition("/")
         if owner == "weights":
             checkpoint.weights[rest] = value
         else:
             index, key = rest.split("/")
-            checkpoint.states.setdefault(owner, {}).setdefault(int(index), {})[key] = value
+            states = checkpoint.states.setdefault(owner, {})
+            states.setdefault(int(index), {})[key] = value
     return checkpoint
 
 
@@ -97,5 +103,6 @@ def restore(weights: Weights, saved: Weights) -> None:
 
 
 def has_room(path: Path, size: int) -> bool:
-    """For a file that the run can do without. Other workers write too, and results come first."""
-    return path.parent.exists() and shutil.disk_usage(path.parent).free >= max(8 * size, 2**31)
+    """Say whether the disk can spare room for a file that the run can do without."""
+    needed = max(8 * size, 2**31)  # other workers write too, and results come first
+    return path.parent.exists() and shutil.disk_usage(path.parent).free >= needed

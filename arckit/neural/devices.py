@@ -1,4 +1,4 @@
-"""Where to compute: the device, the precision, and the processes of distributed training."""
+"""Choose the device and the precision, and join the processes of distributed training."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -28,13 +28,14 @@ def best_device() -> torch.device:
 
 
 def free_memory(device: torch.device) -> float:
-    """In bytes. On a CPU it is a fixed share, as other workers need some and runs should repeat."""
+    """Return the bytes that this process may still allocate."""
     if device.type != "cuda":
+        # The share is fixed, as other workers need some memory and runs should repeat.
         return float(psutil.virtual_memory().total / 6)
     free, total = torch.cuda.mem_get_info(device)
     allowed = torch.cuda.get_per_process_memory_fraction(device) * total
-    ours = min(free + torch.cuda.memory_reserved(device), allowed)
-    return ours - torch.cuda.memory_allocated(device)
+    usable = min(free + torch.cuda.memory_reserved(device), allowed)
+    return usable - torch.cuda.memory_allocated(device)
 
 
 def compute_dtype(config: ModelConfig) -> torch.dtype:
@@ -52,14 +53,14 @@ def compute_dtype(config: ModelConfig) -> torch.dtype:
 
 @dataclass(frozen=True)
 class ProcessGroup:
-    """All see the same steps and each takes a shard, so their number does not change the result."""
+    """Each process takes a shard of the same steps, so their number does not change the result."""
 
     rank: int = 0
     size: int = 1
 
     @classmethod
     def join(cls) -> "ProcessGroup":
-        """Also gives this process its own GPU."""
+        """Join the processes that `torchrun` started, and give this one its own GPU."""
         if int(os.environ.get("WORLD_SIZE", 1)) == 1:
             return cls()
         from accelerate import PartialState
@@ -72,11 +73,12 @@ class ProcessGroup:
         return self.rank == 0
 
     def shard(self, items: Sequence[T]) -> Sequence[T]:
-        start, stop = (len(items) * rank // self.size for rank in (self.rank, self.rank + 1))
+        start = len(items) * self.rank // self.size
+        stop = len(items) * (self.rank + 1) // self.size
         return items[start:stop]
 
     def all_reduce(self, tensor: torch.Tensor) -> torch.Tensor:
-        """In place, the sum over all processes."""
+        """Sum the tensor over all processes, in place."""
         if self.size > 1:
             distributed.all_reduce(tensor)
         return tensor
@@ -84,14 +86,16 @@ class ProcessGroup:
     def any(self, condition: bool) -> bool:
         if self.size == 1:
             return condition
-        return bool(self.all_reduce(torch.tensor(int(condition), device=best_device())))
+        count = torch.tensor(int(condition), device=best_device())
+        return bool(self.all_reduce(count))
 
     def gather(self, own: torch.Tensor, total: int) -> torch.Tensor:
-        """On the main process's CPU, the whole of which each process holds its shard."""
-        whole = torch.empty(total * self.is_main, *own.shape[1:], dtype=own.dtype)
+        """Join the shards of `total` rows on the main process's CPU. The others get no rows."""
+        row_shape = own.shape[1:]
+        whole = torch.empty(total if self.is_main else 0, *row_shape, dtype=own.dtype)
         for rank in range(self.size):
             rows = ProcessGroup(rank, self.size).shard(range(total))
-            part = own if rank == self.rank else own.new_empty(len(rows), *own.shape[1:])
+            part = own if rank == self.rank else own.new_empty(len(rows), *row_shape)
             if self.size > 1:
                 distributed.broadcast(part, rank)
             if self.is_main:
@@ -99,12 +103,15 @@ class ProcessGroup:
         return whole
 
     def all_reduce_gradients(self, weights: Iterable[torch.Tensor]) -> None:
-        """Once a step, which unlike DDP's hooks needs nothing of the backend's backward pass."""
-        for weight in weights if self.size > 1 else ():
+        """Sum the gradients once a step. Unlike DDP's hooks, this works with any backward pass."""
+        if self.size == 1:
+            return
+        for weight in weights:
             own = torch.zeros_like(weight) if weight.grad is None else weight.grad
             weight.grad = self.all_reduce(own)
 
     def check_in_step(self, steps: int, checkpoint: Path | None) -> None:
+        """Refuse to go on unless every process has resumed at the same step."""
         everyone = [steps] * self.size
         if self.size > 1:
             distributed.all_gather_object(everyone, steps)

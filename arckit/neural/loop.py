@@ -1,4 +1,4 @@
-"""The skeleton of both training loops, and their schedule."""
+"""Both trainings take their steps in this loop, and follow this schedule."""
 
 import math
 import time
@@ -14,11 +14,12 @@ from arckit.neural.checkpoints import has_room
 from arckit.neural.devices import ProcessGroup, best_device
 
 _PATIENCE = 3  # losses in a row that may overflow; in float16 such a step is skipped
-_DISK_SPEED, _PAYBACK = 200e6, 20  # bytes a second; seconds of work for each second of writing
+_DISK_SPEED = 200e6  # bytes a second
+_WORK_PER_WRITE = 20  # a second of writing must save this many seconds of work
 
 
 class Loop(ABC):
-    """Resumes, keeps a deadline, stops at NaN and saves. A subclass loads and saves the state."""
+    """The loop resumes, keeps a deadline, stops at NaN and saves. A subclass has the state."""
 
     weights: Sequence[torch.Tensor]
     scaler: torch.GradScaler
@@ -27,12 +28,17 @@ class Loop(ABC):
     def __init__(
         self, steps: int, config: LoopConfig, checkpoint: Path | None, group: ProcessGroup
     ) -> None:
-        self.steps, self.config, self.checkpoint, self.group = steps, config, checkpoint, group
-        saved = self._load(checkpoint) if checkpoint and checkpoint.exists() else {}
-        self.is_saved, self.losses = bool(saved), list[float](saved.get("losses", []))
-        self.reached: float = saved.get("reached", 0.0)  # under a deadline, not the steps taken
-        if saved.get("scaler"):
-            self.scaler.load_state_dict(saved["scaler"])
+        self.steps = steps
+        self.config = config
+        self.checkpoint = checkpoint
+        self.group = group
+        notes = self._load(checkpoint) if checkpoint and checkpoint.exists() else {}
+        self.is_saved = bool(notes)
+        self.losses: list[float] = list(notes.get("losses", []))
+        # This is the place in the schedule. Under a deadline it is not the count of steps taken.
+        self.reached: float = notes.get("reached", 0.0)
+        if notes.get("scaler"):
+            self.scaler.load_state_dict(notes["scaler"])
         group.check_in_step(len(self.losses), checkpoint)
 
     @property
@@ -42,49 +48,62 @@ class Loop(ABC):
     def take_steps(
         self, step: Callable[[], None], deadline: float, until: float = math.inf, least: float = 1
     ) -> Iterator[None]:
-        """Yields after each step, which advances by `least` or as far as the deadline needs."""
-        saved_at, until = time.time(), min(until, self.steps)
-        while self.reached < until and (began := time.time()) < deadline:
+        """Yield after each step, which moves the schedule by `least` or as the deadline needs."""
+        until = min(until, self.steps)
+        saved_at = time.time()
+        while self.reached < until:
+            began = time.time()
+            if began >= deadline:
+                return
             step()
-            now, self.is_saved = time.time(), False
-            needed = (self.steps - self.reached) * (now - began) / (deadline - began)
-            further = min(self.reached + max(least, needed), self.steps)
-            self.reached = self.steps if now >= deadline else further
-            is_last, left = self.reached >= until, (until - self.reached) * (now - began)
-            is_due = self.group.any(
-                self._is_worth_saving(now - saved_at, min(left, deadline - now))
-            )
-            self._check_finite(is_due or is_last)
-            if self.checkpoint and (not self.is_temporary if is_last else is_due):
-                state = {"reached": self.reached, "scaler": self.scaler.state_dict()}
-                self.is_saved = self._save(self.checkpoint, losses=self.losses, **state)
+            now = time.time()
+            self.is_saved = False
+            seconds = now - began
+            stride = (self.steps - self.reached) * seconds / (deadline - began)
+            self.reached = min(self.reached + max(least, stride), self.steps)
+            if now >= deadline:
+                self.reached = self.steps
+
+            is_last = self.reached >= until
+            seconds_left = min((until - self.reached) * seconds, deadline - now)
+            is_due = self.group.any(self._is_worth_saving(now - saved_at, seconds_left))
+            self._check_finite(weights_too=is_due or is_last)
+            should_save = not self.is_temporary if is_last else is_due
+            if self.checkpoint and should_save:
+                notes = {"reached": self.reached, "scaler": self.scaler.state_dict()}
+                self.is_saved = self._save(self.checkpoint, losses=self.losses, **notes)
                 saved_at = time.time()
             yield
 
-    def _is_worth_saving(self, since: float, left: float) -> bool:
-        """After so many seconds of unsaved work, with so many to go."""
-        if since < (pause := self.config.checkpoint_seconds) or not (pause and self.checkpoint):
-            return since >= pause
-        size = 3 * sum(weight.nbytes for weight in self.weights)  # with the optimizer's state
-        if since < (repaid := _PAYBACK * size / _DISK_SPEED):
+    def _is_worth_saving(self, unsaved_seconds: float, seconds_left: float) -> bool:
+        interval = self.config.checkpoint_seconds
+        if unsaved_seconds < interval:
             return False
-        return not self.is_temporary or (
-            left > max(repaid, pause) / 2 and has_room(self.checkpoint, size)
-        )
+        if not interval or not self.checkpoint:  # without a file, the weights are still checked
+            return True
+        size = 3 * sum(weight.nbytes for weight in self.weights)  # with the optimizer's state
+        interval = max(interval, _WORK_PER_WRITE * size / _DISK_SPEED)
+        if unsaved_seconds < interval:
+            return False
+        if self.is_temporary:
+            return seconds_left > interval / 2 and has_room(self.checkpoint, size)
+        return True
 
     def _check_finite(self, weights_too: bool) -> None:
         recent = self.losses[-_PATIENCE:]
-        diverged = len(recent) == _PATIENCE and not any(map(math.isfinite, recent))
-        if diverged or (weights_too and not all(w.isfinite().all() for w in self.weights)):
+        has_diverged = len(recent) == _PATIENCE and not any(map(math.isfinite, recent))
+        if weights_too and not has_diverged:
+            has_diverged = not all(weight.isfinite().all() for weight in self.weights)
+        if has_diverged:
             raise FloatingPointError(f"training went NaN by step {len(self.losses)}")
 
     @abstractmethod
     def _load(self, path: Path) -> dict[str, Any]:
-        """Returns the checkpoint's notes."""
+        """Restore the state, and return the checkpoint's notes."""
 
     @abstractmethod
     def _save(self, path: Path, **notes: Any) -> bool:
-        """Every process calls it. Returns whether this one wrote the file."""
+        """Return whether this process wrote the file. Every process is asked to."""
 
 
 def loss_scaler(dtype: torch.dtype, scale: float) -> torch.GradScaler:
@@ -92,7 +111,7 @@ def loss_scaler(dtype: torch.dtype, scale: float) -> torch.GradScaler:
 
 
 def rate_factor(step: float, steps: int, config: LoopConfig | StageConfig) -> float:
-    """A linear warm-up, then the schedule. No step is spent at a rate of zero."""
+    """Warm up linearly, and then follow the schedule. No step is spent at a rate of zero."""
     warmup = math.floor(config.warmup * steps if config.warmup < 1 else config.warmup)
     if step < warmup:
         return min((step + 1) / warmup, 1)

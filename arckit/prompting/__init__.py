@@ -1,4 +1,4 @@
-"""Solving by prompting a chat model with grids or their objects (Xu et al., 2023)."""
+"""Solve tasks by prompting a chat model with grids or their objects (Xu et al., 2023)."""
 
 from arckit.prompting.objects import (
     ABSTRACTIONS,

@@ -10,7 +10,10 @@ from hypothesis.extra.numpy import arrays
 
 from arckit import Arc2D, Pair, Task
 from arckit.augmentations import View
-from arckit.hrm.data import Canvas, IdMap, Lesson, Stream
+from arckit.hrm.canvas import Canvas
+from arckit.hrm.stream import EnrolledTask as Lesson
+from arckit.hrm.stream import Stream
+from arckit.hrm.variants import IdMap
 from arckit.presets import configure
 
 SMALL = configure("hrm-small")

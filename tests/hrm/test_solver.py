@@ -11,10 +11,10 @@ import arckit
 from arckit import Arc1D, Pair, Task, lab
 from arckit.candidates import Candidate
 from arckit.cli import main
-from arckit.hrm import solver as voting
+from arckit.hrm import voting
 from arckit.hrm.curriculum import finetune
-from arckit.hrm.data import Stream
-from arckit.hrm.description import HrmDescription, _leakage_warning
+from arckit.hrm.stream import Stream
+from arckit.hrm.description import HrmDescription
 from arckit.hrm.experiment import run_experiment
 from arckit.hrm.solver import HrmSolver
 from arckit.hrm.training import Training
