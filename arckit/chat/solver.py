@@ -142,8 +142,8 @@ class ChatSolver(ABC, Generic[InquiryT]):
         self._resend_those_that_raised(task)
         sent = self._send(task)
         self._send_ahead(task)
-        cost = Cost()
-        with cost.timing("search"):
+        waiting = Cost()
+        with waiting.timing("search"):
             futures = [each.future for each in sent]
             while time.time() < budget.deadline and wait(futures, POLL_SECONDS).not_done:
                 self.on_progress("asking", None)
@@ -156,7 +156,7 @@ class ChatSolver(ABC, Generic[InquiryT]):
         result.problems += map(str, failures)
         is_worth_asking_again = any(not isinstance(failure, TooLong) for failure in failures)
         result.complete = len(finished) == len(sent) and not is_worth_asking_again
-        result.cost = cost + self._take_cost(finished)
+        result.cost = replace(self._take_cost(finished), search=waiting.search)
         return result
 
     def close(self) -> None:

@@ -8,10 +8,9 @@ from safetensors.torch import load_file
 
 from arckit import InputError
 from arckit.hrm.model import Hrm
-from arckit.hrm.official import read_official
 from arckit.hrm.network import Step, losses, stablemax
-from arckit.hrm.optimizers import descend_by_sign
-from arckit.hrm.optimizers import AdamAtan2
+from arckit.hrm.official import read_official
+from arckit.hrm.optimizers import AdamAtan2, descend_by_sign
 from arckit.presets import configure
 
 ORACLE = {"hrm.shape": {"width": 32, "heads": 2, "blocks": 2, "mlp_width": 256}}

@@ -13,10 +13,10 @@ from arckit.candidates import Candidate
 from arckit.cli import main
 from arckit.hrm import voting
 from arckit.hrm.curriculum import finetune
-from arckit.hrm.stream import Stream
 from arckit.hrm.description import HrmDescription
 from arckit.hrm.experiment import run_experiment
 from arckit.hrm.solver import HrmSolver
+from arckit.hrm.stream import Stream
 from arckit.hrm.training import Training
 from arckit.presets import configure
 from arckit.ranking import rank
@@ -103,9 +103,8 @@ def test_the_command_chains_the_stages_and_reports_leakage_and_misfits(capsys):
     shown, report = capsys.readouterr().out, json.loads(Path("run/report.json").read_text())
     assert "trained on test pairs of 1 of these 4 tasks" in shown
     assert "Lost:       task wide: no answer (its grids need 1 x 13 cells" in shown
-    assert _leakage_warning(Path("two/hrm.safetensors"), QUESTIONS) == report["warnings"][
-        0
-    ].replace("4 tasks", "3 tasks")
+    found = HrmDescription().find_model("two", configure("hrm-small"), QUESTIONS)
+    assert found.seen == [TASKS[0].id]
     assert report["filler"] == ["wide"] and report["equivalent_steps"]["finetuning"] == 0
     assert "was not trained on 1 of these 4 tasks, such as wide" in shown
     assert main(["solve", tasks, "--model", "two"]) == 2
@@ -196,8 +195,8 @@ def test_votes_come_first_and_confidence_breaks_ties():
 )
 def test_how_a_time_limit_is_divided(settings, finetuning, overfitting):
     plan = HrmDescription().plan(configure("hrm", {"run.train_share": 0.9, **settings}))
-    joint = plan.joint or 0
-    assert (joint, (1 - joint) * plan.per_task) == pytest.approx((finetuning, overfitting))
+    joint = plan.joint_share or 0
+    assert (joint, (1 - joint) * plan.task_share) == pytest.approx((finetuning, overfitting))
 
 
 def test_an_interrupted_experiment_resumes_to_the_same_points(monkeypatch):

@@ -12,10 +12,10 @@ from safetensors.torch import load_file
 
 from arckit import Arc1D, Arc2D, InputError, RunError, Task
 from arckit.hrm.curriculum import finetune, pretrain
-from arckit.hrm.stream import Stream
 from arckit.hrm.model import Hrm
-from arckit.hrm.voting import vote
+from arckit.hrm.stream import Stream
 from arckit.hrm.training import Slots, Training
+from arckit.hrm.voting import vote
 from arckit.neural.devices import ProcessGroup
 from arckit.presets import configure
 from arckit.support.settings import flatten
