@@ -19,12 +19,13 @@
 # %% [markdown] tags=["local"]
 # With the defaults, the starter model solves a generated practice set on the CPU.
 # `arckit kaggle build` fills in the parameters for Kaggle, and leaves out the cells tagged `local`.
+# Only the kernel that `--evaluate` builds gets the cells tagged `evaluation`.
 
 # %% tags=["parameters"]
 tasks = None  # a path or a dataset; None is the practice set, or on Kaggle the competition's
 solutions = None  # Kaggle's solutions file, to get a score
 model = "starter"  # a folder, a hub name or an attached model
-preset = "starter"
+preset = None  # None is the one that suits the model
 settings: dict[str, object] = {}  # dotted keys, such as {"train.enabled": False}
 stages = None  # several solvers, one after another: a list, or a JSON file with one
 out = None  # the run's folder; running again resumes there
@@ -99,6 +100,8 @@ plots.losses(run.losses) if run.losses else print("Nothing was trained.")
 
 # %%
 print(run)
+
+# %% tags=["evaluation"]
 if competition and run and run.score is not None:
     from arckit import lab
 

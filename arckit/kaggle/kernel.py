@@ -1,38 +1,44 @@
-"""What runs on Kaggle: finding the inputs, and solving with what is attached.
+"""On Kaggle, `Kernel` finds the inputs and solves with what is attached.
 
 The commit run is a short trial that fails loudly, an evaluation is a whole run on public tasks,
-and the rerun never raises.
+and the rerun never raises an error.
 """
 
 import os
 import shutil
-import time
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError
+
 from arckit.candidates import Result
-from arckit.kaggle.trial import commit_run, config_of, set_aside
-from arckit.kaggle.wheels import MARKER, install_wheelhouse
-from arckit.presets import configure
+from arckit.kaggle.inputs import ROOT_VARIABLE, find_input, kaggle_root
+from arckit.kaggle.options import SolveOptions
+from arckit.kaggle.trial import commit_run
+from arckit.kaggle.wheels import WHEEL_LIST, install_wheelhouse
+from arckit.llm.model_files import default_preset
 from arckit.run.report import Run
-from arckit.run.solve import solve
 from arckit.run.solvers import describe_solver
 from arckit.run.stages import read_stages
 from arckit.submission import FILLER, make_submission, read_submission
 from arckit.support.errors import InputError, OtherJob, warn
-from arckit.support.files import PathLike, read_json, write_json
+from arckit.support.files import PathLike, read_json, read_notes, write_json
 from arckit.support.settings import flatten
 from arckit.tasks.load import load_tasks
 from arckit.tasks.task import Pair, Task, TaskSet
 
-ROOT, RERUN = "ARCKIT_KAGGLE_ROOT", "KAGGLE_IS_COMPETITION_RERUN"
-TEST, TASKS = "arc-agi_test_challenges.json", "tasks.json"
-_CHALLENGES, _SOLUTIONS = (f"arc-agi_evaluation_{x}.json" for x in ("challenges", "solutions"))
+RERUN_VARIABLE = "KAGGLE_IS_COMPETITION_RERUN"
+TEST_FILE = "arc-agi_test_challenges.json"
+SAMPLE_FILE = "sample_submission.json"
+TASKS = "tasks.json"  # in the run folder
+PUBLIC_HASHES = Path(__file__).parents[1] / "llm" / "public"
+_EVALUATION_FILE = "arc-agi_evaluation_challenges.json"
+_SOLUTIONS_FILE = "arc-agi_evaluation_solutions.json"
 
 
 @dataclass(frozen=True)
@@ -44,106 +50,108 @@ class Kernel:
 
     @property
     def is_rerun(self) -> bool:
-        return os.environ.get(RERUN, "").lower() not in ("", "0", "false")
+        return os.environ.get(RERUN_VARIABLE, "").lower() not in ("", "0", "false")
 
     @property
     def submission(self) -> Path:
         return kaggle_root() / "working" / "submission.json"
 
     def solve(self, tasks: PathLike | None = None, **options: Any) -> Run | None:
-        """Takes the options of `arckit.solve`. `model` may name an attached model."""
-        options = {"started": time.time(), "model": "", "settings": None, **options}
-        out = options["out"] = Path(options.get("out") or self.submission.with_name("run"))
+        """Solve with the options of `arckit.solve`, where `model` may name an attached model."""
+        out = Path(options.pop("out", None) or self.submission.with_name("run"))
+        given = SolveOptions(out, **options)
+        if not self.is_rerun and (self.evaluate or given.solutions):
+            return self._evaluation(tasks, given)
+
         run = None
-        with self._forgiving(), self._without_adapters(out, options):
-            if not self.is_rerun and (self.evaluate or options.get("solutions")):
-                return self._evaluation(tasks, options)
-            path = Path(tasks or find_input(TEST, self.competition))
-            every, chosen = self._start(path)
-            options |= {"on_publish": partial(self._publish, every), "solutions": None}
-            self._prepare(options)
-            if self.is_rerun:
-                run = self._rerun(chosen, options)
-            else:
-                public = path.with_name(_CHALLENGES)
-                run = commit_run(chosen, load_tasks(public) if public.exists() else None, options)
-                write_json(out / TASKS, run.tasks.to_json())
-            # Last of all, so that the file that is scored is the file that was checked.
-            self._publish(every, run.results)
-            read_submission(self.submission, every)
+        with self._forgiving():
+            path = Path(tasks or find_input(TEST_FILE, self.competition))
+            all_tasks, sound_tasks = self._start(path)
+            publish = partial(self._publish, all_tasks)
+            prepared = replace(self._prepare(given), on_publish=publish)
+            with _removing_adapters(prepared):
+                if self.is_rerun:
+                    run = self._rerun(sound_tasks, prepared)
+                else:
+                    public = path.with_name(_EVALUATION_FILE)
+                    public_tasks = load_tasks(public) if public.exists() else None
+                    run = commit_run(sound_tasks, public_tasks, prepared)
+                    _save_tasks(run)
+                # This comes last, so that the file that is scored is the file that was checked.
+                publish(run.results)
+                read_submission(self.submission, all_tasks)
         return run
 
     def _start(self, path: Path) -> tuple[list[Task], TaskSet]:
-        """Leave a valid submission before anything else. Returns all tasks, and the sound ones."""
-        if (sample := path.with_name("sample_submission.json")).exists():
-            shutil.copyfile(sample, self.submission)  # in case we cannot read the tasks
-        if blanks := _blanks(path, sample):
+        """Leave a valid submission before anything else. Return all tasks, and the sound ones."""
+        sample = path.with_name(SAMPLE_FILE)
+        if sample.exists():
+            shutil.copyfile(sample, self.submission)  # We may be unable to read the tasks.
+        blanks = _blank_tasks(path, sample)
+        if blanks:
             self._publish(blanks, {})
+
         sound = load_tasks(path, skip_faulty=True)
         warn(f"this task gets filler: {fault}" for fault in sound.faults)
-        every = list({task.id: task for task in [*blanks, *sound]}.values())
-        every = every[: len(blanks) or None]  # a malformed task can pass for several others
-        self._publish(every, {})
-        return every, TaskSet((task for task in every if task.id in sound), sound.faults)
+        # The blanks give the ids, because a malformed task can pass for several sound ones.
+        tasks = [sound[task.id] if task.id in sound else task for task in blanks or sound]
+        self._publish(tasks, {})
+        return tasks, TaskSet((task for task in tasks if task.id in sound), sound.faults)
 
-    def _prepare(self, options: dict[str, Any]) -> None:
-        with self._forgiving():  # the image's own packages may do
-            if self.wheels:
-                install_wheelhouse(find_input(MARKER, "/".join(self.wheels.split("/")[:2])))
-        if given := options.get("stages"):
-            preset = options.pop("preset", "starter")
-            stages = read_stages(given, preset, options["model"], options["settings"])
-            options |= {"model": "", "settings": None, "stages": []}
-            for stage in stages:
-                with self._forgiving():  # the others may do
-                    options["stages"].append(asdict(stage) | _in_kernel(stage.options))
-        else:
-            options |= _in_kernel(options)
+    def _prepare(self, options: SolveOptions) -> SolveOptions:
+        """Install the wheels, and find each stage's model."""
+        if self.wheels:
+            with self._forgiving():  # The image's own packages may do.
+                without_version = "/".join(self.wheels.split("/")[:2])
+                install_wheelhouse(find_input(WHEEL_LIST, without_version))
+        options = replace(options, solutions=None)
+        if not options.stages:
+            return _with_attached_model(options)
 
-    def _evaluation(self, tasks: PathLike | None, options: dict[str, Any]) -> Run:
-        """It leaves no submission.json of the kernel's, so that nobody submits it by mistake."""
-        path = Path(tasks or find_input(_CHALLENGES, self.competition))
-        solutions = options.get("solutions") or (None if tasks else path.with_name(_SOLUTIONS))
-        chosen = load_tasks(path, solutions)[: None if self.evaluate is True else self.evaluate]
+        stages = []
+        for stage in read_stages(options.stages, options.preset, options.model, options.settings):
+            with self._forgiving():  # The other stages may do.
+                found = _with_attached_model(options.for_stage(stage))
+                changes = {"model": found.model, "preset": found.preset, "settings": found.settings}
+                stages.append(asdict(stage) | changes)
+        return replace(options, stages=stages, model="", preset=None, settings=None)
+
+    def _evaluation(self, tasks: PathLike | None, options: SolveOptions) -> Run:
+        """Score public tasks. This leaves no submission that could be submitted by mistake."""
+        if not PUBLIC_HASHES.exists():
+            cause = "this kernel cannot tell which tasks the model has seen"
+            raise InputError(f"evaluate: {cause}; use `arckit kaggle push --evaluate`")
+        path = Path(tasks or find_input(_EVALUATION_FILE, self.competition))
+        solutions = options.solutions or (None if tasks else path.with_name(_SOLUTIONS_FILE))
+        limit = None if self.evaluate is True else self.evaluate
+        chosen = load_tasks(path, solutions)[:limit]
         print(
             f"This is an evaluation with the real settings, on {len(chosen)} tasks of {path.name}."
         )
-        self._prepare(options)
-        run = _solve_anew(chosen, options | {"solutions": None})
-        write_json(run.folder / TASKS, run.tasks.to_json())
+        prepared = self._prepare(options)
+        with _removing_adapters(prepared):
+            run = _resume_or_restart(chosen, prepared)
+        _save_tasks(run)
         return run
 
-    @contextmanager
-    def _without_adapters(self, out: Path, options: dict[str, Any]) -> Iterator[None]:
-        """All that is in the working folder becomes the kernel's output."""
-        try:
-            yield
-        finally:
-            is_output = out.resolve().is_relative_to(self.submission.parent.resolve())
-            parts = options.get("stages") if isinstance(options.get("stages"), list) else None
-            asked = (flatten(x.get("settings") or {}) for x in parts or [options])
-            if is_output and not any(configure(settings=x).train.keep_adapters for x in asked):
-                for adapter in list(out.glob("**/checkpoints/*.safetensors")):
-                    adapter.unlink()
-
-    def _rerun(self, tasks: TaskSet, options: dict[str, Any]) -> Run:
-        for _ in range(2):  # the second try resumes, with its adapters
+    def _rerun(self, tasks: TaskSet, options: SolveOptions) -> Run:
+        for _ in range(2):  # The second try resumes, with its adapters.
             with self._forgiving():
-                return _solve_anew(tasks, options)
-        left = [t for t in tasks if t.id not in self._results or not self._results[t.id].answered]
-        settings = flatten(options["settings"] or {})
-        if not options.get("stages") and not describe_solver(config_of(options)).needs_training:
-            settings["train.enabled"] = False
-        options = options | {"settings": settings, "out": options["out"] / "last-try"}
-        return solve(left, **options)
+                return _resume_or_restart(tasks, options)
+
+        answered = {task_id for task_id, result in self._results.items() if result.answered}
+        if not options.stages and not describe_solver(options.config).needs_training:
+            options = options.with_settings({"train.enabled": False})
+        last_try = replace(options, out=options.out / "last-try")
+        return last_try.solve([task for task in tasks if task.id not in answered])
 
     def _publish(self, tasks: Sequence[Task], results: Mapping[str, Result]) -> None:
-        self._results.update(results)  # a later try adds to what the earlier ones found
+        self._results.update(results)  # A later try adds to what the earlier ones found.
         make_submission(tasks, self._results).save(self.submission)
 
     @contextmanager
     def _forgiving(self) -> Iterator[None]:
-        """An exception would void the rerun's submission, however good the file."""
+        """An exception would void the rerun's submission, however good the file is."""
         try:
             yield
         except Exception:
@@ -152,66 +160,70 @@ class Kernel:
             traceback.print_exc()
 
 
-def _blanks(path: Path, sample: Path) -> list[Task]:
-    """For a file in the competition's form, a stand-in for each task, however malformed."""
-    tasks = read_json(path) if path.name == TEST else None
+def _blank_tasks(path: Path, sample: Path) -> list[Task]:
+    """Return a stand-in for each task in the competition's file, however malformed the task is."""
+    tasks = read_json(path) if path.name == TEST_FILE else None
     if not isinstance(tasks, dict):
         return []
 
-    def tests(name: str) -> int:
-        if isinstance(own := tasks[name], dict) and isinstance(own.get("test"), list):
-            return len(own["test"])
-        return len(read_json(sample).get(name, [0])) if sample.exists() else 1
+    def test_count(task_id: str) -> int:
+        task = tasks[task_id]
+        if isinstance(task, dict) and isinstance(task.get("test"), list):
+            return len(task["test"])
+        answers = read_json(sample) if sample.exists() else {}
+        return len(answers[task_id]) if task_id in answers else 1
 
-    return [Task(name, (), (Pair(FILLER),) * tests(name)) for name in tasks]
-
-
-def _solve_anew(tasks: TaskSet, options: dict[str, Any]) -> Run:
-    """The same job resumes. After a change in the editor, the earlier run makes room."""
-    try:
-        return solve(tasks, **options)
-    except OtherJob:
-        set_aside(options["out"])
-        return solve(tasks, **options)
+    return [Task(task_id, (), (Pair(FILLER),) * test_count(task_id)) for task_id in tasks]
 
 
-def _in_kernel(options: dict[str, Any]) -> dict[str, Any]:
-    """The folder of the attached model, and the settings with those that only Kaggle allows."""
-    model, solver = options["model"], describe_solver(config_of(options))
+def _with_attached_model(options: SolveOptions) -> SolveOptions:
+    """Fill in the model's folder, its preset, and the settings that only Kaggle allows."""
+    solver = describe_solver(options.config)
+    model = str(options.model)
     is_at_hand = not solver.needs_model and (model in ("", "starter") or Path(model).exists())
     if not is_at_hand and not Path(model, solver.marker).exists():
-        found = find_input(solver.marker, str(model))
-        model = found.parent if solver.marker else found
+        found = find_input(solver.marker, model)
+        model = str(found.parent if solver.marker else found)
     print(f"Model: {model or 'none'}")
-    added = {} if ROOT in os.environ else solver.on_kaggle()  # a rehearsal is on the user's machine
-    return {"model": str(model), "settings": added | flatten(options["settings"] or {})}
+
+    preset = options.preset or (default_preset(model) if solver.name == "llm" else "starter")
+    is_rehearsal = ROOT_VARIABLE in os.environ
+    added = {} if is_rehearsal else solver.on_kaggle()
+    settings = added | flatten(options.settings or {})
+    return replace(options, model=model, preset=preset, settings=settings)
 
 
-def kaggle_root() -> Path:
-    return Path(os.environ.get(ROOT, "/kaggle"))
+def _resume_or_restart(tasks: TaskSet, options: SolveOptions) -> Run:
+    """The same job resumes. After a change in Kaggle's editor, the earlier run makes room."""
+    try:
+        return options.solve(tasks)
+    except OtherJob:
+        options.set_aside_earlier_run()
+        return options.solve(tasks)
 
 
-def find_input(marker: str, source: str = "") -> Path:
-    """The one file named `marker` in the input `source`, or in any input if that is empty.
+def _save_tasks(run: Run) -> None:
+    if not os.path.lexists(run.folder / TASKS):  # It may be the user's file, even the input.
+        write_json(run.folder / TASKS, run.tasks.to_json())
 
-    Without a marker, it is the source's folder.
-    """
-    inputs = kaggle_root() / "input"
-    walk = os.walk(inputs, followlinks=True)
-    found = sorted(
-        Path(folder, marker) for folder, _, files in walk if not marker or marker in files
-    )
 
-    def is_in_source(path: Path) -> bool:
-        """The old layout leaves out the owner. Both lower the case."""
-        place, name = f"/{path.relative_to(inputs).as_posix().lower()}/", source.lower()
-        return f"/{name}/" in place or place.startswith(f"/{name.partition('/')[2]}/")
+@contextmanager
+def _removing_adapters(options: SolveOptions) -> Iterator[None]:
+    """Delete the adapters that this block saves, which would become the kernel's output."""
+    stages = read_stages(options.stages) if options.stages else [options]
+    is_output = options.out.resolve().is_relative_to((kaggle_root() / "working").resolve())
+    is_wanted = any(stage.config.train.keep_adapters for stage in stages)
 
-    if not (matches := [path for path in found if not source or is_in_source(path)]):
-        others = f" Others have one: {', '.join(map(str, found))}" if found and marker else ""
-        raise InputError(
-            f"{inputs}: no {marker or 'file'} in {source or 'any input'}; is it attached?{others}"
-        )
-    if marker and len(matches) > 1:
-        raise InputError(f"{inputs}: several inputs fit: {', '.join(map(str, matches))}")
-    return matches[0]
+    def checkpoints() -> set[tuple[Path, int]]:
+        paths = options.out.glob("**/checkpoints/*.safetensors")
+        return {(path, path.lstat().st_mtime_ns) for path in paths}
+
+    before = checkpoints()
+    try:
+        yield
+    finally:
+        if is_output and not is_wanted:
+            for path, _ in checkpoints() - before:
+                with suppress(InputError, SafetensorError, OSError):
+                    read_notes(path)  # This fails unless arckit wrote the file.
+                    path.unlink()

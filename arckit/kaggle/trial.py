@@ -1,123 +1,132 @@
-"""The commit run: a short trial that meets whatever could fail, and forecasts the rerun."""
+"""The commit run is a short trial that meets whatever could fail, and forecasts the rerun."""
 
 import math
 import time
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
-from itertools import count
-from pathlib import Path
-from typing import Any
 
-from arckit.config import Config
-from arckit.presets import configure
+from arckit.kaggle.options import SolveOptions
 from arckit.run.budget import parse_duration
-from arckit.run.folder import MANIFEST, Incident
+from arckit.run.folder import Incident
 from arckit.run.forecast import Forecast
 from arckit.run.measurements import as_table, speed
 from arckit.run.report import FELL_BACK, Run
-from arckit.run.solve import solve
 from arckit.run.solvers import describe_solver
 from arckit.run.stages import read_stages, time_share
 from arckit.run.worker import Node, worker_environments
 from arckit.support.errors import InputError, RunError, one_line, warn
-from arckit.support.settings import as_options, flatten
+from arckit.support.settings import Settings, as_options
 from arckit.support.table import Table
 from arckit.tasks.task import Task, TaskSet
 
-_TRIAL_SECONDS = 45 * 60  # at most; the commit run ends when its few tasks do
-_FEWEST, _MOST = 4, 8  # tasks, spread up to the longest, which is where memory runs out
+_MAX_SECONDS = 45 * 60  # The trial ends sooner if its few tasks do.
+_MIN_TASKS = 4
+_MAX_TASKS = 8
+Scenarios = Mapping[str, list[Task]]  # The hidden tasks may be as long as any of these.
 
 
-def config_of(options: dict[str, Any]) -> Config:
-    return configure(options.get("preset", "starter"), options["settings"])
-
-
-def set_aside(folder: Path) -> None:
-    if (folder / MANIFEST).exists():
-        names = (folder.with_name(f"{folder.name}-earlier-{n}") for n in count(1))
-        folder.rename(next(name for name in names if not name.exists()))
-
-
-def commit_run(tasks: TaskSet, public: TaskSet | None, options: dict[str, Any]) -> Run:
-    """`public` are the evaluation tasks, whose lengths are nearer to the hidden ones'."""
-    ordered = sorted(tasks, key=lambda task: task.size)
-    number = min(max(len(tasks) // 10, _FEWEST), _MOST)
-    places = {math.ceil(len(tasks) * n / number) - 1 for n in range(1, number + 1)}
-    chosen = [ordered[place] for place in sorted(places)]
+def commit_run(tasks: TaskSet, public: TaskSet | None, options: SolveOptions) -> Run:
+    """Try each stage by itself. The lengths of the `public` tasks are nearer to the hidden ones'."""
+    chosen = _spread_by_size(tasks)
     print(
         f"This commit run is a trial on {len(chosen)} of {len(tasks)} tasks, with a short training."
     )
     print("The rerun solves them all with the real settings, once you submit.")
-    sets = {"the test file's": list(tasks)}
+    scenarios = {"the test file's": list(tasks)}
     if public:
-        alike = (replace(public[n % len(public)], id=str(n)) for n in range(len(tasks)))
-        sets["the public evaluation tasks"] = list(alike)
-    if not options.get("stages"):
-        return _try(chosen, sets, options)
-    stages, runs = read_stages(options["stages"]), []
-    left = parse_duration(options.get("time_limit"))
+        repeated = [replace(public[n % len(public)], id=str(n)) for n in range(len(tasks))]
+        scenarios["the public evaluation tasks"] = repeated
+    if not options.stages:
+        return _try(chosen, scenarios, options)
+
+    stages = read_stages(options.stages)
+    seconds_left = parse_duration(options.time_limit)
+    runs = []
     for index, stage in enumerate(stages):
         print(f"Stage {index + 1}:")
-        out = options["out"] / (f"stage-{index + 1}" if index else "")
-        limit = left * time_share(stages, index) if math.isfinite(left) else None
-        own = {"stages": None, "out": out, "time_limit": limit, "started": None}
-        taken = {name: each[: math.ceil(stage.tasks * len(each))] for name, each in sets.items()}
-        runs.append(_try(chosen, taken, options | stage.options | own))
-        left *= 1 - time_share(stages, index) or 1  # a stage that may take it all seldom does
+        share = time_share(stages, index)
+        alone = replace(
+            options.for_stage(stage),
+            out=options.out / f"stage-{index + 1}" if index else options.out,
+            time_limit=seconds_left * share if math.isfinite(seconds_left) else None,
+            started=None,
+        )
+        task_count = math.ceil(stage.tasks * len(tasks))
+        taken = {name: hidden[:task_count] for name, hidden in scenarios.items()}
+        runs.append(_try(chosen, taken, alone))
+        if share < 1:  # A stage that may take all of the time seldom does.
+            seconds_left *= 1 - share
     return runs[0]
 
 
-def _try(chosen: list[Task], sets: dict[str, list[Task]], options: dict[str, Any]) -> Run:
-    solver, longest, began = describe_solver(config := config_of(options)), chosen[-1], time.time()
-    settings = flatten(options["settings"] or {}) | solver.trial(config) | {"run.max_effort": 1}
-    limit = parse_duration(options.get("time_limit"))
-    trial: dict[str, Any] = {
-        "settings": settings,
-        "time_limit": min(limit, _TRIAL_SECONDS),
-        "limit": None,
-    }
-    set_aside(options["out"])  # a trial that resumed would measure nothing
-    run = solve(chosen, **options | trial)
-    if incidents := [i for i in run.report["incidents"] if not i["action"].startswith(FELL_BACK)]:
-        raise RunError(f"the commit run had trouble. {Incident(**incidents[0])}")
-    # A solver of the user's own need not call a model, and a cached reply costs no call.
-    cost = run.results[longest.id].cost if longest.id in run.results else None
-    is_own = config.solver in config.plugins
-    if not cost or not (cost.model_calls or cost.counts["cached"] or is_own):
-        raise RunError(f"the commit run never got to try the longest task, {longest.id}")
+def _spread_by_size(tasks: TaskSet) -> list[Task]:
+    """Choose a few tasks. The last is the longest of all, which is where memory runs out."""
+    by_size = sorted(tasks, key=lambda task: task.size)
+    count = min(max(len(tasks) // 10, _MIN_TASKS), _MAX_TASKS)
+    indices = {math.ceil(len(tasks) * n / count) - 1 for n in range(1, count + 1)}
+    return [by_size[index] for index in sorted(indices)]
+
+
+def _try(tasks: list[Task], scenarios: Scenarios, options: SolveOptions) -> Run:
+    startup_seconds = time.time() - options.started if options.started else 0
+    time_limit = parse_duration(options.time_limit)
+    config = options.config
+    solver = describe_solver(config)
+
+    trial = options.with_settings(solver.trial(config) | {"run.max_effort": 1})
+    trial = replace(trial, time_limit=min(time_limit, _MAX_SECONDS), limit=None)
+    trial.set_aside_earlier_run()  # A trial that resumed would measure nothing.
+    run = trial.solve(tasks)
+    _check(run, tasks[-1], is_own_solver=config.solver in config.plugins)
     if not run.report["tasks_answered"] and not solver.needs_training:
         print("WARNING: the model ran but answered none of its trial tasks. Do not submit this.")
-    if not run.report["incidents"] and (fallback := solver.fallback(config, run.report)):
-        _compare(run, fallback, options | trial)
+
+    fallback = {} if run.report["incidents"] else solver.fallback(config, run.report)
+    if fallback:
+        _try_fallback(run, trial, fallback)
     print("What the trial measured:", as_table(run.report["measurements"]), sep="\n")
-    workers = len(worker_environments(options.get("workers"), Node(), config.run.threads))
-    forecast = partial(Forecast, run, config, limit, workers, began - (options["started"] or began))
-    _show(Table({"if as long as": name} | forecast().on(each) for name, each in sets.items()))
+
+    workers = len(worker_environments(options.workers, Node(), config.run.threads))
+    rows = [
+        {"if as long as": name}
+        | Forecast(run, config, time_limit, workers, startup_seconds).on(hidden)
+        for name, hidden in scenarios.items()
+    ]
+    print("The forecast for the hidden tasks:", Table(rows), sep="\n")
+    lost = max(row["tasks"] - row["tasks reached"] for row in rows)
+    if lost:
+        print(f"WARNING: about {lost} tasks would go unanswered. Choose a lighter preset or model.")
     return run
 
 
-def _show(forecast: Table) -> None:
-    print("The forecast for the hidden tasks:", forecast, sep="\n")
-    rows: list[Any] = forecast
-    if lost := max(row["tasks"] - row["tasks reached"] for row in rows):
-        print(f"WARNING: about {lost} tasks would go unanswered. Choose a lighter preset or model.")
+def _check(run: Run, longest: Task, is_own_solver: bool) -> None:
+    for incident in run.report["incidents"]:
+        if not incident["action"].startswith(FELL_BACK):
+            raise RunError(f"the commit run had trouble. {Incident(**incident)}")
+    # A solver of the user's own need not call a model, and a cached reply costs no call.
+    result = run.results.get(longest.id)
+    if not result or not (is_own_solver or result.cost.model_calls or result.cost.counts["cached"]):
+        raise RunError(f"the commit run never got to try the longest task, {longest.id}")
 
 
-def _compare(first: Run, fallback: dict[str, Any], options: dict[str, Any]) -> None:
-    """The same trial as the rerun would go on with it after a failure, and which is faster."""
+def _try_fallback(first: Run, trial: SolveOptions, fallback: Settings) -> None:
+    """Repeat the trial as the rerun would go on after a failure, and say which trains faster."""
     print(f"The same trial with {as_options(fallback)}:")
-    changes = {"settings": options["settings"] | fallback, "out": options["out"] / "fallback"}
-    options = options | changes | {"started": None, "on_publish": None}
+    trial = replace(trial, out=trial.out / "fallback", started=None, on_publish=None)
     try:
-        second = solve(first.tasks, **options)
+        second = trial.with_settings(fallback).solve(first.tasks)
     except (InputError, RunError) as error:
         warn([f"the rerun has nothing to fall back on: {one_line(error)}"])
         return
     print(as_table(second.report["measurements"]))
     warn(str(Incident(**incident)) for incident in second.report["incidents"][:1])
-    ours, other = (speed(run.report["measurements"], "training") for run in (first, second))
-    if ours and other:
-        faster, slower = (first, second) if ours >= other else (second, first)
-        ratio = f"{max(ours / other, other / ours):.2f} times as fast as {slower.report['backend']}"
+
+    def training_speed(run: Run) -> float:
+        return speed(run.report["measurements"], "training") or 0
+
+    faster, slower = sorted([first, second], key=training_speed, reverse=True)
+    if training_speed(slower):
+        ratio = training_speed(faster) / training_speed(slower)
+        comparison = f"{ratio:.2f} times as fast as {slower.report['backend']}"
         advice = "" if faster is first else f"; push with --set {as_options(fallback)}"
-        print(f"Faster: {faster.report['backend']} trains {ratio}{advice}.")
+        print(f"Faster: {faster.report['backend']} trains {comparison}{advice}.")

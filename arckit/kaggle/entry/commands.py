@@ -1,168 +1,192 @@
 """`arckit kaggle`. The options of `build` and `push` are saved, so they stay in force."""
 
 import argparse
-import re
 import shlex
+from collections.abc import Callable
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from arckit.generators.arc1d import Arc1D
-from arckit.kaggle.entry import bundle, client
-from arckit.kaggle.entry.checks import check, check_parameters, check_time
+from arckit.kaggle.entry import client
+from arckit.kaggle.entry.bundle import build, solving_bundle
+from arckit.kaggle.entry.checks import check, check_parameters, check_time_limit
 from arckit.kaggle.entry.notebooks import DEMO
-from arckit.kaggle.entry.project import EDITIONS, PARAMETERS, PLACEHOLDER, Project, user_name
+from arckit.kaggle.entry.project import EDITIONS, PLACEHOLDER, Project, user_name
 from arckit.kaggle.entry.rehearsal import rehearse
+from arckit.kaggle.entry.upload import prepare_upload
 from arckit.kaggle.kernel import TASKS
-from arckit.llm.model_files import read_card
 from arckit.run.budget import parse_duration
 from arckit.run.folder import REPORT
 from arckit.run.report import Run
-from arckit.run.solvers import SOLVERS
 from arckit.support.errors import InputError, RunError, printable
-from arckit.support.files import read_versioned, safe_name, write_json
+from arckit.support.files import read_versioned, safe_name
 from arckit.support.options import add_set_option
-from arckit.support.settings import as_whole, flatten
+from arckit.support.settings import as_whole
 from arckit.tasks.load import as_tasks, load_tasks
 
-_KINDS = ("submit", "evaluate", "wheels")
+_KERNEL_KINDS = ("submit", "evaluate", "wheels")
 _LAST_PUSH = Path("build", "last-push")
-_SHORTEST = 30 * 60  # seconds for an evaluation, which must install and load too
+_SHORTEST_EVALUATION = 30 * 60  # seconds, as it must install and load too
 
 
 def add_commands(parser: argparse.ArgumentParser) -> None:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(name: str, action: object, help: str) -> argparse.ArgumentParser:
-        (own := commands.add_parser(name, help=help, description=help)).set_defaults(command=action)
-        return own
+    def add(
+        name: str, action: Callable[[argparse.Namespace], object], help: str
+    ) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=help, description=help)
+        command.set_defaults(command=action)
+        return command
 
-    building = command("build", _build, "write the notebooks that Kaggle accepts")
-    command("check", _check, "find what Kaggle would silently get wrong")
-    rehearsing = command("rehearse", _rehearse, "run the built notebook here, as Kaggle would")
-    pushing = command("push", _push, "build, check and upload")
-    asking = command("status", _status, "say how the last pushed kernel is doing")
-    fetching = command("fetch", _fetch, "download the last pushed kernel's run folder")
-    model = command("model", _model, "write the metadata for uploading a model folder")
-    for each in (building, pushing):
-        add = each.add_argument
-        add("--owner", metavar="NAME", help="your Kaggle user name")
-        add("--edition", choices=EDITIONS, help="which competition, with its machine")
-        add(
-            "--model",
-            nargs="+",
-            action="extend",
-            metavar="SOURCE",
-            help="owner/model/Framework/variation/N, or ''",
+    _add_build_options(add("build", _build, "write the notebooks that Kaggle accepts"))
+    add("check", _check, "find what Kaggle would silently get wrong")
+    _add_rehearse_options(add("rehearse", _rehearse, "run the built notebook here, as Kaggle would"))
+    _add_build_options(add("push", _push, "build, check and upload"), can_push_wheels=True)
+    _add_kernel_choice(add("status", _status, "say how the last pushed kernel is doing"))
+    fetch = add("fetch", _fetch, "download the last pushed kernel's run folder")
+    _add_kernel_choice(fetch)
+    fetch.add_argument("--out", type=Path, metavar="DIR", help="default: a new folder under runs/")
+    _add_model_options(add("model", _model, "write the metadata for uploading a model folder"))
+
+
+def _add_build_options(parser: argparse.ArgumentParser, can_push_wheels: bool = False) -> None:
+    add = parser.add_argument
+    add("--owner", metavar="NAME", help="your Kaggle user name")
+    add("--edition", choices=EDITIONS, help="which competition, with its machine")
+    add(
+        "--model",
+        nargs="+",
+        action="extend",
+        metavar="SOURCE",
+        help="owner/model/Framework/variation/N, or ''",
+    )
+    add("--stages", metavar="FILE", help="a JSON list of solvers, which is read at each build")
+    add("--preset", metavar="NAME", help="default: the one that suits the attached model")
+    add("--time-limit", metavar="DURATION", help="with --evaluate, for that kernel alone")
+    add_set_option(parser)
+    add("--unset", action="extend", nargs="+", default=[], metavar="KEY", help="take back a --set")
+
+    kinds = parser.add_mutually_exclusive_group()
+    kinds.add_argument(
+        "--evaluate",
+        type=int,
+        nargs="?",
+        const=True,
+        metavar="N",
+        help="a kernel that scores the first N public evaluation tasks, or all",
+    )
+    if can_push_wheels:
+        kinds.add_argument(
+            "--wheels", action="store_true", help="push the wheelhouse kernel instead"
         )
-        add("--stages", metavar="FILE", help="a JSON list of solvers, which is read at each build")
-        add("--preset", metavar="NAME")
-        add("--time-limit", metavar="DURATION", help="with --evaluate, for that kernel alone")
-        add_set_option(each)
-        add(
-            "--unset",
-            action="extend",
-            nargs="+",
-            default=[],
-            metavar="KEY",
-            help="take back a --set",
-        )
-        kind = each.add_mutually_exclusive_group().add_argument
-        kind(
-            "--evaluate",
-            type=int,
-            nargs="?",
-            const=True,
-            metavar="N",
-            help="a kernel that scores the first N public evaluation tasks, or all",
-        )
-    kind("--wheels", action="store_true", help="push the wheelhouse kernel instead")
-    add = rehearsing.add_argument
+
+
+def _add_rehearse_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add("tasks", nargs="?", metavar="TASKS", help="default: a few generated ones, for a minute")
     add("--solutions", metavar="FILE", help="their test outputs, to get a score")
     add("--limit", type=int, metavar="N", help="only the first N tasks")
-    add(
-        "--model",
-        default="",
-        metavar="NAME_OR_DIR",
-        help="plays the attached model; default: starter",
-    )
+    add("--model", metavar="NAME_OR_DIR", help="plays the attached model; default: starter")
     add("--time-limit", metavar="DURATION", help="for this rehearsal alone")
-    for each in (asking, fetching):
-        kind = each.add_mutually_exclusive_group().add_argument
-        for name in _KINDS:
-            kind(
-                f"--{name}",
-                dest="kind",
-                action="store_const",
-                const=name,
-                help="this kernel instead",
-            )
-    fetching.add_argument(
-        "--out", type=Path, metavar="DIR", help="default: a new folder under runs/"
-    )
-    model.add_argument("folder", type=Path, metavar="DIR")
-    model.add_argument("--owner", metavar="NAME", help="default: the kernel's")
-    model.add_argument("--slug", default="arckit-model", help="default: %(default)s")
-    model.add_argument("--license", default="Apache 2.0", help="default: %(default)s")
+
+
+def _add_kernel_choice(parser: argparse.ArgumentParser) -> None:
+    kinds = parser.add_mutually_exclusive_group()
+    for kind in _KERNEL_KINDS:
+        kinds.add_argument(
+            f"--{kind}", dest="kind", action="store_const", const=kind, help="this kernel instead"
+        )
+
+
+def _add_model_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", type=Path, metavar="DIR")
+    add("--owner", metavar="NAME", help="default: the kernel's")
+    add("--slug", default="arckit-model", help="default: %(default)s")
+    add("--license", default="Apache 2.0", help="default: %(default)s")
 
 
 def _build(options: argparse.Namespace) -> Project:
+    """Build with the options, and save them only if that works."""
     project = Project.read(Path())
+    _apply_options(project, options)
+    check_parameters(project)
+    evaluation = _evaluation_parameters(project, options)
+    notebooks = build(project, evaluation)
+    project.save()
+    _show_build(project, evaluation, notebooks)
+    return project
+
+
+def _apply_options(project: Project, options: argparse.Namespace) -> None:
     if options.owner:
         project.set_owner(options.owner)
     if options.edition:
         project.set_edition(options.edition)
     if options.model is not None:
-        project.metadata["model_sources"] = list(filter(None, options.model))
-    asked = {
-        "preset": options.preset,
-        "stages": options.stages,
-        "time_limit": None if options.evaluate else options.time_limit,
-    }
-    project.saved |= (asked := {name: value for name, value in asked.items() if value is not None})
-    saved = project.saved.get("settings") or {}
-    if (options.settings or options.unset) and isinstance(saved, dict):
-        project.saved["settings"] = settings = flatten(saved) | dict(options.settings)
-        for key in options.unset:
-            if settings.pop(key, ...) is ... and project.saved.pop(key, ...) is ...:
-                raise InputError(f"--unset: {PARAMETERS} has no {key}")
-    for name, value in (asked | {"model": next(iter(options.model or ()), None)}).items():
-        own = project.given[name].value if name in project.given else value
-        if value is not None and own != value:
-            raise InputError(f"{project.place(name)}: sets {name} to {own!r}, so change it there")
-    check_parameters(project)
-    evaluation = _evaluation(project, options)
-    built = bundle.build(project, evaluation)
-    project.save()
-    _show(project, evaluation, built)
-    return project
+        project.metadata["model_sources"] = [name for name in options.model if name]
+
+    parameters = {"preset": options.preset, "stages": options.stages}
+    if not options.evaluate:
+        parameters["time_limit"] = options.time_limit
+    asked = {name: value for name, value in parameters.items() if value is not None}
+    project.saved |= asked
+    if options.settings or options.unset:
+        project.change_settings(dict(options.settings), options.unset)
+
+    # The parameters cell may overrule an option, which must not pass unnoticed.
+    if options.model:
+        asked["model"] = options.model[0]
+    for name, value in asked.items():
+        in_force = project.given.get(name)
+        if in_force and in_force.value != value:
+            cause = f"sets {name} to {in_force.value!r}, so change it there"
+            raise InputError(f"{project.place(name)}: {cause}")
 
 
-def _evaluation(project: Project, options: argparse.Namespace) -> dict[str, Any]:
-    """By default, each of N tasks gets the time that a hidden one would."""
+def _evaluation_parameters(project: Project, options: argparse.Namespace) -> dict[str, Any]:
+    """Return what the evaluation kernel changes, or nothing if none was asked for."""
     if options.evaluate is None:
         return {}
-    limit = options.time_limit
+    time_limit = options.time_limit
     if options.evaluate is not True:
         as_whole("evaluate", options.evaluate)
-        hidden = 100 if project.parameters.get("competition") == EDITIONS["2024"][0] else 240
-        whole = parse_duration(project.parameters.get("time_limit"))
-        limit = limit or f"{min(max(whole * options.evaluate / hidden, _SHORTEST), whole):.0f}s"
-    check_time(limit := limit or project.parameters.get("time_limit"))
-    return {"evaluate": options.evaluate, "time_limit": limit}
+        time_limit = time_limit or _time_for(options.evaluate, project)
+    time_limit = time_limit or project.parameters.get("time_limit")
+    check_time_limit(time_limit)
+    return {"evaluate": options.evaluate, "time_limit": time_limit}
 
 
-def _show(project: Project, evaluation: dict[str, Any], built: list[Path]) -> None:
+def _time_for(task_count: int, project: Project) -> str:
+    """Return the time that so many of the hidden tasks would get."""
+    is_2024 = project.parameters.get("competition") == EDITIONS["2024"].competition
+    hidden_tasks = 100 if is_2024 else 240
+    whole = parse_duration(project.parameters.get("time_limit"))
+    share = whole * task_count / hidden_tasks
+    seconds = min(max(share, _SHORTEST_EVALUATION), whole)
+    return f"{seconds:.0f}s"
+
+
+def _show_build(project: Project, evaluation: dict[str, Any], notebooks: list[Path]) -> None:
     lines = ["In force:"]
     for key, (value, place) in project.given.items():
-        if place != str(project.script) or value != DEMO.get(key, ...):
+        is_untouched = place == str(project.script) and key in DEMO and value == DEMO[key]
+        if not is_untouched:
             lines.append(f"  {key.removeprefix('settings.')} = {value!r}, from {place}")
-    lines += [f"  {key} = {x!r}, in the evaluation kernel alone" for key, x in evaluation.items()]
-    for number, stage in enumerate(project.stages if "stages" in project.saved else (), 1):
-        lines.append(f"  stage {number}: {stage.config.solver}, {stage.preset}, {stage.model!r}")
-    lines += [f"Carried {name}" for name in bundle.own_files(project)]
-    lines += [f"Built {path} ({path.stat().st_size:,} bytes)" for path in built]
+    for key, value in evaluation.items():
+        lines.append(f"  {key} = {value!r}, in the evaluation kernel alone")
+    if project.has_stages:
+        for number, stage in enumerate(project.stages, 1):
+            preset = stage.preset or "the model's preset"
+            lines.append(f"  stage {number}: {stage.config.solver}, {preset}, {stage.model!r}")
+    elif project.parameters.get("preset") is None:
+        expected = f", which should give {project.preset!r}" if project.preset else ""
+        lines.append(f"  the preset follows the model{expected}")
+
+    lines += [f"Carried {name}" for name in solving_bundle(project).own_files]
+    lines += [f"Built {path} ({path.stat().st_size:,} bytes)" for path in notebooks]
     if project.owner == PLACEHOLDER:
         lines.append("Before pushing, give --owner YOUR_KAGGLE_NAME.")
     print(*map(printable, lines), sep="\n")
@@ -175,50 +199,76 @@ def _check(options: argparse.Namespace) -> None:
 
 def _rehearse(options: argparse.Namespace) -> None:
     as_whole("limit", options.limit)
-    check_parameters(project := Project.read(Path()))
+    project = Project.read(Path())
+    check_parameters(project)
     tasks = as_tasks(options.tasks or Arc1D(max_width=12).tasks(8), options.solutions)
-    parse_duration(limit := options.time_limit or (None if options.tasks else "1m"))
-    bundle.build(project)
-    rehearse(project, tasks[: options.limit], options.model, {"time_limit": limit} if limit else {})
+    time_limit = options.time_limit or (None if options.tasks else "1m")
+    parse_duration(time_limit)
+
+    build(project)
+    inputs = [path for path in (options.tasks, options.solutions, options.model) if path]
+    rehearse(project, tasks[: options.limit], options.model, time_limit, inputs)
 
 
 def _push(options: argparse.Namespace) -> None:
-    check(project := _build(options))
-    kind = "wheels" if options.wheels else "evaluate" if options.evaluate else "submit"
-    name = bundle.kernel_id(project, kind)
-    url, version = client.push(
-        project.folder if kind == "submit" else project.folder / "build" / kind
-    )
-    _LAST_PUSH.write_text(kind)
-    submit = ["kaggle", "competitions", "submit", project.sources("competition")[0]]
-    submit += ["-k", name, "-v", str(version), "-f", "submission.json"]
-    submit += ["-m", f"arckit {project.parameters.get('preset', 'starter')}"]
-    then = {
+    project = _build(options)
+    check(project)
+    if options.wheels:
+        kind = "wheels"
+    elif options.evaluate:
+        kind = "evaluate"
+    else:
+        kind = "submit"
+
+    kernel = project.kernel_id(kind)
+    url, version = client.push(project.folder if kind == "submit" else project.build_folder / kind)
+    if not _LAST_PUSH.exists() or _last_push():  # Any other content is not ours to replace.
+        _LAST_PUSH.write_text(kind)
+
+    next_commands = {
         "wheels": "arckit kaggle push",
         "evaluate": "arckit kaggle fetch",
-        "submit": shlex.join(submit),
+        "submit": _submit_command(project, kernel, version),
     }
-    print(f"Pushed {url}\nOnce `arckit kaggle status` says that it is complete:\n{then[kind]}")
+    print(f"Pushed {url}")
+    print("Once `arckit kaggle status` says that it is complete:")
+    print(next_commands[kind])
 
 
-def _chosen(options: argparse.Namespace) -> str:
-    last = _LAST_PUSH.read_text() if _LAST_PUSH.exists() else "submit"
-    user_name((project := Project.read(Path())).owner)
-    return bundle.kernel_id(project, options.kind or last)
+def _submit_command(project: Project, kernel: str, version: int) -> str:
+    [competition] = project.sources("competition")
+    message = f"arckit {project.preset}" if project.preset else "arckit"
+    options = ["-k", kernel, "-v", str(version), "-f", "submission.json", "-m", message]
+    return shlex.join(["kaggle", "competitions", "submit", competition, *options])
+
+
+def _last_push() -> str | None:
+    content = _LAST_PUSH.read_bytes() if _LAST_PUSH.is_file() else b""
+    return next((kind for kind in _KERNEL_KINDS if content == kind.encode()), None)
+
+
+def _chosen_kernel(options: argparse.Namespace) -> str:
+    project = Project.read(Path())
+    user_name(project.owner)  # This refuses the placeholder.
+    return project.kernel_id(options.kind or _last_push() or "submit")
 
 
 def _status(options: argparse.Namespace) -> None:
-    state, failure = client.status(kernel := _chosen(options))
+    kernel = _chosen_kernel(options)
+    state, failure = client.status(kernel)
     if failure:
         raise RunError(f"{kernel}: {state} ({failure}); `arckit kaggle fetch` gets its log")
     print(f"{kernel}: {state}")
 
 
 def _fetch(options: argparse.Namespace) -> None:
-    kernel = _chosen(options)
-    folders = (Path("runs", f"{safe_name(kernel.partition('/')[2])}-{n}") for n in count(1))
-    out = options.out or next(folder for folder in folders if not any(folder.glob("*")))
-    if failure := client.fetch(kernel, out):
+    kernel = _chosen_kernel(options)
+    name = safe_name(kernel.partition("/")[2])
+    folders = (Path("runs", f"{name}-{number}") for number in count(1))
+    out = options.out or next(filter(client.is_empty, folders))
+
+    failure = client.fetch(kernel, out)
+    if failure:
         raise RunError(f"{kernel} failed ({failure}); its output and log are in {out}")
     print(f"Fetched {out}")
     if (out / REPORT).exists() and (out / TASKS).exists():
@@ -226,23 +276,5 @@ def _fetch(options: argparse.Namespace) -> None:
 
 
 def _model(options: argparse.Namespace) -> None:
-    """Write the two files that `kaggle models` needs, and print the commands to run."""
-    folder, slug = options.folder, options.slug
     owner = user_name(options.owner or Project.read(Path()).owner)
-    fitting = [s.framework for s in SOLVERS.values() if (folder / s.marker).exists()]
-    if (framework := min(fitting, default="Transformers")) == "Transformers":
-        read_card(folder)
-    if not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", slug):
-        raise InputError(f"slug: expected lower-case words with single hyphens, got {slug!r}")
-    model = {"ownerSlug": owner, "slug": slug, "title": slug, "isPrivate": True}
-    model["description"] = "A model for ARC tasks, to be run with arckit."
-    instance = {"ownerSlug": owner, "modelSlug": slug, "instanceSlug": "default"}
-    instance |= {"framework": framework[0].lower() + framework[1:], "licenseName": options.license}
-    try:
-        write_json(folder / "model-metadata.json", model, indent=2)
-        write_json(folder / "model-instance-metadata.json", instance, indent=2)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot write there ({error.strerror})") from None
-    path = shlex.quote(str(folder.resolve()))
-    print(f"kaggle models create -p {path}\nkaggle models instances create -p {path}")
-    print(f"arckit kaggle push --model {owner}/{slug}/{framework}/default/1")
+    print(*prepare_upload(options.folder, owner, options.slug, options.license), sep="\n")

@@ -1,61 +1,141 @@
-"""Paired notebooks: reading their cells and parameters, and keeping each pair in sync."""
+"""A kernel is built from a notebook's cells, of which one assigns the parameters."""
 
 import ast
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from arckit.kaggle.entry.extras import import_extra
 from arckit.kaggle.entry.pairs import NotebookPair, read_notebook
 from arckit.support.errors import InputError
 
-# Our parameters, as the cell of submit.py has them.
-DEMO: dict[str, Any] = {"model": "starter", "preset": "starter", "settings": {}, "workers": 2}
-DEMO |= {"seed": 0, "skip_faulty": False} | dict.fromkeys(["tasks", "solutions", "out", "limit"])
-DEMO |= dict.fromkeys(["time_limit", "competition", "wheels", "evaluate", "stages"])
+# These are arckit's parameters, as the cell of submit.py has them for a run on the user's machine.
+DEMO: dict[str, Any] = {
+    "tasks": None,
+    "solutions": None,
+    "model": "starter",
+    "preset": None,
+    "settings": {},
+    "stages": None,
+    "out": None,
+    "workers": 2,
+    "time_limit": None,
+    "limit": None,
+    "seed": 0,
+    "skip_faulty": False,
+    "competition": None,
+    "wheels": None,
+    "evaluate": None,
+}
 
 
 def read_cells(script: Path) -> list[Any]:
-    """Always from the script. An edit that only the paired notebook has must not be lost."""
+    """Read the script's cells, unless its notebook has an edit that would be left out."""
     pair = NotebookPair(script)
     if pair.edited_half() == pair.notebook:
         raise InputError(f"{pair.notebook}: has edits that {script.name} lacks; run `arckit sync`")
     cells = list(read_notebook(script).cells)
-    if sum("parameters" in cell.metadata.get("tags", []) for cell in cells) != 1:
+    if len([cell for cell in cells if has_tag(cell, "parameters")]) != 1:
         raise InputError(f"{script}: needs exactly one cell tagged parameters")
     return cells
 
 
-def assignments(source: str, script: Path) -> dict[str, ast.expr]:
-    """The last one to each name in a parameters cell."""
+def pushed_cells(script: Path, is_evaluation: bool = False) -> list[Any]:
+    """Leave out the cells tagged `local`, and those tagged `evaluation` from any other kernel."""
+    cells = [cell for cell in read_cells(script) if not has_tag(cell, "local")]
+    return [cell for cell in cells if is_evaluation or not has_tag(cell, "evaluation")]
+
+
+def has_tag(cell: Any, tag: str) -> bool:
+    return tag in cell.metadata.get("tags", [])
+
+
+def as_python(cells: list[Any], script: Path) -> str:
+    """Return the code cells as one plain Python program, in which to look for imports."""
+    pieces = []
+    for cell in cells:
+        if cell.cell_type == "code":
+            try:
+                pieces += _python_in(cell.source)
+            except SyntaxError as error:
+                raise InputError(f"{script}: {describe_syntax_error(error)}") from None
+    return "\n".join(pieces)
+
+
+def describe_syntax_error(error: SyntaxError) -> str:
+    line = (error.text or "").strip()
+    return f"{error.msg}, at {line!r}"
+
+
+def _python_in(source: str) -> Iterator[str]:
+    """Yield the cell as IPython runs it, and then any code that it gives to a magic."""
+    transformer = import_extra("IPython.core.inputtransformer2").TransformerManager()
+    python = transformer.transform_cell(source)
+    compile(python, "<cell>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    yield python
+    for node in ast.walk(ast.parse(python)):
+        match node:
+            case ast.Call(
+                func=ast.Attribute(attr="run_line_magic" | "run_cell_magic"),
+                args=[*_, ast.Constant(value=str(argument))],
+            ):
+                with suppress(SyntaxError):  # `%%time` takes Python, but `%%bash` does not.
+                    yield from _python_in(argument)
+
+
+def read_parameters(script: Path) -> dict[str, Any]:
+    """Return the parameters cell's values. A computed one of the user's own has the value `...`."""
+    [cell] = [cell for cell in read_cells(script) if has_tag(cell, "parameters")]
+    values = {}
+    for name, expression in _assignments(cell.source, script).items():
+        try:
+            values[name] = ast.literal_eval(expression)
+        except (ValueError, TypeError):
+            if name in DEMO:
+                cause = f"{name} must be a plain value; compute it in a later cell"
+                raise InputError(f"{script}: {cause}") from None
+            values[name] = ...
+    return values
+
+
+def with_parameters(source: str, values: Mapping[str, Any], script: Path) -> str:
+    """Return the parameters cell with these values in place of its own. Its comments stay."""
+    lines = source.encode().split(b"\n")  # ast counts columns in bytes.
+    assignments = _assignments(source, script)
+
+    def position(name: str) -> tuple[int, int]:
+        return assignments[name].lineno, assignments[name].col_offset
+
+    # Working from the end keeps the earlier positions true.
+    for name in sorted(assignments.keys() & values.keys(), key=position, reverse=True):
+        old = assignments[name]
+        first = old.lineno - 1
+        last = (old.end_lineno or old.lineno) - 1
+        before = lines[first][: old.col_offset]
+        after = lines[last][old.end_col_offset :]
+        lines[first : last + 1] = [before + repr(values[name]).encode() + after]
+    return b"\n".join(lines).decode()
+
+
+def _assignments(source: str, script: Path) -> dict[str, ast.expr]:
+    """Return the expression that a parameters cell assigns last to each name."""
     try:
         statements = ast.parse(source).body
     except SyntaxError as error:
         raise InputError(f"{script}: parameters, line {error.lineno}: {error.msg}") from None
-    found = {}
-    for line in statements:
-        match line:
-            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(
-                ast.Name(name), _, ast.expr() as value
-            ):
-                found[name] = value
-            case _ if (
-                names := {n.id for n in ast.walk(line) if isinstance(n, ast.Name)} & DEMO.keys()
-            ):
-                cause = f"give {min(names)} by a plain assignment, so that it can be checked"
-                raise InputError(f"{script}: parameters, line {line.lineno}: {cause}")
-    return found
 
-
-def cell_values(script: Path) -> dict[str, Any]:
-    """A parameter of the user's own that is computed has the value `...`."""
-    [cell] = [c for c in read_cells(script) if "parameters" in c.metadata.get("tags", [])]
-    values = {}
-    for name, node in assignments(cell.source, script).items():
-        try:
-            values[name] = ast.literal_eval(node)
-        except (ValueError, TypeError):
-            if name in DEMO:
-                raise InputError(
-                    f"{script}: {name} must be a plain value; compute it in a later cell"
-                ) from None
-            values[name] = ...
-    return values
+    assignments = {}
+    for statement in statements:
+        match statement:
+            case ast.Assign(targets=[ast.Name(id=name)], value=value):
+                assignments[name] = value
+            case ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value):
+                assignments[name] = value
+            case _:
+                names = {node.id for node in ast.walk(statement) if isinstance(node, ast.Name)}
+                ours = names & DEMO.keys()
+                if ours:
+                    cause = f"give {min(ours)} by a plain assignment, so that it can be checked"
+                    raise InputError(f"{script}: parameters, line {statement.lineno}: {cause}")
+    return assignments

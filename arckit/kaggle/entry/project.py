@@ -1,34 +1,26 @@
-"""An entry's folder: its two kernel files, and the parameters in force.
+"""An entry's folder has two kernel files and a notebook, which together give the parameters.
 
 A parameter can be set in the notebook's parameters cell or in a kernel file. What the user wrote
 wins over what we ship, and two different values from the user are refused.
 """
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from arckit.config import Config
-from arckit.kaggle.entry.notebooks import DEMO, cell_values
-from arckit.presets import configure
+from arckit.kaggle.entry.notebooks import DEMO, read_parameters
 from arckit.run.stages import Stage, read_stages
 from arckit.support.errors import InputError, unknown
 from arckit.support.files import read_json, write_json
-from arckit.support.settings import flatten
+from arckit.support.settings import Settings, flatten
 
-METADATA, PARAMETERS = "kernel-metadata.json", "kernel-parameters.json"
-PLACEHOLDER = "YOUR_USERNAME"
-SLUG = r"[A-Za-z0-9][\w.-]*"
-EDITIONS = {  # the competition, and its machine
-    "2024": ("arc-prize-2024", "NvidiaTeslaT4"),
-    "2025": ("arc-prize-2025", "NvidiaL4"),
-    "2026": ("arc-prize-2026-arc-agi-2", "NvidiaL4"),
-}
-# What we ship for Kaggle, where the cell's values suit only the demo.
-SHIPPED: dict[str, Any] = {"preset": "architects-plus", "time_limit": "11h30m", "seed": 0}
-SHIPPED |= {"model": "dfranzen/wb55l_nemomini_fulleval/Transformers/default/1", "workers": None}
+
+class Edition(NamedTuple):
+    competition: str
+    machine: str
 
 
 class Given(NamedTuple):
@@ -36,11 +28,44 @@ class Given(NamedTuple):
     place: str
 
 
+METADATA = "kernel-metadata.json"
+PARAMETERS = "kernel-parameters.json"
+PLACEHOLDER = "YOUR_USERNAME"
+SLUG = r"[A-Za-z0-9][\w.-]*"
+T4 = "NvidiaTeslaT4"
+EDITIONS = {
+    "2024": Edition("arc-prize-2024", T4),
+    "2025": Edition("arc-prize-2025", "NvidiaL4"),
+    "2026": Edition("arc-prize-2026-arc-agi-2", "NvidiaL4"),
+}
+# We ship these values for Kaggle, where those in the cell suit only the demo.
+SHIPPED: dict[str, Any] = {
+    "model": "dfranzen/wb55l_nemomini_fulleval/Transformers/default/1",
+    "workers": None,
+    "time_limit": "11h30m",
+    "seed": 0,
+}
+# An entry may also pin the presets of the demo's model and of the shipped one.
+_UNTOUCHED_IN_CELL = [*DEMO.items(), ("preset", "starter")]
+_UNTOUCHED_IN_FILES = [*SHIPPED.items(), ("preset", "architects-plus")]
+# A public checkpoint is known by a part of its name. The first of its presets is its default.
+_PUBLIC_MODELS = {
+    "nemomini|architects": [
+        "architects-plus",
+        "architects-2024",
+        "architects-2024-local",
+        "poe-2025",
+    ],
+    "qwen3_4b_grids": ["nvarc-2025"],
+}
+_MAX_SLUG_LENGTH = 50
+
+
 @dataclass
 class Project:
     folder: Path
     metadata: dict[str, Any]
-    saved: dict[str, Any]  # the parameters file
+    saved: dict[str, Any]  # the content of the parameters file
 
     @classmethod
     def read(cls, folder: Path) -> "Project":
@@ -49,99 +74,148 @@ class Project:
         return cls(folder, _read_object(folder / METADATA), _read_object(folder / PARAMETERS))
 
     def save(self) -> None:
-        for name, data in ((METADATA, self.metadata), (PARAMETERS, self.saved)):
-            if data != read_json(self.folder / name):
-                write_json(self.folder / name, data, indent=2)
+        for name, content in {METADATA: self.metadata, PARAMETERS: self.saved}.items():
+            if content != read_json(self.folder / name):
+                write_json(self.folder / name, content, indent=2)
 
     @cached_property
     def given(self) -> dict[str, Given]:
-        """The parameters in force, with each setting by its own dotted key after `settings.`."""
-        written = cell_values(self.script)
-        if foreign := [k for k, x in self.saved.items() if k not in written and x != _usual(k)]:
-            raise InputError(
-                f"{self.folder / PARAMETERS}: {unknown('parameter', foreign[0], DEMO | written)}"
-            )
-        attached = {
-            "competition": next(iter(self.sources("competition")), None),
-            "model": next(iter(self.sources("model")), ""),
-            "wheels": self.wheels,
-        }
-        given = {"workers": Given(None, "the default on Kaggle")}
-        given |= {key: Given(x, METADATA) for key, x in attached.items()}
-        given |= _dotted(self.saved, PARAMETERS)
-        given = {key: x for key, x in given.items() if key.partition(".")[0] in written}
-        for key, own in _dotted(written, str(self.script)).items():
-            other = given.setdefault(key, own)
-            if key in DEMO and own.value == DEMO[key]:
-                continue
-            is_ours = key in SHIPPED and other.value == SHIPPED[key]
-            if not is_ours and str(other.value).lower() != str(own.value).lower():
-                both = f"{key} is {own.value!r} here, but {other.value!r} in {other.place}"
-                raise InputError(f"{own.place}: {both}; keep one of them")
-            given[key] = own
+        """Return the parameters in force. Each setting has a key of its own, after `settings.`."""
+        in_cell = read_parameters(self.script)
+        given = self._given_in_files(in_cell)
+        for key, own in _by_dotted_key(in_cell, str(self.script)).items():
+            if key not in given:
+                given[key] = own
+            elif (key, own.value) not in _UNTOUCHED_IN_CELL:
+                _check_agreement(key, own, given[key])
+                given[key] = own
         return given
+
+    def _given_in_files(self, in_cell: dict[str, Any]) -> dict[str, Given]:
+        """Return what the kernel files say of the parameters that the notebook has."""
+        for key, value in self.saved.items():
+            is_untouched = (key, value) in [*_UNTOUCHED_IN_FILES, *DEMO.items()]
+            if key not in in_cell and not is_untouched:
+                cause = unknown("parameter", key, DEMO | in_cell)
+                raise InputError(f"{self.folder / PARAMETERS}: {cause}")
+        given = {
+            "workers": Given(None, "the default on Kaggle"),
+            "competition": Given(next(iter(self.sources("competition")), None), METADATA),
+            "model": Given(next(iter(self.sources("model")), ""), METADATA),
+            "wheels": Given(self.wheels, METADATA),
+        }
+        given |= _by_dotted_key(self.saved, PARAMETERS)
+        return {key: value for key, value in given.items() if key.partition(".")[0] in in_cell}
 
     @property
     def parameters(self) -> dict[str, Any]:
-        values = {key: x.value for key, x in self.given.items()}
-        keys = [key for key in values if key.startswith("settings.")]
-        settings = {key.removeprefix("settings."): values.pop(key) for key in keys}
-        if isinstance(file := values.get("stages"), str):  # no file travels with the notebook
-            read_stages(self.folder / file)
-            values["stages"] = read_json(self.folder / file)
-        return values | {"settings": settings}
+        """Return the values that the built notebook gets."""
+        parameters: dict[str, Any] = {"settings": {}}
+        for key, (value, _) in self.given.items():
+            if key.startswith("settings."):
+                parameters["settings"][key.removeprefix("settings.")] = value
+            else:
+                parameters[key] = value
+        if isinstance(parameters.get("stages"), str):  # No file travels with the notebook.
+            file = self.folder / parameters["stages"]
+            read_stages(file)  # This names the file if it has a mistake.
+            parameters["stages"] = read_json(file)
+        return parameters
 
-    def place(self, key: str) -> str:
-        """Where this parameter was given. Settings may come from both places."""
-        places = (x.place for name, x in self.given.items() if key in (name, name.split(".")[0]))
+    def place(self, parameter: str) -> str:
+        """Say where this parameter was given. Settings may come from both places."""
+        places = [
+            given.place
+            for key, given in self.given.items()
+            if parameter in (key, key.partition(".")[0])
+        ]
         return " or ".join(dict.fromkeys(places)) or PARAMETERS
 
     @property
-    def config(self) -> Config:
-        given = self.parameters
-        return configure(str(given.get("preset", "starter")), given["settings"])
+    def model(self) -> str:
+        return str(self.parameters.get("model") or "")
+
+    @property
+    def preset(self) -> str | None:
+        """Return the given preset, or else the model's as far as its name tells."""
+        given = self.parameters.get("preset")
+        return _preset_by_name(self.model) if given is None else str(given)
+
+    @property
+    def has_stages(self) -> bool:
+        return bool(self.parameters.get("stages"))
+
+    @property
+    def given_stages(self) -> list[Stage]:
+        """Return the stages as the kernel reads them. A kernel with one solver has one stage."""
+        parameters = self.parameters
+        entries = [{}] if parameters.get("stages") is None else parameters["stages"]
+        return read_stages(entries, parameters.get("preset"), self.model, parameters["settings"])
 
     @property
     def stages(self) -> list[Stage]:
-        """A kernel with one solver has one stage."""
-        given = self.parameters
-        usual = (
-            str(given.get("preset", "starter")),
-            str(given.get("model") or ""),
-            given["settings"],
-        )
-        return read_stages([{}] if given.get("stages") is None else given["stages"], *usual)
+        """Return the stages, where a public checkpoint's name stands in for its files."""
+        return [
+            replace(stage, preset=stage.preset or _preset_by_name(stage.model))
+            for stage in self.given_stages
+        ]
 
     @property
     def owner(self) -> str:
-        return str(self.metadata.get("id")).partition("/")[0]
+        return self.kernel_id().partition("/")[0]
+
+    @property
+    def is_on_t4(self) -> bool:
+        return self.metadata.get("machine_shape") == T4
+
+    @property
+    def build_folder(self) -> Path:
+        return self.folder / "build"
 
     @property
     def notebook(self) -> Path:
+        """Return the path of the built notebook, which must never be that of a source."""
         name = self.metadata.get("code_file")
-        # It is overwritten by each build, so it must never be a source.
         if not isinstance(name, str) or not re.fullmatch(rf"build/{SLUG}\.ipynb", name):
             raise InputError(f"{self.folder / METADATA}: code_file must be build/NAME.ipynb")
         return self.folder / name
 
     @property
     def script(self) -> Path:
-        """The source of the built notebook."""
-        if not (path := self.folder / "notebooks" / f"{self.notebook.stem}.py").exists():
-            raise InputError(
-                f"{self.folder / METADATA}: code_file is built from {path}, which is missing"
-            )
+        """Return the path of the built notebook's source."""
+        path = self.folder / "notebooks" / f"{self.notebook.stem}.py"
+        if not path.exists():
+            cause = f"code_file is built from {path}, which is missing"
+            raise InputError(f"{self.folder / METADATA}: {cause}")
         return path
 
     @property
+    def wheels_script(self) -> Path:
+        return self.folder / "notebooks" / "wheels.py"
+
+    @property
     def wheels(self) -> str | None:
-        """`push --wheels` overwrites this kernel, so it must be certain which one is ours."""
+        """Name the wheels kernel. `push --wheels` overwrites it, so there must be no doubt."""
         named = [name for name in self.sources("kernel") if "wheel" in name.partition("/")[2]]
         ours = [name for name in named if "/arckit-" in name] or named
         if len(ours) > 1:
             cause = f"{' or '.join(ours)} could be the wheelhouse; call it arckit-wheels"
             raise InputError(f"{self.folder / METADATA}: {cause}")
-        return next(iter(ours), None)
+        return ours[0] if ours else None
+
+    def kernel_id(self, kind: str = "submit") -> str:
+        """Return `owner/slug` of the kernel `submit`, `evaluate` or `wheels`."""
+        if kind == "wheels":
+            if not self.wheels:
+                raise InputError(f"{METADATA}: kernel_sources names no wheels kernel")
+            return "/".join(self.wheels.split("/")[:2])  # A source may end in a version.
+        submit = str(self.metadata.get("id"))
+        if kind == "submit":
+            return submit
+        owner, _, slug = submit.partition("/")
+        ending = f"-{kind}"
+        shortened = slug[: _MAX_SLUG_LENGTH - len(ending)].rstrip("-")
+        return f"{owner}/{shortened}{ending}"
 
     def sources(self, kind: str) -> list[str]:
         names = self.metadata.get(f"{kind}_sources", [])
@@ -150,37 +224,78 @@ class Project:
         return names
 
     def set_owner(self, owner: str) -> None:
-        owner, old = user_name(owner), (f"{self.owner}/", f"{PLACEHOLDER}/")
+        """Rename the kernel, and those of its kernel sources that had the same owner."""
+        new_owner = user_name(owner)
+        old_prefixes = (f"{self.owner}/", f"{PLACEHOLDER}/")
 
-        def owned(name: str) -> str:
-            return f"{owner}/{name.partition('/')[2]}" if name.startswith(old) else name
+        def renamed(kernel: str) -> str:
+            if not kernel.startswith(old_prefixes):
+                return kernel
+            return f"{new_owner}/{kernel.partition('/')[2]}"
 
-        self.metadata["kernel_sources"] = list(map(owned, self.sources("kernel")))
-        self.metadata["id"] = owned(str(self.metadata.get("id")))
+        self.metadata["kernel_sources"] = [renamed(kernel) for kernel in self.sources("kernel")]
+        self.metadata["id"] = renamed(self.kernel_id())
 
-    def set_edition(self, edition: str) -> None:
-        competition, self.metadata["machine_shape"] = EDITIONS[edition]
-        self.metadata["competition_sources"] = [competition]
+    def set_edition(self, name: str) -> None:
+        self.metadata["machine_shape"] = EDITIONS[name].machine
+        self.metadata["competition_sources"] = [EDITIONS[name].competition]
+
+    def change_settings(self, changes: Settings, unset: Sequence[str]) -> None:
+        """Save these settings, and take back the settings or parameters named in `unset`."""
+        settings = _settings_in(self.saved, PARAMETERS) | dict(changes)
+        self.saved["settings"] = settings
+        for key in unset:
+            if key in settings:
+                del settings[key]
+            elif key in self.saved:
+                del self.saved[key]
+            else:
+                raise InputError(f"--unset: {PARAMETERS} has no {key}")
+
+
+def presets_for(model: str) -> list[str]:
+    """Return the presets that suit a public checkpoint, or none for a name that we do not know."""
+    for pattern, presets in _PUBLIC_MODELS.items():
+        if re.search(pattern, model, re.IGNORECASE):
+            return presets
+    return []
 
 
 def user_name(name: str) -> str:
+    """Check a Kaggle user name, and return it in the lower case that the client needs."""
     if name == PLACEHOLDER or not re.fullmatch(r"[a-z0-9]+([_-][a-z0-9]+)*", name.lower()):
         raise InputError(f"owner: give --owner YOUR_KAGGLE_NAME, not {name!r}")
-    return name.lower()  # the client rejects capitals
+    return name.lower()
+
+
+def _preset_by_name(model: str) -> str | None:
+    return next(iter(presets_for(model)), None)
+
+
+def _check_agreement(key: str, in_cell: Given, in_file: Given) -> None:
+    """Refuse two different values from the user. A value that `--set` saved is text."""
+    is_same = str(in_cell.value).lower() == str(in_file.value).lower()
+    if not is_same and (key, in_file.value) not in _UNTOUCHED_IN_FILES:
+        both = f"{key} is {in_cell.value!r} here, but {in_file.value!r} in {in_file.place}"
+        raise InputError(f"{in_cell.place}: {both}; keep one of them")
+
+
+def _by_dotted_key(parameters: dict[str, Any], place: str) -> dict[str, Given]:
+    """Give each setting a key of its own, and leave out the parameters that the cell computes."""
+    values = {key: value for key, value in parameters.items() if key != "settings"}
+    values |= flatten(_settings_in(parameters, place), "settings.")
+    return {key: Given(value, place) for key, value in values.items() if value is not ...}
+
+
+def _settings_in(parameters: dict[str, Any], place: str) -> dict[str, Any]:
+    settings = parameters.get("settings") or {}
+    if not isinstance(settings, dict):
+        raise InputError(f"{place}: settings must be a dictionary of dotted keys")
+    return flatten(settings)
 
 
 def _read_object(path: Path) -> dict[str, Any]:
-    if not isinstance(data := read_json(path), dict):
+    content = read_json(path)
+    if not isinstance(content, dict):
         raise InputError(f"{path}: expected a JSON object")
-    return data
-
-
-def _usual(key: str) -> object:
-    return (DEMO | SHIPPED).get(key, ...)
-
-
-def _dotted(parameters: dict[str, Any], place: str) -> dict[str, Given]:
-    if not isinstance(settings := parameters.get("settings") or {}, dict):
-        raise InputError(f"{place}: settings must be a dictionary of dotted keys")
-    values = parameters | flatten(settings, "settings.")
-    return {key: Given(x, place) for key, x in values.items() if key != "settings" and x is not ...}
+    return content

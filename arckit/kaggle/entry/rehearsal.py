@@ -1,9 +1,11 @@
-"""The built notebook on this machine, in folders that stand in for Kaggle's."""
+"""`arckit kaggle rehearse`: the built notebook runs here, in folders that stand in for Kaggle's."""
 
 import os
 import shutil
 import sys
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -11,39 +13,46 @@ from unittest.mock import patch
 from arckit.chat.solver import ChatDescription
 from arckit.kaggle.entry.extras import import_extra
 from arckit.kaggle.entry.project import Project
-from arckit.kaggle.kernel import RERUN, ROOT, TEST
-from arckit.kaggle.wheels import MARKER
-from arckit.llm.model_files import find_model
+from arckit.kaggle.inputs import ROOT_VARIABLE
+from arckit.kaggle.kernel import RERUN_VARIABLE, SAMPLE_FILE, TEST_FILE
+from arckit.kaggle.wheels import WHEEL_LIST
+from arckit.kaggle.written import WrittenFiles
+from arckit.llm.model_files import STARTER, find_model
 from arckit.run.folder import REPORT
 from arckit.run.solvers import describe_solver
 from arckit.run.stages import Stage
 from arckit.submission import make_submission, read_submission, score_submission
-from arckit.support.errors import InputError, RunError
+from arckit.support.errors import InputError, RunError, printable
 from arckit.support.files import read_versioned, write_json, write_versioned
+from arckit.support.manifest import make_folder
 from arckit.tasks.task import TaskSet
 
+# A rehearsal needs these subfolders to itself. It leaves alone whatever lies beside them.
+_SUBFOLDERS = ("input", "working", "commit-run", "rerun")
 
-def rehearse(project: Project, tasks: TaskSet, model: str, changes: dict[str, Any]) -> None:
-    """As the commit run, and then as the rerun. `changes` are parameters for this time only."""
-    root = (project.folder / "build" / "rehearsal").resolve()
-    shutil.rmtree(root, ignore_errors=True)
-    chats = any(isinstance(describe_solver(x.config), ChatDescription) for x in project.stages)
-    stages = [asdict(x) | {"model": _stand_in(x, model, chats)} for x in project.stages]
-    if project.parameters.get("stages"):
-        changes = {"stages": stages, **changes}
-    elif "model" in project.parameters:
-        changes = {"model": stages[0]["model"], **changes}
+
+def rehearse(
+    project: Project,
+    tasks: TaskSet,
+    model: str | None,
+    time_limit: str | None,
+    inputs: Sequence[str],
+) -> None:
+    """Run the commit run and then the rerun. `inputs` are the paths that the command was given."""
+    parameters = _stand_in_parameters(project, model)
+    if time_limit:
+        parameters["time_limit"] = time_limit
+
+    root = _empty_root(project.build_folder.resolve(), inputs)
     _mount(project, tasks, root / "input")
-    for name, is_rerun in (("commit run", ""), ("rerun", "1")):
-        print(f"\n== The {name} ==", flush=True)
-        (working := root / "working").mkdir()
-        try:
-            with patch.dict(os.environ, {ROOT: str(root), RERUN: is_rerun}):
-                _execute(project.notebook.resolve(), working, changes)
-        finally:
-            working = working.rename(root / name.replace(" ", "-"))
-        submission = read_submission(working / "submission.json", tasks)
-    report = working / "run" / REPORT  # the rerun never raises, so only this tells how it went
+    print("\n== The commit run ==", flush=True)
+    _run_notebook(project.notebook, parameters, root / "commit-run", is_rerun=False)
+    read_submission(root / "commit-run" / "submission.json", tasks)
+    print("\n== The rerun ==", flush=True)
+    _run_notebook(project.notebook, parameters, root / "rerun", is_rerun=True)
+    submission = read_submission(root / "rerun" / "submission.json", tasks)
+
+    report = root / "rerun" / "run" / REPORT  # The rerun never raises, so only this can tell.
     if not report.exists() or not read_versioned(report)["tasks_answered"]:
         print("Warning: the rerun answered no task.")
     elif tasks.has_answers:
@@ -51,39 +60,112 @@ def rehearse(project: Project, tasks: TaskSet, model: str, changes: dict[str, An
     print(f"Their working folders are now {root / 'commit-run'} and {root / 'rerun'}")
 
 
-def _stand_in(stage: Stage, model: str, is_for_chat: bool) -> str:
-    """The given model, or else the starter. The HRM has none, and begins from random weights."""
+def _stand_in_parameters(project: Project, model: str | None) -> dict[str, Any]:
+    """Return the parameters that put models on this machine in place of the attached ones."""
+    has_chat_stage = any(map(_is_chat, project.stages))
+    stages = []
+    for given, by_name in zip(project.given_stages, project.stages, strict=True):
+        is_for_this_stage = _is_chat(given) or not has_chat_stage
+        folder = _stand_in_model(given, model if is_for_this_stage else None)
+        # The starter gets the preset of the model that it plays, so that this preset is rehearsed.
+        stage = by_name if folder == str(STARTER.resolve()) else given
+        stages.append(replace(stage, model=folder))
+
+    if project.has_stages:
+        return {"stages": [asdict(stage) for stage in stages]}
+    [stage] = stages
+    parameters = {"model": stage.model, "preset": stage.preset}
+    return {name: value for name, value in parameters.items() if name in project.parameters}
+
+
+def _is_chat(stage: Stage) -> bool:
+    return isinstance(describe_solver(stage.config), ChatDescription)
+
+
+def _stand_in_model(stage: Stage, model: str | None) -> str:
+    """Return the folder of `model`, or else the starter's. The HRM starts from random weights."""
     solver = describe_solver(stage.config)
-    if not isinstance(solver, ChatDescription):
-        model = "" if is_for_chat else model
-    elif not model:
+    if _is_chat(stage) and not model:
         raise InputError(f"the solver {solver.name} needs a model to rehearse with; give --model")
     is_unattached = not solver.needs_model and stage.model in ("", "starter")
     if is_unattached or (solver.needs_training and not model):
         return ""
-    if not (folder := find_model(model or "starter")).exists():
+    folder = find_model(model or "starter")
+    if not folder.exists():
         raise InputError(f"{model}: no such model folder")
     return str(folder.resolve())
+
+
+def _empty_root(build: Path, inputs: Sequence[str]) -> Path:
+    """Clear `build/rehearsal`, or go on to `build/rehearsal-2` if something there must stay."""
+    root = build / "rehearsal"
+    for number in count(2):
+        kept = _first_to_keep(root.resolve(), inputs)
+        if not kept:
+            break
+        following = build / f"rehearsal-{number}"
+        print(printable(f"{kept} is not this command's to delete, so it goes on to {following}"))
+        root = following
+
+    make_folder(root)
+    for name in _SUBFOLDERS:
+        if (root / name).exists():
+            shutil.rmtree(root / name)
+    return root.resolve()
+
+
+def _first_to_keep(root: Path, inputs: Sequence[str]) -> Path | None:
+    """Find a path in the way that is an input, or that no rehearsal left there as it is now."""
+    if root.is_file():
+        return root
+    subfolders = [root / name for name in _SUBFOLDERS if os.path.lexists(root / name)]
+    for text in inputs:
+        without_split = text.rpartition(":")[0] or text  # TASKS may end in `:SPLIT`.
+        for path in {Path(name).expanduser().resolve() for name in (text, without_split)}:
+            if path == root or any(map(path.is_relative_to, subfolders)):
+                return path
+
+    written = WrittenFiles(root)
+    paths = [path for folder in subfolders for path in _tree(folder)]
+    return next((path for path in paths if not written.is_unchanged(path)), None)
+
+
+def _tree(folder: Path) -> list[Path]:
+    return [*sorted(folder.rglob("*")), folder]
 
 
 def _mount(project: Project, tasks: TaskSet, inputs: Path) -> None:
     data = inputs / "competitions" / str(project.parameters.get("competition"))
     data.mkdir(parents=True)
-    write_json(data / TEST, TaskSet(task.without_answers() for task in tasks).to_json())
-    make_submission(tasks, {}).save(data / "sample_submission.json")
-    if project.wheels:  # it is empty: the packages of this environment play the image's
-        (wheels := inputs / "notebooks" / project.wheels).mkdir(parents=True)
-        write_versioned(wheels / MARKER, {"wheels": []})
+    write_json(data / TEST_FILE, TaskSet(task.without_answers() for task in tasks).to_json())
+    make_submission(tasks, {}).save(data / SAMPLE_FILE)
+    if project.wheels:  # It is empty, as the packages of this environment play the image's.
+        wheelhouse = inputs / "notebooks" / project.wheels
+        wheelhouse.mkdir(parents=True)
+        write_versioned(wheelhouse / WHEEL_LIST, {"wheels": []})
+    WrittenFiles(inputs.parent).add(_tree(inputs))
 
 
-def _execute(notebook: Path, working: Path, parameters: dict[str, Any]) -> None:
-    papermill, out = import_extra("papermill"), working / "__notebook__.ipynb"
-    options = {
-        "stdout_file": sys.stdout,
-        "progress_bar": False,
-        "request_save_on_cell_execute": False,
-    }
+def _run_notebook(notebook: Path, parameters: dict[str, Any], output: Path, is_rerun: bool) -> None:
+    """Run it in a new working folder, which then becomes `output` however the run ends."""
+    papermill = import_extra("papermill")
+    root = output.parent
+    working = root / "working"
+    working.mkdir()
+    environment = {ROOT_VARIABLE: str(root), RERUN_VARIABLE: "1" if is_rerun else ""}
     try:
-        papermill.execute_notebook(notebook, out, parameters, cwd=working, **options)
+        with patch.dict(os.environ, environment):
+            papermill.execute_notebook(
+                notebook.resolve(),
+                working / "__notebook__.ipynb",
+                parameters,
+                cwd=working,
+                stdout_file=sys.stdout,
+                progress_bar=False,
+                request_save_on_cell_execute=False,
+            )
     except papermill.PapermillExecutionError as error:
         raise RunError(f"the notebook failed with {error.ename}: {error.evalue}") from None
+    finally:
+        working.rename(output)
+        WrittenFiles(root).add(_tree(output))

@@ -1,0 +1,194 @@
+"""A kernel carries only those files of arckit that its code can reach.
+
+The code reaches a module by importing it, by naming it in a string, or through an attribute that a
+package loads lazily. Such a package also imports the attribute under `if TYPE_CHECKING`, which
+says where it comes from. Nothing is run to find this out.
+"""
+
+import ast
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache
+from importlib.util import resolve_name
+from pathlib import Path
+
+from arckit.presets import PRESETS, configure
+from arckit.run.solvers import SOLVERS, describe_solver
+from arckit.solver import Description
+
+PACKAGE = Path(__file__).parents[2]
+_MODULE_IN_TEXT = re.compile(r"(arckit(?:\.\w+)+)(?::\w+)?")
+_FILE_IN_TEXT = re.compile(r"[\w-]+\.(py|txt|json)")
+_SOLVER_TABLE = "arckit.run.solvers"  # It names every solver, but loads only the chosen one.
+
+
+def library_files(programs: Iterable[str | bytes], solvers: Iterable[Description]) -> list[Path]:
+    """Return the files that the user's programs and these solvers need."""
+    solvers = list(solvers)
+    waiting = ["arckit"]
+    for program in programs:
+        tree = ast.parse(program)
+        waiting += _used_names(tree, package="")
+        waiting += _named_modules(tree)
+        solvers += _named_solvers(tree)
+    for solver in solvers:
+        waiting += [type(solver).__module__, solver.solver.partition(":")[0]]
+
+    reached = set()
+    while waiting:
+        name = waiting.pop()
+        if name not in reached:
+            reached.add(name)
+            waiting += _reached_through(name)
+    modules = reached & _modules().keys()
+    return sorted({file for module in modules for file in _files_of(module)})
+
+
+@cache
+def _reached_through(name: str) -> list[str]:
+    """Return the dotted names that are used as soon as this one is."""
+    parent, _, attribute = name.rpartition(".")
+    names = [parent] if parent else []
+    if name in _modules():
+        return names + list(_used_by_module(name))
+    lazy = _lazy_attributes(parent)
+    if attribute == "*":
+        return names + list(lazy.values())
+    return names + [origin for own_name, origin in lazy.items() if own_name == attribute]
+
+
+def _used_by_module(module: str) -> Iterator[str]:
+    tree = _parse(module)
+    yield from _used_names(tree, _package_of(module))
+    if module == _SOLVER_TABLE or _lazy_attributes(module):
+        return
+    yield from _named_modules(tree)
+    if _imports_by_computed_name(tree):  # It may choose any module beside it, such as a backend.
+        folder = _modules()[module].parent
+        yield from (f"{_package_of(module)}.{file.stem}" for file in folder.glob("[!_]*.py"))
+
+
+def _used_names(tree: ast.AST, package: str) -> Iterator[str]:
+    """Yield each dotted name within arckit that the code imports or takes as an attribute.
+
+    A name that is used as a whole, as in `getattr(arckit, name)`, may give any of its attributes.
+    That is written `arckit.*`.
+    """
+    nodes = list(_running_nodes(tree))
+    origins = {"arckit": "arckit"}
+    for node in nodes:
+        for imported, variable, origin in _imports(node, package):
+            if imported.partition(".")[0] == "arckit":
+                origins[variable] = origin
+                yield imported
+
+    inner_parts = {node.value for node in nodes if isinstance(node, ast.Attribute)}
+    for node in nodes:
+        if isinstance(node, ast.Name | ast.Attribute) and node not in inner_parts:
+            variable, *attributes = ast.unparse(node).split(".")
+            if variable in origins:
+                yield ".".join([origins[variable], *attributes, "*"])
+
+
+def _imports(node: ast.AST, package: str) -> Iterator[tuple[str, str, str]]:
+    """For an import, yield each dotted name, the variable that it sets, and what that holds."""
+    if isinstance(node, ast.Import):
+        for alias in node.names:
+            origin = alias.name if alias.asname else alias.name.partition(".")[0]
+            yield alias.name, alias.asname or origin, origin
+    elif isinstance(node, ast.ImportFrom) and (package or not node.level):
+        module = resolve_name("." * node.level + (node.module or ""), package)
+        for alias in node.names:
+            imported = f"{module}.{alias.name}"
+            yield imported, alias.asname or alias.name, imported
+
+
+def _running_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    """Walk the tree, but not into the body of an `if TYPE_CHECKING`."""
+    yield node
+    skipped = node.body if isinstance(node, ast.If) and _is_type_checking(node) else []
+    for child in ast.iter_child_nodes(node):
+        if child not in skipped:
+            yield from _running_nodes(child)
+
+
+def _is_type_checking(node: ast.If) -> bool:
+    return ast.unparse(node.test) in ("TYPE_CHECKING", "typing.TYPE_CHECKING")
+
+
+@cache
+def _lazy_attributes(module: str) -> dict[str, str]:
+    """Return the dotted name of each attribute that the module's `__getattr__` gives."""
+    if module not in _modules():
+        return {}
+    nodes = list(ast.walk(_parse(module)))
+    functions = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    if "__getattr__" not in functions:
+        return {}
+    blocks = [node for node in nodes if isinstance(node, ast.If) and _is_type_checking(node)]
+    return {
+        variable: imported
+        for block in blocks
+        for statement in block.body
+        for imported, variable, _ in _imports(statement, _package_of(module))
+        if imported.partition(".")[0] == "arckit"
+    }
+
+
+def _imports_by_computed_name(tree: ast.AST) -> bool:
+    for node in ast.walk(tree):
+        match node:
+            case ast.Call(func=function, args=[ast.JoinedStr(), *_]):
+                if ast.unparse(function).endswith("import_module"):
+                    return True
+    return False
+
+
+def _named_modules(tree: ast.AST) -> Iterator[str]:
+    for text in _strings(tree):
+        match = _MODULE_IN_TEXT.fullmatch(text)
+        if match:
+            yield match[1]
+
+
+def _named_solvers(tree: ast.AST) -> Iterator[Description]:
+    """A cell may choose a solver by itself, as in `solve(tasks, preset="hrm")`."""
+    for text in _strings(tree):
+        if text in PRESETS:
+            yield describe_solver(configure(text))
+        if text in SOLVERS:
+            yield describe_solver(configure(settings={"solver": text}))
+
+
+def _files_of(module: str) -> Iterator[Path]:
+    """Yield the module's file, and each text file beside it whose name it has in a string."""
+    file = _modules()[module]
+    yield file
+    for text in _strings(_parse(module)):
+        if _FILE_IN_TEXT.fullmatch(text) and file.with_name(text).is_file():
+            yield file.with_name(text)
+
+
+def _strings(tree: ast.AST) -> set[str]:
+    constants = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant))
+    return {value for value in constants if isinstance(value, str)}
+
+
+@cache
+def _modules() -> dict[str, Path]:
+    """Return the file of each of arckit's modules, by its dotted name."""
+    files = {}
+    for file in PACKAGE.rglob("*.py"):
+        parts = file.relative_to(PACKAGE).with_suffix("").parts
+        files[".".join(["arckit", *parts]).removesuffix(".__init__")] = file
+    return files
+
+
+def _package_of(module: str) -> str:
+    is_package = _modules()[module].name == "__init__.py"
+    return module if is_package else module.rpartition(".")[0]
+
+
+@cache
+def _parse(module: str) -> ast.Module:
+    return ast.parse(_modules()[module].read_bytes())
