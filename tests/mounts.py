@@ -7,7 +7,7 @@ from pathlib import Path
 from helpers import ROOT, small_tasks, write
 
 from arckit import TaskSet
-from arckit.kaggle.wheels import UNSLOTH
+from arckit.kaggle.wheelhouse import UNSLOTH
 from arckit.llm.model_files import STARTER
 
 TASKS = TaskSet(task.without_answers() for task in small_tasks(7))

@@ -39,7 +39,7 @@ _PROPOSALS = 4  # for each test input
 
 @dataclass(frozen=True)
 class Stage:
-    preset: str
+    preset: str | None  # None follows the model
     model: str
     settings: dict[str, Any]
     time: _Share | None = None  # of what is left; by default the stages share it equally
@@ -64,7 +64,7 @@ class Stage:
 
 def read_stages(
     source: StageSource,
-    preset: str = "starter",
+    preset: str | None = "starter",
     model: PathLike = "starter",
     settings: Settings | None = None,
 ) -> list[Stage]:

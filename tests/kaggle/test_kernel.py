@@ -1,3 +1,13 @@
+import dataclasses
+import inspect
+import subprocess
+import sys
+import numpy as np
+import arckit
+from networks import save_released_stand_in
+from safetensors.numpy import save_file
+from arckit.support.files import notes_header
+from arckit.kaggle.options import SolveOptions
 import os
 import shutil
 from pathlib import Path
@@ -9,7 +19,7 @@ from mounts import LAYOUTS, MODEL, TASKS, make_wheel, mount
 from arckit import InputError, RunError, TaskSet
 from arckit.hrm.curriculum import pretrain
 from arckit.kaggle import Kernel
-from arckit.kaggle.kernel import find_input
+from arckit.kaggle.inputs import find_input
 from arckit.submission import read_submission
 from arckit.support.settings import flatten
 
@@ -174,12 +184,64 @@ def test_an_evaluation_scores_the_public_tasks_with_the_real_settings(solve):
     assert read("kaggle/working/run-earlier-1/report.json")["tasks"] == 6
 
 
-@pytest.mark.parametrize("is_asked", [False, True])
-def test_adapters_stay_out_of_the_output_unless_asked_for(solve, is_asked):
+OWN_SOLVER = """
+import numpy as np
+from arckit.support.files import notes_header
+from safetensors.numpy import save_file
+
+class SavesCheckpoints:
+    def __init__(self, setup):
+        weights = {"weight": np.zeros(1)}
+        save_file(weights, setup.checkpoints / "joint-0.safetensors", notes_header())
+        save_file(weights, setup.checkpoints / "mine.safetensors")
+
+    def solve(self, task):
+        return [[]]
+"""
+
+
+@pytest.mark.parametrize("keep_adapters", [False, True])
+def test_only_the_adapters_that_this_run_saved_stay_out_of_the_output(solve, keep_adapters):
     mount("new")
-    adapter = Path(write("kaggle/working/run/checkpoints/joint-0.safetensors", ""))
-    solve("1", options={"settings": {"train.keep_adapters": is_asked}})
-    assert adapter.exists() == is_asked
+    earlier = Path("kaggle/working/run/other/checkpoints/joint-1.safetensors")
+    earlier.parent.mkdir(parents=True)
+    save_file({"weight": np.zeros(1)}, earlier, notes_header())
+    Path("own.py").write_text(OWN_SOLVER)
+    settings = {"solver": "own.py:SavesCheckpoints", "train.keep_adapters": keep_adapters}
+    solve("1", options={"settings": settings, "workers": 1})
+    assert Path("kaggle/working/run/checkpoints/joint-0.safetensors").exists() == keep_adapters
+    assert Path("kaggle/working/run/checkpoints/mine.safetensors").exists()
+    assert earlier.exists()
+
+
+def test_a_tasks_file_in_the_run_folder_is_kept(solve):
+    mount("new")
+    mine = write("kaggle/working/run/tasks.json", TASKS.to_json())
+    solve("", options={"tasks": mine, "workers": 1})
+    assert read(mine) == TASKS.to_json()
+
+
+def test_the_preset_follows_the_attached_model(solve):
+    mount("new", save_released_stand_in)
+    assert solve("1", options={"workers": 1}).report["preset"] == "architects-plus"
+
+
+def test_a_kernel_without_the_public_hashes_gives_no_score(solve, monkeypatch):
+    monkeypatch.setattr("arckit.kaggle.kernel.PUBLIC_HASHES", Path("missing"))
+    with pytest.raises(InputError, match="push --evaluate"):
+        solve("", evaluate=True)
+
+
+def test_the_kernel_takes_every_option_of_solve():
+    options = inspect.signature(arckit.solve).parameters.keys() - {"tasks"}
+    assert {field.name for field in dataclasses.fields(SolveOptions)} == options
+
+
+def test_importing_the_kernel_loads_none_of_the_building_code():
+    code = "import sys\nfrom arckit.kaggle import Kernel, build_wheelhouse\nprint(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "arckit.kaggle.kernel" in modules
+    assert "arckit.kaggle.entry" not in modules
 
 
 def test_the_forecast_warns_of_tasks_that_would_go_unanswered(solve, capsys):
