@@ -94,7 +94,8 @@ class Kernel:
         sound = load_tasks(path, skip_faulty=True)
         warn(f"this task gets filler: {fault}" for fault in sound.faults)
         # The blanks give the ids, because a malformed task can pass for several sound ones.
-        tasks = [sound[task.id] if task.id in sound else task for task in blanks or sound]
+        by_id = {task.id: task for task in sound}
+        tasks = [by_id.get(task.id, task) for task in blanks or sound]
         self._publish(tasks, {})
         return tasks, TaskSet((task for task in tasks if task.id in sound), sound.faults)
 

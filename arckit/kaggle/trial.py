@@ -26,7 +26,7 @@ Scenarios = Mapping[str, list[Task]]  # The hidden tasks may be as long as any o
 
 
 def commit_run(tasks: TaskSet, public: TaskSet | None, options: SolveOptions) -> Run:
-    """Try each stage by itself. The lengths of the `public` tasks are nearer to the hidden ones'."""
+    """Try each stage by itself. In length, the `public` tasks are more like the hidden ones."""
     chosen = _spread_by_size(tasks)
     print(
         f"This commit run is a trial on {len(chosen)} of {len(tasks)} tasks, with a short training."

@@ -1,26 +1,26 @@
 import dataclasses
 import inspect
-import subprocess
-import sys
-import numpy as np
-import arckit
-from networks import save_released_stand_in
-from safetensors.numpy import save_file
-from arckit.support.files import notes_header
-from arckit.kaggle.options import SolveOptions
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import TINY_HRM, fault_environment, read, small_tasks, write
 from mounts import LAYOUTS, MODEL, TASKS, make_wheel, mount
+from networks import save_released_stand_in
+from safetensors.numpy import save_file
 
+import arckit
 from arckit import InputError, RunError, TaskSet
 from arckit.hrm.curriculum import pretrain
 from arckit.kaggle import Kernel
 from arckit.kaggle.inputs import find_input
+from arckit.kaggle.options import SolveOptions
 from arckit.submission import read_submission
+from arckit.support.files import notes_header
 from arckit.support.settings import flatten
 
 LONGEST = max(reversed(TASKS), key=lambda task: task.size).id

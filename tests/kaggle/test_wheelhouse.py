@@ -1,5 +1,3 @@
-import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest

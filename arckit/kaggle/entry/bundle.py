@@ -52,9 +52,8 @@ class Bundle:
     def text(self) -> str:
         """Return the notebook as Kaggle's client sends it. The same inputs give the same text."""
         nbformat = import_extra("nbformat").v4
-        cells = [nbformat.nbbase.NotebookNode(cell) for cell in self.cells]
+        cells = [_without_outputs(cell) for cell in self.cells]
         for cell in cells:
-            cell.metadata = {"tags": cell.metadata.get("tags", [])}
             if has_tag(cell, "parameters"):
                 cell.source = with_parameters(cell.source, self.parameters, self.script)
 
@@ -153,6 +152,12 @@ def _set_aside_unrecorded(notebooks: Sequence[Path], folder: Path) -> None:
             print(printable(f"Saved {path} as {path.rename(unused_name(path))}"))
 
 
+def _without_outputs(cell: Any) -> Any:
+    """Return a copy that has only the cell's source and tags."""
+    new_cell = getattr(import_extra("nbformat").v4, f"new_{cell.cell_type}_cell")
+    return new_cell(cell.source, metadata={"tags": cell.metadata.get("tags", [])})
+
+
 def _position_of_sources(cells: Sequence[Any]) -> int:
     """The sources come before all code, except for a parameters cell at the top."""
     first = next(index for index, cell in enumerate(cells) if cell.cell_type == "code")
@@ -162,7 +167,9 @@ def _position_of_sources(cells: Sequence[Any]) -> int:
 def _library_cells(files: Sequence[Path]) -> Iterator[str]:
     folders: dict[str, list[str]] = defaultdict(list)
     for path in files:
-        folders[_in_library(path.parent)].append(f"# ==> {path.name} <==\n{path.read_text('utf-8')}")
+        folders[_in_library(path.parent)].append(
+            f"# ==> {path.name} <==\n{path.read_text('utf-8')}"
+        )
     for folder, texts in folders.items():
         yield f"%%source {folder}/\n{''.join(texts)}"
 

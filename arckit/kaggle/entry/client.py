@@ -48,7 +48,10 @@ def fetch(kernel: str, out: Path) -> str | None:
 
     make_folder(out)
     # Only a whole download is moved in, so that a broken one can simply be repeated.
-    with TemporaryDirectory(dir=out.resolve().parent) as download, _api(f"fetching {kernel}") as api:
+    with (
+        TemporaryDirectory(dir=out.resolve().parent) as download,
+        _api(f"fetching {kernel}") as api,
+    ):
         api.kernels_output(kernel, download, force=True, page_size=100)
         _check_empty(out)  # The download may have taken long.
         run = Path(download, "run")

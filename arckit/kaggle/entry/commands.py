@@ -42,7 +42,9 @@ def add_commands(parser: argparse.ArgumentParser) -> None:
 
     _add_build_options(add("build", _build, "write the notebooks that Kaggle accepts"))
     add("check", _check, "find what Kaggle would silently get wrong")
-    _add_rehearse_options(add("rehearse", _rehearse, "run the built notebook here, as Kaggle would"))
+    _add_rehearse_options(
+        add("rehearse", _rehearse, "run the built notebook here, as Kaggle would")
+    )
     _add_build_options(add("push", _push, "build, check and upload"), can_push_wheels=True)
     _add_kernel_choice(add("status", _status, "say how the last pushed kernel is doing"))
     fetch = add("fetch", _fetch, "download the last pushed kernel's run folder")

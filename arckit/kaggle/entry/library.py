@@ -160,13 +160,12 @@ def _named_solvers(tree: ast.AST) -> Iterator[Description]:
             yield describe_solver(configure(settings={"solver": text}))
 
 
-def _files_of(module: str) -> Iterator[Path]:
-    """Yield the module's file, and each text file beside it whose name it has in a string."""
+@cache
+def _files_of(module: str) -> list[Path]:
+    """Return the module's file, and each text file beside it whose name it has in a string."""
     file = _modules()[module]
-    yield file
-    for text in _strings(_parse(module)):
-        if _FILE_IN_TEXT.fullmatch(text) and file.with_name(text).is_file():
-            yield file.with_name(text)
+    named = map(file.with_name, filter(_FILE_IN_TEXT.fullmatch, _strings(_parse(module))))
+    return [file, *filter(Path.is_file, named)]
 
 
 def _strings(tree: ast.AST) -> set[str]:

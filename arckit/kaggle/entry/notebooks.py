@@ -31,11 +31,15 @@ DEMO: dict[str, Any] = {
 
 
 def read_cells(script: Path) -> list[Any]:
-    """Read the script's cells, unless its notebook has an edit that would be left out."""
+    """Read the cells of a pair, which may have an edit in its script but none in its notebook."""
+    if not script.exists():
+        raise InputError(f"{script}: no such file; `arckit sync` or `arckit init .` writes it")
     pair = NotebookPair(script)
-    if pair.edited_half() == pair.notebook:
+    edited = pair.edited_half()
+    if edited == pair.notebook:
         raise InputError(f"{pair.notebook}: has edits that {script.name} lacks; run `arckit sync`")
-    cells = list(read_notebook(script).cells)
+    # Of a pair in step we take the notebook, as a script cannot hold every magic exactly.
+    cells = list(read_notebook(edited or pair.notebook).cells)
     if len([cell for cell in cells if has_tag(cell, "parameters")]) != 1:
         raise InputError(f"{script}: needs exactly one cell tagged parameters")
     return cells

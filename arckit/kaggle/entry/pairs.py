@@ -157,8 +157,10 @@ def find_pairs(folder: Path) -> list[NotebookPair]:
 def read_notebook(path: Path) -> Any:
     """Read either half of a pair."""
     jupytext = import_extra("jupytext")
+    # Left to guess, jupytext may choose a format in which magics stay commented out.
+    file_format = _SCRIPT_FORMAT if path.suffix == ".py" else "ipynb"
     try:
-        notebook = jupytext.reads(_read_text(path), path.suffix.removeprefix("."), as_version=4)
+        notebook = jupytext.reads(_read_text(path), file_format, as_version=4)
         _content(notebook)  # JSON that is no notebook fails here.
     except Exception as error:  # jupytext and nbformat have no common type of error.
         raise InputError(f"{path}: cannot read the notebook ({one_line(error)})") from None

@@ -131,7 +131,8 @@ def _first_to_keep(root: Path, inputs: Sequence[str]) -> Path | None:
 
 
 def _tree(folder: Path) -> list[Path]:
-    return [*sorted(folder.rglob("*")), folder]
+    """List the folder and all that is in it, with each file before the folders around it."""
+    return sorted([folder, *folder.rglob("*")], reverse=True)
 
 
 def _mount(project: Project, tasks: TaskSet, inputs: Path) -> None:

@@ -71,6 +71,7 @@ def test_the_built_notebook_replaces_only_the_modules_that_it_wrote(built):
         "cards = !echo none\nimport helper",
         "!echo one \\\n    two\nimport helper",
         "for _ in range(2):\n    !echo one\nlen?\nimport helper",
+        "if True:\n    cards = !echo none\nimport helper",
         "%%time\nimport helper",
         "%time import helper",
         "import asyncio, helper\nawait asyncio.sleep(0)",
@@ -85,6 +86,20 @@ def test_magics_are_kept_and_hide_no_import(clone, cell, capsys):
     build_and_check("--owner", "someone")
     assert "Carried helper.py" in capsys.readouterr().out
     assert nbformat.read(BUILT, 4).cells[-1].source == cell
+
+
+def test_a_script_may_have_magics_both_commented_out_and_as_they_are(clone):
+    add_cell("!echo one\n# !echo two")
+    build()
+    assert nbformat.read(BUILT, 4).cells[-1].source == "!echo one\n!echo two"
+
+
+def test_outputs_are_not_pushed(built):
+    notebook = nbformat.read("notebooks/submit.ipynb", 4)
+    notebook.cells[-2].outputs = [nbformat.v4.new_output("stream", text="an output")]
+    notebook.cells[-2].execution_count = 1
+    nbformat.write(notebook, "notebooks/submit.ipynb")
+    assert main(["kaggle", "check"]) == 0  # The build is not out of date.
 
 
 def test_a_syntax_error_names_its_file(built, capsys):
