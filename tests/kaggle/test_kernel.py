@@ -201,14 +201,15 @@ class SavesCheckpoints:
 
 
 @pytest.mark.parametrize("keep_adapters", [False, True])
-def test_only_the_adapters_that_this_run_saved_stay_out_of_the_output(solve, keep_adapters):
+def test_only_the_adapters_that_this_run_saved_stay_out_of_the_output(keep_adapters, monkeypatch):
+    monkeypatch.setenv("ARCKIT_KAGGLE_ROOT", "kaggle")
     mount("new")
     earlier = Path("kaggle/working/run/other/checkpoints/joint-1.safetensors")
     earlier.parent.mkdir(parents=True)
     save_file({"weight": np.zeros(1)}, earlier, notes_header())
     Path("own.py").write_text(OWN_SOLVER)
     settings = {"solver": "own.py:SavesCheckpoints", "train.keep_adapters": keep_adapters}
-    solve("1", options={"settings": settings, "workers": 1})
+    Kernel("arc-prize-2024").solve(settings=settings, workers=1)
     assert Path("kaggle/working/run/checkpoints/joint-0.safetensors").exists() == keep_adapters
     assert Path("kaggle/working/run/checkpoints/mine.safetensors").exists()
     assert earlier.exists()
