@@ -98,21 +98,3 @@ def seconds(work: Callable[..., object], *arguments: object) -> float:
     if torch.cuda.is_available():
         torch.cuda.synchronize()
     return time.perf_counter() - start
-
-
-def against_release(
-    release: PathLike, tasks: Sequence[Task], options: Sequence[str] = (), turns: int = 1
-) -> Table:
-    """`arckit solve` with these options, in turns from this copy and from a release's checkout."""
-    table, copies = Table(), {"this": Path(__file__).parents[1], "release": Path(release).resolve()}
-    for name, copy in [*copies.items()] * turns:
-        with TemporaryDirectory() as folder:
-            write_json(file := Path(folder, "tasks.json"), TaskSet(tasks).to_json())
-            command = [sys.executable, "-m", "arckit", "solve", str(file), "--out", folder]
-            subprocess.run([*command, *options], cwd=copy, capture_output=True, check=True)
-            report = read_json(Path(folder, REPORT))
-        table.append({"copy": name, "answered": report["tasks_answered"], "score": report["score"]})
-        table[-1] |= {f"seconds, {part}": x for part, x in report["seconds"].items()}
-        if report["training"]:
-            table[-1]["last loss"] = fmean(joint["last_loss"] for joint in report["training"])
-    return table

@@ -10,7 +10,7 @@
 # # Benchmark search, scoring and training
 #
 # Our code runs against its yardsticks in one run and on the same weights. Let nothing else run
-# meanwhile.
+# meanwhile. The measurements lie in the folder `benchmarks`, so this notebook needs a clone.
 
 # %% tags=["parameters"]
 model = "starter"
@@ -23,21 +23,34 @@ pass_model = "HuggingFaceTB/SmolLM2-135M"
 batches = [1, 4, 16]
 drafts = [1, 4, 16, 64]
 dry_lengths = 8  # at which the dry run counts a training step; 0 skips the dry run
-lora_turns = 4  # in each timed comparison of training
+lora_turns = 4  # how often each timed comparison of training is repeated
 release = None  # a checkout of an earlier release, to compare with
 settings: dict[str, object] = {}
 threads = 2  # of the CPU
 
 # %%
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+installed = Path(find_spec("arckit").origin).parents[1]
+folders = [Path.cwd(), Path.cwd().parent, installed]
+clones = [folder for folder in folders if (folder / "benchmarks" / "yardsticks.py").exists()]
+if not clones:
+    sys.exit("This notebook needs a clone of arckit, because the benchmarks are not installed.")
+sys.path.insert(0, str(clones[0]))
+
+# %%
 import torch
 
 import arckit
-from arckit.lab import benchmark, training_benchmark, yardsticks
-from arckit.support.table import Table
+from benchmarks import engines, passes, small_parts, training
+from benchmarks.measuring import describe_hardware
+from benchmarks.release import compare_with_release
 
 torch.set_num_threads(threads)
-weights = arckit.load_model(model)
-print(benchmark.describe_hardware())
+llm = arckit.load_model(model)
+print(describe_hardware())
 
 # %% [markdown]
 # ## The engines
@@ -46,18 +59,21 @@ print(benchmark.describe_hardware())
 # each distinct reply through the model once. Peak memory is taken on the median task.
 
 # %%
-sets = {"1d-arc": one_d, "mini-arc": mini_arc, "arc-agi-1/evaluation": arc_agi}
-workloads = benchmark.workloads(data, sets) if data else {"generated": arckit.Arc1D().tasks(one_d)}
+if data:
+    counts = {"1d-arc": one_d, "mini-arc": mini_arc, "arc-agi-1/evaluation": arc_agi}
+    workloads = engines.workloads(data, counts)
+else:
+    workloads = {"generated": arckit.Arc1D().tasks(one_d)}
 for name, tasks in workloads.items():
-    print(
-        f"{name}, {len(tasks)} tasks", benchmark.compare_engines(weights, tasks, settings), sep="\n"
-    )
+    print(f"{name}, {len(tasks)} tasks")
+    print(engines.compare_engines(llm, tasks, settings))
 
 # %% [markdown]
 # ## Options that trade exactness for time
 
 # %%
-print(benchmark.compare_shortcuts(weights, next(iter(workloads.values())), settings))
+first_workload = next(iter(workloads.values()))
+print(engines.compare_shortcuts(llm, first_workload, settings))
 
 # %% [markdown]
 # ## More tasks, and the longest
@@ -66,30 +82,35 @@ print(benchmark.compare_shortcuts(weights, next(iter(workloads.values())), setti
 # evaluation task runs whole, within a budget of 256 MiB.
 
 # %%
-print(benchmark.measure_scaling(weights, [arckit.Arc1D().tasks(n) for n in scaling], settings))
+task_sets = [arckit.Arc1D().tasks(count) for count in scaling]
+print(engines.measure_scaling(llm, task_sets, settings))
 
 # %%
 if data:
-    longest = max(arckit.load_tasks(f"{data}/arc-agi-1/evaluation"), key=lambda t: t.size)
+    evaluation = arckit.load_tasks(f"{data}/arc-agi-1/evaluation")
+    longest = max(evaluation, key=lambda task: task.size)
     tight = {**settings, "search.max_tokens": 16384, "search.memory_gib": 0.25}
-    print(longest.id, benchmark.measure_scaling(weights, [[longest]], tight), sep="\n")
+    print(longest.id)
+    print(engines.measure_scaling(llm, [[longest]], tight))
 
 # %% [markdown]
 # ## Loading tasks, and finding objects in a 30 by 30 grid
 
 # %%
 many = arckit.load_tasks(f"{data}/arc-agi-2/training") if data else arckit.Arc2D().tasks(one_d)
-print(benchmark.time_loading(many), benchmark.time_objects(many), sep="\n\n")
+print(small_parts.time_loading(many), small_parts.time_objects(many), sep="\n\n")
 
 # %% [markdown]
 # ## The cost of a pass
 #
-# Milliseconds by rows and tokens a row, on top of 1,024 cached tokens. Drafts pay for as long as
-# a longer pass costs little more than a short one.
+# The table has milliseconds by rows and tokens a row, on top of 1,024 cached tokens. Drafts pay for
+# as long as a longer pass costs little more than a short one.
 
 # %%
-for name in [pass_model, "8b"] if torch.cuda.is_available() else [pass_model]:
-    print(name, benchmark.measure_passes(name, batches, drafts), sep="\n")
+names = [pass_model, "8b"] if torch.cuda.is_available() else [pass_model]
+for name in names:
+    print(name)
+    print(passes.measure_passes(name, batches, drafts))
 
 # %% [markdown]
 # ## Training
@@ -99,7 +120,7 @@ for name in [pass_model, "8b"] if torch.cuda.is_available() else [pass_model]:
 
 # %%
 small = arckit.Arc2D(sides=(5,)).tasks(max(lora_turns, 3))
-print(training_benchmark.check_gradients(small))
+print(training.check_gradients(small))
 
 # %% [markdown]
 # The dry run counts memory and work at full size, without a GPU and without computing anything.
@@ -107,23 +128,31 @@ print(training_benchmark.check_gradients(small))
 
 # %%
 if dry_lengths:
-    real = arckit.load_tasks(f"{data}/arc-agi-1/evaluation") if data else small
-    print(training_benchmark.count_steps(real, dry_lengths))
-    print(Table(training_benchmark.count_fit(*fit) for fit in training_benchmark.FITS))
+    print(training.count_steps(evaluation if data else small, dry_lengths))
+    print(training.count_fits())
 
 # %% [markdown]
-# These steps are timed: first LoRA against the stock method, then the starter against a release.
+# These steps of LoRA are timed, in our loop and in the stock one.
 
 # %%
-print(training_benchmark.time_lora(pass_model, small, lora_turns))
+print(training.time_lora(pass_model, small, lora_turns))
+
+# %% [markdown]
+# ## Against a release
+#
+# Both copies train, search and score through the library's public calls, and then in `solve`.
+# A ratio below 1 means that this copy is faster.
+
+# %%
 if release:
-    joint = ["--set", "train.mode=joint", "train.good_loss=0", "search.views=1", "score.views=0"]
-    joint += [f"{key}={value}" for key, value in settings.items()]
-    print(yardsticks.against_release(release, small[:2], joint, turns=lora_turns))
+    print(compare_with_release(release, small[:2], settings, lora_turns, model, threads))
 
 # %% [markdown]
 # ## Checking a program in the sandbox
 
 # %%
-public = arckit.load_tasks(f"{data}/arc-agi-1:all") if data else small
-print(benchmark.time_programs(public, data and f"{data}/program-replies.jsonl"))
+if data:
+    public = arckit.load_tasks(f"{data}/arc-agi-1:all")
+    print(small_parts.time_programs(public, f"{data}/program-replies.jsonl"))
+else:
+    print(small_parts.time_programs(small))

@@ -18,10 +18,10 @@ tasks = None  # a path or a dataset with test outputs, such as "mini-arc"; None 
 solutions = None
 count = 12  # only the first so many tasks
 model = "starter"
-preset = "starter"
+preset = None  # None follows the model
 settings: dict[str, object] = {"train.sequences": 32}  # a short training, to keep this quick
 workers = 2
-out = "runs/custom"  # gets the reranked and the merged submission
+out = "runs/custom"  # gets the reranked and the merged run
 
 # %% [markdown]
 # ## The baseline
@@ -40,9 +40,10 @@ chosen = arckit.load_tasks(tasks, solutions)[:count] if tasks else generator.tas
 
 
 # %%
-def run_with(own):
-    options = {"model": model, "preset": preset, "workers": workers}
-    return arckit.solve(chosen, settings=settings | own, **options)
+def run_with(own_settings):
+    return arckit.solve(
+        chosen, model=model, preset=preset, settings=settings | own_settings, workers=workers
+    )
 
 
 baseline = run_with({})
@@ -59,7 +60,8 @@ print(baseline)
 # %%
 def no_copies(candidate, rivals, task, test):
     is_copy = np.array_equal(candidate.grid, task.test[test].input)
-    return sum(candidate.scores.values()) - 100 * is_copy
+    penalty = 100 if is_copy else 0
+    return sum(candidate.scores.values()) - penalty
 
 
 reranked = lab.rerank(baseline, no_copies, f"{out}/reranked")
@@ -96,10 +98,12 @@ print(lab.compare(baseline, bordered))
 
 # %%
 def turn(task):
-    def fits(symmetry):
-        return all(np.array_equal(symmetry.apply(p.input), p.output) for p in task.train)
+    def fits(view):
+        return all(np.array_equal(view.apply(pair.input), pair.output) for pair in task.train)
 
-    return [[s.apply(pair.input) for s in filter(fits, arckit.Symmetry)] for pair in task.test]
+    views = [arckit.View(symmetry) for symmetry in arckit.Symmetry]
+    fitting = [view for view in views if fits(view)]
+    return [[view.apply(pair.input) for view in fitting] for pair in task.test]
 
 
 turned = run_with({"solver": turn})

@@ -20,9 +20,9 @@ solutions = None
 skip_faulty = False
 run = None  # a run folder; None solves the tasks with the parameters from `model` on
 others: list[str] = []  # more run folders, to compare with and merge
-merged = "runs/merged"  # where the merged submission goes
+merged = "runs/merged"  # where the merged run goes
 model = "starter"
-preset = "starter"
+preset = None  # None follows the model
 settings: dict[str, object] = {}
 out = None
 workers = 2
@@ -61,7 +61,7 @@ else:
         seed=seed,
     )
 print(ours)
-is_llm = ours.report["config"]["solver"] == "llm" and "stages" not in ours.report
+is_llm = ours.report["config"].get("solver") == "llm" and "stages" not in ours.report
 
 # %% [markdown]
 # ## Table 1: what each part adds

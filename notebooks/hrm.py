@@ -38,7 +38,7 @@ seed = 0
 from arckit import Arc1D, lab, plots
 from arckit.hrm.experiment import run_experiment
 
-known = (
+training_families = (
     "move_1p",
     "move_3p",
     "move_2p_dp",
@@ -48,7 +48,7 @@ known = (
     "pcopy_1c",
     "recolor_oe",
 )
-new = (
+evaluation_families = (
     "move_2p",
     "move_dp",
     "scale_dp",
@@ -58,9 +58,11 @@ new = (
     "pcopy_mc",
     "recolor_cnt",
 )
-lessons = Arc1D(known, max_width=22).tasks(generated, seed, "training")
-exam = Arc1D(new, max_width=22, tests=12).tasks(generated, seed, "validation")
-plots.task(lessons[0])
+training_generator = Arc1D(training_families, max_width=22)
+evaluation_generator = Arc1D(evaluation_families, max_width=22, tests=12)
+generated_training = training_generator.tasks(generated, seed, "training")
+generated_evaluation = evaluation_generator.tasks(generated, seed, "validation")
+plots.task(generated_training[0])
 
 # %% [markdown]
 # ## Four fine-tunings
@@ -71,8 +73,8 @@ plots.task(lessons[0])
 # %%
 points = run_experiment(
     out,
-    training or lessons,
-    evaluation or exam,
+    training or generated_training,
+    evaluation or generated_evaluation,
     solutions=solutions,
     preset=preset,
     settings=settings,

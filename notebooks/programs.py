@@ -33,8 +33,10 @@ chosen = arckit.load_tasks(tasks, solutions) if tasks else generator.tasks(2)
 # ## Write, check, repair
 
 # %%
-options = {"model": model, "preset": "programs", "settings": settings, "limit": limit}
-ours = lab.open_run(run, chosen) if run else arckit.solve(chosen, **options)
+if run:
+    ours = lab.open_run(run, chosen)
+else:
+    ours = arckit.solve(chosen, model=model, preset="programs", settings=settings, limit=limit)
 print(ours)
 
 # %% [markdown]

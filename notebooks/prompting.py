@@ -39,7 +39,7 @@ from arckit import lab
 from arckit.prompting import choose_abstraction
 
 generator = arckit.Arc2D(("slide", "recolor", "stamp"), demonstrations=2, sides=(5,))
-subset = (arckit.load_tasks(tasks, solutions) if tasks else generator.tasks(count))[:count]
+subset = arckit.load_tasks(tasks, solutions)[:count] if tasks else generator.tasks(count)
 print(f"{subset[0].id}: {choose_abstraction(subset[0])}")
 lab.objects(subset[0].train[0].input)
 
@@ -62,7 +62,8 @@ print(study.encodings(subset, objects=True))
 # between the `_h` and `_v` forms of a rule.
 
 # %%
-sets = {"subset": subset, **task_sets(count_per_family, one_d and arckit.load_tasks(one_d))}
+one_d_tasks = arckit.load_tasks(one_d) if one_d else None
+sets = {"subset": subset, **task_sets(count_per_family, one_d_tasks)}
 print(study.families(sets, objects=False))
 
 # %%
