@@ -1,7 +1,6 @@
-"""The benchmark of training: its gradients, its counted work at full size, and its speed."""
+"""Measure training: its gradients, its counted work at full size, and its speed."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from statistics import fmean, median
 from time import perf_counter
 from typing import Any
@@ -11,10 +10,10 @@ import torch
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
+from arckit import Format, Task, load_model
 from arckit.config import LoopConfig
-from arckit.format import Example, Format
+from arckit.format import Example
 from arckit.llm.forward import Recompute, plan_recomputation
-from arckit.llm.model import load_model
 from arckit.llm.model_files import ARCHITECTURES
 from arckit.llm.test_time_training import demonstrations
 from arckit.llm.training import Examples, make_optimizers, summed_loss, train
@@ -22,11 +21,11 @@ from arckit.llm.transformer import Transformer
 from arckit.presets import configure
 from arckit.support.settings import Settings
 from arckit.support.table import Table
-from arckit.tasks.task import Task
 from benchmarks.dry_run import GIB, GPUS, SHAPES, dry_run, random_model
+from benchmarks.meter import Work
 
 PLANS = [Recompute(), Recompute(True), Recompute(True, 1), Recompute(True, 2)]
-# A preset, the shape of its model, the card that the docs name for it, and further settings.
+# Each has a preset, the shape of its model, the card that the docs name for it, and more settings.
 FITS: list[tuple[str, str, str, Settings]] = [
     ("architects-2024", "8b", "T4", {}),
     ("architects-plus", "8b", "T4", {}),
@@ -35,50 +34,97 @@ FITS: list[tuple[str, str, str, Settings]] = [
     ("nvarc-2025", "4b", "L4", {}),
     ("nvarc-2025", "4b", "T4", {"model.nf4": True, "train.optimizer": "adamw8bit"}),
 ]
-_TINY = {"vocab_size": 64, "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2}
-_TINY |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16}
+_TINY = {
+    "vocab_size": 64,
+    "hidden_size": 64,
+    "intermediate_size": 128,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 16,
+}
+_TWO_PLAIN_STEPS = {
+    "model.nf4": False,
+    "model.backend": "transformers",
+    "train.optimizer": "adamw",
+    "train.sequences": 8,
+}
 
 
 def check_gradients(tasks: Sequence[Task]) -> Table:
-    """The largest relative error in tiny random models, over all ways to recompute."""
-    batch, table = [Format().example(task.train, 256) for task in tasks[:3]], Table()
-    for kind in ARCHITECTURES:
-        table.append({"architecture": kind})
-        for nf4 in (False, True):
+    """Return the largest relative error in tiny random models, over all ways to recompute."""
+    batch = [Format().example(task.train, 256) for task in tasks[:3]]
+    table = Table()
+    for architecture in ARCHITECTURES:
+        row: dict[str, object] = {"architecture": architecture}
+        for name, nf4 in (("float32", False), ("NF4", True)):
             config = configure("architects-2024", {"model.nf4": nf4})
-            model = random_model({"model_type": kind, **_TINY}, config, torch.float32)
-            table[-1]["NF4" if nf4 else "float32"] = gradient_error(model, batch, PLANS)
+            model = random_model({"model_type": architecture, **_TINY}, config, torch.float32)
+            row[name] = gradient_error(model, batch, PLANS)
+        table.append(row)
     return table
 
 
+def gradient_error(model: Transformer, batch: list[Example], plans: Sequence[Recompute]) -> float:
+    """Return the largest relative difference from the stock pass, in the loss or any gradient."""
+    weights = list(model.trainable.values())
+    generator = torch.Generator().manual_seed(0)
+    for weight in weights:  # Half of LoRA starts at zero, which would hide the other half's errors.
+        weight.data += 0.02 * torch.randn(weight.shape, generator=generator).to(weight)
+
+    def with_gradients(loss: torch.Tensor) -> list[torch.Tensor]:
+        return [loss.detach(), *torch.autograd.grad(loss, weights)]
+
+    expected = with_gradients(_stock_loss(model, batch))
+    errors = []
+    for plan in plans:
+        actual = with_gradients(summed_loss(model, batch, plan))
+        for ours, theirs in zip(actual, expected, strict=True):
+            errors.append(float((ours - theirs).norm() / theirs.norm()))
+    return max(errors)
+
+
+def count_fits() -> Table:
+    return Table(count_fit(*fit) for fit in FITS)
+
+
 def count_fit(preset: str, shape: str, card: str, settings: Settings) -> dict[str, Any]:
-    """A preset's longest training step and its longest search, on this card."""
-    config, gpu = configure(preset, settings), GPUS[card]
+    """Count a preset's longest training step and its longest search, on this card."""
+    config = configure(preset, settings)
+    gpu = GPUS[card]
+    views = 2
+    prompt_tokens = config.search.max_tokens - 1024
     with dry_run(SHAPES[shape], config, gpu) as run:
         step = run.step(config.train.max_tokens)
-        search, last_pass = run.search(prompt := config.search.max_tokens - 1024, views=2)
-    trained = config.train.max_tokens * config.train.step_size
+        passes = run.search(prompt_tokens, views)
+    search = sum(passes, Work())
+    step_tokens = config.train.max_tokens * config.train.step_size
     return {
         "preset": preset,
         "card": card,
         "training GiB": step.peak / GIB,
         "search GiB": search.peak / GIB,
-        "calculated ms a token in training": 1000 * gpu.seconds(step) / trained,
-        "in a prompt": 1000 * gpu.seconds(search) / (2 * prompt),
-        "operations a search pass": last_pass.operations,
+        "calculated ms a token in training": 1000 * gpu.seconds(step) / step_tokens,
+        "in a prompt": 1000 * gpu.seconds(search) / (views * prompt_tokens),
+        "operations a search pass": passes[-1].operations,
     }
 
 
 def count_steps(tasks: Sequence[Task], lengths: int, shape: str = "8b") -> Table:
-    """Steps of `architects-2024` on a T4, at evenly spaced quantiles of these tasks' lengths."""
-    config, gpu, table = configure("architects-2024"), GPUS["T4"], Table()
-    real = [len(Format().example(task.train, config.train.max_tokens).tokens) for task in tasks]
-    chosen = np.quantile(real, (np.arange(lengths) + 0.5) / lengths).astype(int).tolist()
+    """Count steps of `architects-2024` on a T4, at so many quantiles of the tasks' lengths."""
+    config = configure("architects-2024")
+    gpu = GPUS["T4"]
+    examples = [Format().example(task.train, config.train.max_tokens) for task in tasks]
+    real_lengths = [len(example.tokens) for example in examples]
+    quantiles = (np.arange(lengths) + 0.5) / lengths
+    chosen_lengths = np.quantile(real_lengths, quantiles).astype(int).tolist()
+    tokens = sum(chosen_lengths) * config.train.step_size
+
+    table = Table()
     for name, method in (("ours", train), ("stock", stock_train)):
         with dry_run(SHAPES[shape], config, gpu) as run:
-            steps = [run.step(tokens, method) for tokens in chosen]
-            plan = plan_recomputation(run.model, int(median(real)), 0.9 * run.free())
-        tokens = sum(chosen) * config.train.step_size
+            steps = [run.step(length, method) for length in chosen_lengths]
+            plan = plan_recomputation(run.model, int(median(real_lengths)), 0.9 * run.free_bytes())
         table.append(
             {
                 "method": name,
@@ -92,69 +138,63 @@ def count_steps(tasks: Sequence[Task], lengths: int, shape: str = "8b") -> Table
     return table
 
 
-def time_lora(model: str, tasks: Sequence[Task], turns: int) -> Table:
-    """Our loop and the stock one take turns, each with a fresh adapter, on the same sequences."""
-    settings = {"model.nf4": False, "model.backend": "transformers", "train.optimizer": "adamw"}
-    loaded = load_model(model, preset="architects-2024", settings=settings | {"train.sequences": 8})
-    adapter, config, table = loaded.adapter(), loaded.config, Table()
+def time_lora(name: str, tasks: Sequence[Task], count: int) -> Table:
+    """Time a step of our loop and then of the stock one, with a fresh adapter, on `count` tasks."""
+    model = load_model(name, preset="architects-2024", settings=_TWO_PLAIN_STEPS)
+    adapter = model.adapter()
 
-    def step_seconds(method: Callable[..., object], task: Task) -> float:
-        examples, ends = demonstrations([task], loaded.format, config, 0), list[float]()
+    def second_step_seconds(method: Callable[..., object], task: Task) -> float:
+        """The first step allocates, so it is not timed."""
+        examples = demonstrations([task], model.format, model.config, 0)
+        ends: list[float] = []
         adapter.reset()
         method(
-            adapter.model, examples, config.train, on_step=lambda *_: ends.append(perf_counter())
+            adapter.model,
+            examples,
+            model.config.train,
+            on_step=lambda *_: ends.append(perf_counter()),
         )
-        return ends[1] - ends[0]  # the first step allocates
+        return ends[1] - ends[0]
 
-    for task in tasks[:turns]:
-        ours, stock = map(partial(step_seconds, task=task), (train, stock_train))
+    table = Table()
+    for task in tasks[:count]:
+        ours = second_step_seconds(train, task)
+        stock = second_step_seconds(stock_train, task)
         table.append({"task": task.id, "our seconds": ours, "stock": stock, "ratio": stock / ours})
     return table
-
-
-def gradient_error(model: Transformer, batch: list[Example], plans: Sequence[Recompute]) -> float:
-    """The largest relative difference from the network's own pass, in the loss or any gradient."""
-    weights, generator = list(model.trainable.values()), torch.Generator().manual_seed(0)
-    for weight in weights:  # half of LoRA starts at zero, which would hide the other half's errors
-        weight.data += 0.02 * torch.randn(weight.shape, generator=generator).to(weight)
-
-    def outcome(loss: torch.Tensor) -> list[torch.Tensor]:
-        return [loss.detach(), *torch.autograd.grad(loss, weights)]
-
-    expected = outcome(_stock_loss(model, batch))
-    return max(
-        float((ours - theirs).norm() / theirs.norm())
-        for plan in plans
-        for ours, theirs in zip(outcome(summed_loss(model, batch, plan)), expected, strict=True)
-    )
-
-
-def _stock_loss(model: Transformer, batch: list[Example]) -> torch.Tensor:
-    rows = ([torch.tensor(row) for row in part] for part in zip(*batch, strict=True))
-    tokens, positions, learn = (
-        pad_sequence(row, batch_first=True).to(model.device) for row in rows
-    )
-    layout = {"position_ids": positions, "attention_mask": tokens >= 0}
-    with model.autocast():
-        options = {} if model.card.format.is_sequential else layout
-        logits = model.network(tokens, use_cache=False, **options).logits[:, :-1]
-    wanted = learn[:, 1:]
-    return cross_entropy(logits[wanted].float(), tokens[:, 1:][wanted], reduction="sum")
 
 
 def stock_train(
     model: Transformer, examples: Examples, config: LoopConfig, on_step: Callable[..., object]
 ) -> None:
-    """The usual loop: transformers' forward pass with peft, and every layer recomputed."""
-    network, weights = model.network.train(), model.trainable
+    """Train as is usual, by transformers' forward pass with peft, and recompute every layer."""
+    model.network.train()
     for layer in model.trained_layers:
         layer.gradient_checkpointing = True
+    weights = model.trainable
     [optimizer] = make_optimizers(weights, config)
     for number, batch in enumerate(examples.batches(config.batch_size), 1):
-        (_stock_loss(model, batch) / sum(sum(each.learn) for each in batch)).backward()
+        targets = sum(np.count_nonzero(example.learn) for example in batch)
+        (_stock_loss(model, batch) / targets).backward()
         if number % config.accumulation == 0:
             torch.nn.utils.clip_grad_norm_(weights.values(), 1.0)
             optimizer.step()
             optimizer.zero_grad()
             on_step()
-    network.eval()
+    model.network.eval()
+
+
+def _stock_loss(model: Transformer, batch: list[Example]) -> torch.Tensor:
+    def padded(rows: Sequence[Sequence[int]]) -> torch.Tensor:
+        return pad_sequence([torch.tensor(row) for row in rows], batch_first=True).to(model.device)
+
+    tokens = padded([example.tokens for example in batch])
+    positions = padded([example.positions for example in batch])
+    is_target = padded([example.learn for example in batch])[:, 1:]
+    options = {}
+    if not model.card.format.is_sequential:
+        # Without a mask, transformers would take each jump in the positions for a new sequence.
+        options = {"position_ids": positions, "attention_mask": tokens >= 0}
+    with model.autocast():
+        logits = model.network(tokens, use_cache=False, **options).logits[:, :-1]
+    return cross_entropy(logits[is_target].float(), tokens[:, 1:][is_target], reduction="sum")

@@ -1,3 +1,6 @@
+import sys
+from types import SimpleNamespace
+
 import jupytext
 import papermill
 import pytest
@@ -54,6 +57,21 @@ def test_notebooks_run(name):
     assert name in ("wheels", "benchmark") or any(
         "image/png" in output.get("data", {}) for output in outputs
     )
+
+
+def test_the_benchmark_finds_the_clone_or_says_that_it_needs_one(monkeypatch):
+    cells = jupytext.read(NOTEBOOKS / "benchmark.py").cells
+    [finding] = [cell.source for cell in cells if "sys.path" in cell.source]
+    installed = SimpleNamespace(origin="site-packages/arckit/__init__.py")
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: installed)
+    with pytest.raises(SystemExit, match="needs a clone"):
+        exec(finding, {})
+    for folder in (ROOT, NOTEBOOKS):
+        monkeypatch.chdir(folder)
+        monkeypatch.setattr(sys, "path", sys.path.copy())
+        sys.path.insert(0, "elsewhere")
+        exec(finding, {})
+        assert sys.path[0] == str(ROOT)
 
 
 def test_every_notebook_is_run():

@@ -15,7 +15,8 @@ from arckit.hrm.model import Hrm
 from arckit.hrm.training import Training
 from arckit.presets import PRESETS, configure
 from arckit.tasks.task import Pair, Task
-from benchmarks.dry_run import GIB, GPUS, SHAPES, DryRun, Meter, dry_run, random_model
+from benchmarks.dry_run import GIB, GPUS, SHAPES, DryRun, dry_run, random_model
+from benchmarks.meter import Meter
 from benchmarks.training import FITS, count_fit, count_steps
 
 SMALL = SHAPES["8b"] | {"num_hidden_layers": 2, "hidden_size": 256, "intermediate_size": 512}

@@ -5,15 +5,15 @@ from helpers import grid, small_tasks, write
 from arckit import Pair, View, load_model
 from arckit.candidates import Candidate, Cost, Result
 from benchmarks import engines
-from benchmarks.engines import _score_gap
-from benchmarks.yardsticks import _generate, floor
+from benchmarks.engines import score_gap
+from benchmarks.yardsticks import floor, greedy_replies
 
 
 def test_generate_gets_grid_aligned_positions():
     model, tasks = load_model(), small_tasks(2)
     format = model.format
     prompts = [format.prompt(task.train, task.test[0].input, 999) for task in tasks]
-    for task, reply in zip(tasks, _generate(model, prompts, 20, Cost()), strict=True):
+    for task, reply in zip(tasks, greedy_replies(model, prompts, 20, Cost()), strict=True):
         answer = format.reply(task.test[0].output)
         assert tuple(reply[: len(answer)].tolist()) == answer
 
@@ -21,9 +21,9 @@ def test_generate_gets_grid_aligned_positions():
 def test_the_comparison_notices_a_difference():
     one, two = Candidate(grid([1]), {0: -1.0}), Candidate(grid([2]), {0: -2.0})
     result = Result("a", [[one, two]])
-    assert _score_gap(result, Result("a", [[one, replace(two, found={0: -2.5})]])) == 0.5
-    assert _score_gap(result, Result("a", [[two, one]])) is None
-    assert _score_gap(result, Result("a", [[one]])) is None
+    assert score_gap(result, Result("a", [[one, replace(two, found={0: -2.5})]])) == 0.5
+    assert score_gap(result, Result("a", [[two, one]])) is None
+    assert score_gap(result, Result("a", [[one]])) is None
 
 
 def test_workloads_are_spread_by_size():

@@ -16,7 +16,7 @@ from arckit.llm.decoder import Decoder
 from arckit.search import Prompt, Scoring, Search
 from arckit.search.batched import BatchedEngine
 from arckit.search.dfs import ReferenceEngine, Sample, Threshold, greedy
-from benchmarks.dry_run import Meter
+from benchmarks.meter import Meter
 
 END, LENGTH = 3, 6
 NETWORK = tiny_network(vocabulary=4)
