@@ -121,7 +121,7 @@ class Format:
     def prompt(
         self, train: Sequence[Pair], test_input: GridLike, max_tokens: float = math.inf
     ) -> Tokens | None:
-        """Encode the demonstrations that fit, then the question. If it cannot fit, give None."""
+        """Encode the demonstrations that fit and the question, or return None if it cannot fit."""
         if as_grid(test_input).size > max_tokens:  # a huge grid takes long to encode
             return None
         tokens = self._opening()

@@ -126,7 +126,7 @@ def votes(candidate: Candidate, *_: object) -> float:
 
 
 def consistent(candidate: Candidate, _: object, task: Task | None, test: int) -> float:
-    """Penalize a broken regularity, but keep the candidate: few pairs agree much by chance."""
+    """Penalize rather than filter, as two demonstrations have much in common by chance."""
     if task is None:
         raise InputError("rule consistent: it reads the demonstrations, so give rank the task")
     broken = violations(candidate.grid, task, test)

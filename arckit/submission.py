@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from arckit.candidates import CandidateSet, Result
+from arckit.candidates import Result
 from arckit.support.errors import InputError
 from arckit.support.files import PathLike, write_json
 from arckit.tasks.archives import on_disk
@@ -57,20 +57,6 @@ def make_submission(tasks: Sequence[Task], results: Mapping[str, Result]) -> Sub
     for task in tasks:
         submission[task.id] = [attempts(task, test) for test in range(len(task.test))]
     return submission
-
-
-def as_results(submission: Submission) -> dict[str, Result]:
-    """Turn attempts into candidates, without the filler and without repeats."""
-    results = {}
-    for task_id, tests in submission.items():
-        results[task_id] = Result(task_id, [])
-        for attempts in tests:
-            candidates = CandidateSet()
-            for grid in attempts:
-                if not np.array_equal(grid, FILLER):
-                    candidates.add(grid)
-            results[task_id].candidates.append(list(candidates))
-    return results
 
 
 def score_submission(submission: Mapping[str, Any], tasks: TaskSource, attempts: int = 2) -> float:

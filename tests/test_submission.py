@@ -3,20 +3,18 @@ from helpers import grid, read, write
 
 from arckit import InputError, Pair, Task, load_tasks
 from arckit.candidates import Candidate, Result
-from arckit.submission import (
-    make_submission,
-    read_submission,
-    score_submission,
-)
+from arckit.submission import make_submission, read_submission, score_submission
 
-ONE, TWO = Pair(grid([1]), grid([1])), Pair(grid([2]), grid([2, 2]))
+ONE = Pair(grid([1]), grid([1]))
+TWO = Pair(grid([2]), grid([2, 2]))
 TASKS = [Task("a", (ONE,), (ONE, TWO)), Task("b", (ONE,), (TWO,))]
 ENTRY = {"attempt_1": [[0]], "attempt_2": [[0]]}
 
 
 def test_the_metric_gives_part_credit_and_counts_every_task():
-    # [[2]] would broadcast to the answer [[2, 2]].
-    result = Result("a", [[Candidate(grid([7])), Candidate(grid([1]))], [Candidate(grid([2]))]])
+    right_at_second = [Candidate([[7]]), Candidate([[1]])]
+    wrong_shape = [Candidate([[2]])]  # it would broadcast to the answer [[2, 2]]
+    result = Result("a", [right_at_second, wrong_shape])
     make_submission(TASKS, {"a": result}).save("s.json")
     submission = read_submission("s.json", TASKS)
     assert score_submission(submission, TASKS) == 0.25
@@ -38,8 +36,18 @@ def test_the_metric_gives_part_credit_and_counts_every_task():
     ],
 )
 def test_validation_is_strict(change, cause):
+    path = write("s.json", {"a": [ENTRY, ENTRY], "b": [ENTRY], **change})
     with pytest.raises(InputError, match=cause):
-        read_submission(write("s.json", {"a": [ENTRY, ENTRY], "b": [ENTRY], **change}), TASKS)
+        read_submission(path, TASKS)
+
+
+def test_lenient_reading_notes_the_faults_and_keeps_the_valid_attempts():
+    half_valid = {"attempt_1": [[1.0]], "attempt_2": [[1]]}
+    faults = []
+    submission = read_submission(write("s.json", {"a": [half_valid, ENTRY]}), TASKS, faults)
+    assert [attempt.tolist() for attempt in submission["a"][0]] == [[], [[1]]]
+    assert submission["b"] == [()]
+    assert len(faults) == 2
 
 
 def test_a_missing_task_is_refused():

@@ -42,7 +42,7 @@ def turn_in_place(dice: GridDice) -> Rule:
 def symmetrize(dice: GridDice) -> Rule:
     """Fill the black cells from flipped or rotated images of the grid."""
     single = dice.pick(_SYMMETRIES)
-    symmetries = dice.pick([[single], _FLIPS, _QUARTER_TURNS])
+    symmetries: list[Symmetry] = dice.pick([[single], _FLIPS, _QUARTER_TURNS])
     uses_ink = dice.chance(0.3)
 
     def rule(grid: Grid) -> Grid:

@@ -6,11 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from arckit.candidates import Result, grid_key
+import numpy as np
+
+from arckit.candidates import CandidateSet, Result, grid_key
 from arckit.run.folder import MANIFEST, REPORT, SUBMISSION, read_results, result_path, tasks_of
 from arckit.run.merging import merge_results
 from arckit.run.report import Run
-from arckit.submission import as_results, read_submission
+from arckit.submission import FILLER, Submission, read_submission
 from arckit.support.errors import InputError
 from arckit.support.files import PathLike, read_as, read_json, read_versioned
 from arckit.support.seeds import seeded
@@ -56,11 +58,25 @@ def open_source(path: Path, known: TaskSet) -> Run:
         known[task_id] if task_id in known else _placeholder(task_id, count)
         for task_id, count in _test_counts(file).items()
     )
-    attempts = as_results(read_submission(file, tasks))
+    attempts = _as_results(read_submission(file, tasks))
     if (path / MANIFEST).exists() and not has_placeholders(tasks):
         _own_tasks(path, tasks)  # This refuses a run on other tasks with the same ids.
     saved = _with_evidence_of_stages(path, tasks, read_results(path, tasks))
     return Run(path, tasks, attempts | saved, read_if_ours(file.with_name(REPORT)))
+
+
+def _as_results(submission: Submission) -> dict[str, Result]:
+    """Turn attempts into candidates, without the filler and without repeats."""
+    results = {}
+    for task_id, tests in submission.items():
+        results[task_id] = Result(task_id, [])
+        for attempts in tests:
+            candidates = CandidateSet()
+            for grid in attempts:
+                if not np.array_equal(grid, FILLER):
+                    candidates.add(grid)
+            results[task_id].candidates.append(list(candidates))
+    return results
 
 
 def read_if_ours(path: Path) -> dict[str, Any]:

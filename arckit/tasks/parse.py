@@ -141,10 +141,10 @@ def _parts(data: Any) -> list[Any]:
     return [data[key] for key in _PART_KEYS if key in data] if isinstance(data, dict) else []
 
 
-def _children(data: Any) -> Iterator[Any]:
-    if isinstance(data, dict | list):
-        values = data.values() if isinstance(data, dict) else data
-        yield from (value for value in values if isinstance(value, dict | list))
+def _children(data: Any) -> list[Any]:
+    if isinstance(data, dict):
+        data = list(data.values())
+    return [value for value in data if type(value) in (dict, list)] if type(data) is list else []
 
 
 def _depth(data: Any) -> int:

@@ -1,4 +1,4 @@
-"""Task files as people really keep them."""
+"""These are task files as people really keep them."""
 
 import bz2
 import gzip
@@ -11,8 +11,10 @@ from helpers import CASES, small_tasks, write
 
 from arckit import InputError, load_tasks
 from arckit.tasks.archives import on_disk
+from arckit.tasks.task import distinct
 
-TASKS, FILES = small_tasks(3, tests=2), CASES / "tasks"
+TASKS = small_tasks(3, tests=2)
+FILES = CASES / "tasks"
 
 
 def test_rows_for_single_test_inputs_become_one_task():
@@ -38,13 +40,17 @@ def test_a_sample_beside_the_whole_split_counts_once(caplog):
     assert sorted(load_tasks("set:training").ids) == sorted(TASKS.ids)
     assert "1 repeated tasks count once" in caplog.text
     write(f"set/hard/{TASKS[0].id}.json", TASKS[0].to_json())
-    assert len(load_tasks("set:all")) == 4 and "counts twice" in caplog.text
+    tasks = load_tasks("set:all")
+    assert (len(tasks), len(distinct(tasks))) == (4, 3)
+    assert "counts twice, but once in score_unseen" in caplog.text
 
 
 def test_a_bundle_of_splits_loads_with_a_warning(caplog):
-    assert load_tasks(f"{FILES}/bundle_splits.json:all").ids == ["k1", "k2"] and not caplog.text
+    assert load_tasks(f"{FILES}/bundle_splits.json:all").ids == ["k1", "k2"]
+    assert not caplog.text
     assert len(load_tasks(FILES / "bundle_splits.json")) == 2
-    assert "train, eval" in caplog.text and "bundle_splits.json:train" in caplog.text
+    assert "train, eval" in caplog.text
+    assert "bundle_splits.json:train" in caplog.text
 
 
 @pytest.mark.parametrize(("name", "kind"), [("parquet_folder", "Parquet"), ("csv.csv", "CSV")])
@@ -57,7 +63,8 @@ def test_a_table_is_named_for_what_it_is(name, kind):
 def test_compressed_json_loads(suffix, packer):
     lines = "\n".join(json.dumps({"id": task.id, **task.to_json()}) for task in TASKS)
     for kind, text in (("json", json.dumps(TASKS.to_json())), ("jsonl", lines)):
-        (path := Path(kind, f"tasks.{kind}.{suffix}")).parent.mkdir()
+        path = Path(kind, f"tasks.{kind}.{suffix}")
+        path.parent.mkdir()
         path.write_bytes(packer.compress(text.encode()))
         assert list(load_tasks(path)) == list(load_tasks(kind)) == list(TASKS)
         path.write_bytes(path.read_bytes()[:-20])
@@ -66,6 +73,7 @@ def test_compressed_json_loads(suffix, packer):
 
 
 def test_a_file_that_is_replaced_after_it_was_listed_is_read_whole():
-    file = on_disk(path := Path(write("growing.json", [])), path)
+    path = Path(write("growing.json", []))
+    file = on_disk(path)
     write(path, list(range(99)))
     assert file.read() == list(range(99))

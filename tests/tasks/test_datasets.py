@@ -4,6 +4,7 @@ import re
 import shutil
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from helpers import serving, small_tasks, write
@@ -15,8 +16,9 @@ TASK = small_tasks(1)[0].to_json()
 
 
 def upstream(name, missing=0):
-    """Laid out like GitHub's archive of the repository, which has other JSON too."""
-    dataset, buffer = DATASETS[name], io.BytesIO()
+    """Build an archive like GitHub's of the repository, which has other JSON too."""
+    dataset = DATASETS[name]
+    buffer = io.BytesIO()
     parts = ["training/", "evaluation/"] if "agi" in name else [""]
     with zipfile.ZipFile(buffer, "w") as archive:
         archive.writestr("top/other/sample.json", json.dumps(TASK))
@@ -28,14 +30,16 @@ def upstream(name, missing=0):
 
 @pytest.fixture
 def github(monkeypatch):
-    def respond(request):
-        asked.append(request.path)
-        return replies.pop(0)
+    """Serve the `replies` in order on loopback, and note the paths that were `asked` for."""
+    server = SimpleNamespace(asked=[], replies=[])
 
-    asked, replies = [], []
+    def respond(request):
+        server.asked.append(request.path)
+        return server.replies.pop(0)
+
     with serving(respond) as url:
         monkeypatch.setenv("ARCKIT_GITHUB", url)
-        yield asked, replies
+        yield server
 
 
 @pytest.mark.parametrize(
@@ -50,10 +54,11 @@ def github(monkeypatch):
     ],
 )
 def test_a_dataset_is_fetched_once_from_its_commit(name, count, github):
-    (asked, replies), dataset = github, DATASETS[name.partition(":")[0]]
-    replies.append((200, upstream(dataset.name), {}))
+    dataset = DATASETS[name.partition(":")[0]]
+    github.replies.append((200, upstream(dataset.name), {}))
     assert len(load_tasks(name)) == len(load_tasks(name)) == count
-    assert len(asked) == 1 and re.match(rf"/{dataset.repository}/\w+/[0-9a-f]{{40}}", asked[0])
+    [path] = github.asked
+    assert re.match(rf"/{dataset.repository}/\w+/[0-9a-f]{{40}}", path)
 
 
 @pytest.mark.parametrize(
@@ -64,10 +69,10 @@ def test_a_dataset_is_fetched_once_from_its_commit(name, count, github):
         ((200, upstream("mini-arc")[:999], {"Content-Length": 9999}), "broke off"),
         ((200, upstream("mini-arc", missing=1), {}), "148 tasks .* has 149"),
     ],
-    ids=range(4),
+    ids=["missing", "web page", "cut off", "too few tasks"],
 )
 def test_a_failed_fetch_leaves_nothing_in_the_cache(reply, cause, github):
-    github[1].extend([reply, (200, upstream("mini-arc"), {})])
+    github.replies.extend([reply, (200, upstream("mini-arc"), {})])
     with pytest.raises(InputError, match=cause):
         load_tasks("mini-arc")
     assert not list(Path("cache").glob("*.zip*"))
@@ -77,7 +82,8 @@ def test_a_failed_fetch_leaves_nothing_in_the_cache(reply, cause, github):
 def test_offline_the_message_says_what_to_save_where():
     with pytest.raises(InputError, match=r"download \S+/archive/\w{40}\.zip and save it") as error:
         load_tasks("arc-agi-1:training")
-    Path(str(error.value).rpartition(" as ")[2]).write_bytes(upstream("arc-agi-1"))
+    _, advised_path = str(error.value).rsplit(" as ", 1)
+    Path(advised_path).write_bytes(upstream("arc-agi-1"))
     assert len(load_tasks("arc-agi-1:training")) == 400
     with pytest.raises(InputError, match="name one of arc-agi-1:evaluation, arc-agi-1:training"):
         load_tasks("arc-agi-1")

@@ -1,4 +1,4 @@
-"""The forms that must load and the faults that must be refused, by `inputs/expected.json`."""
+"""`inputs/expected.json` lists the forms that must load and the faults that must be refused."""
 
 import json
 import re
@@ -13,7 +13,8 @@ EXPECTED = json.loads((INPUTS / "expected.json").read_text())
 
 
 def load(case):
-    return load_tasks(INPUTS / case["path"], case.get("solutions") and INPUTS / case["solutions"])
+    solutions = INPUTS / case["solutions"] if "solutions" in case else None
+    return load_tasks(INPUTS / case["path"], solutions)
 
 
 def test_every_case_is_here():
@@ -29,7 +30,7 @@ def test_accepted(case):
         "tasks": len(tasks),
         "demonstrations": len(pairs) - len(tests),
         "test_inputs": len(tests),
-        "answers": sum(pair.output is not None for pair in tests),
+        "answers": len([pair for pair in tests if pair.output is not None]),
         "cell_sum": sum(int(grid.sum()) for pair in pairs for grid in pair.grids),
     }
     assert found == {key: case[key] for key in found}

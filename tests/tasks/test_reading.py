@@ -25,7 +25,9 @@ def test_solutions_are_joined_by_id():
     challenges = write("c.json", {"a": TASK, "b": TASK})
     loaded = load_tasks(challenges, write("s.json", {"b": [[[1]], [[2]]], "a": [[[8]], [[9]]]}))
     assert [pair.output.item() for pair in loaded["a"].test] == [8, 9]
-    assert loaded[1].id == "b" and "b" in loaded and loaded[:1].ids == ["a"]
+    assert loaded[1].id == "b"
+    assert "b" in loaded
+    assert loaded[:1].ids == ["a"]
     assert load_tasks(challenges)["a"].test[0].output is None
 
 
@@ -49,7 +51,7 @@ def test_a_competition_folder_pairs_its_files_or_asks_which():
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_files_saved_on_windows(encoding):
+def test_files_saved_on_windows_load(encoding):
     Path("t.json").write_text(json.dumps(TASK, indent=1), encoding, newline="\r\n")
     assert load_tasks("t.json")["t"].to_json() == TASK
 
@@ -131,16 +133,22 @@ def test_any_json_gives_tasks_or_an_input_error(data, skip_faulty):
             assert load_tasks(path, skip_faulty=skip_faulty).to_json()
 
 
+def damage(whole, rng):
+    """Put a stray byte in a few places, and cut the end off half of the time."""
+    data = bytearray(whole)
+    for start in rng.integers(len(data), size=rng.integers(1, 4)):
+        stray = rng.choice([*b'[]{}",:-e0\n', *rng.bytes(9)])
+        stop = start + rng.integers(3)
+        data[start:stop] = [stray]
+    length = rng.choice([len(data), rng.integers(len(data))])
+    return data[:length]
+
+
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.name)
 def test_damaged_files_give_tasks_or_an_input_error(sample):
-    rng, whole = np.random.default_rng(0), sample.read_bytes()
+    rng = np.random.default_rng(0)
     for _ in range(150):
-        data = bytearray(whole)
-        for at in rng.integers(len(data), size=rng.integers(1, 4)):
-            data[at : at + rng.integers(3)] = rng.choice(
-                [*b'[]{}",:-e0\n', *rng.bytes(9)], 1
-            ).tolist()
-        Path(sample.name).write_bytes(data[: rng.choice([len(data), rng.integers(len(data))])])
+        Path(sample.name).write_bytes(damage(sample.read_bytes(), rng))
         try:
             assert load_tasks(sample.name).to_json()
         except InputError as error:
@@ -171,7 +179,8 @@ def test_splits_are_never_mixed_unasked(layout):
         write(f"set/{layout.format(split)}", {split + "_task": TASK})
     with pytest.raises(InputError, match="several splits"):
         load_tasks("set")
-    assert load_tasks("set:Val").ids == ["val_task"] and len(load_tasks("set:all")) == 2
+    assert load_tasks("set:Val").ids == ["val_task"]
+    assert len(load_tasks("set:all")) == 2
 
 
 def test_linked_folders_are_followed_but_not_in_circles():
@@ -186,11 +195,11 @@ def test_faulty_tasks_can_be_skipped_and_are_counted():
     ragged = {**TASK, "test": [{"input": [[1], []]}]}
     write("set/map.json", {"a": TASK, "b": ragged, "c": 5})
     Path("set/broken.json").write_text("{")
-    Path("set/lines.jsonl").write_text(
-        "\n".join([json.dumps(TASK), "{é", json.dumps(ragged)]), "cp1252"
-    )
+    lines = [json.dumps(TASK), "{é", json.dumps(ragged)]
+    Path("set/lines.jsonl").write_text("\n".join(lines), "cp1252")
     loaded = load_tasks("set", skip_faulty=True)
-    assert loaded.ids == ["lines_0", "a"] and len(loaded.faults) == 5
+    assert loaded.ids == ["lines_0", "a"]
+    assert len(loaded.faults) == 5
     with pytest.raises(InputError, match="no tasks found; the first of 1 faults"):
         load_tasks("set/broken.json", skip_faulty=True)
 
@@ -211,7 +220,7 @@ def test_lines_may_be_named_json_and_saved_as_utf16():
     assert load_tasks("t.json").ids == load_tasks("t.jsonl").ids == ["t_0", "t_1"]
 
 
-def test_limits(monkeypatch):
+def test_input_over_a_limit_is_refused(monkeypatch):
     def sized(side):
         return write("t.json", {**TASK, "test": [{"input": [[0] * side]}]})
 
@@ -225,12 +234,14 @@ def test_limits(monkeypatch):
         with monkeypatch.context() as patch, pytest.raises(InputError, match="limit of 1 MiB"):
             patch.setattr(archives, limit, 2**20)
             load_tasks("set.zip")
-    assert load_tasks("set.zip").ids == ["a"] and not list(Path().rglob("a.json"))
+    assert load_tasks("set.zip").ids == ["a"]
+    assert not list(Path().rglob("a.json"))
 
 
-def test_public_sets(shared):
+def test_the_public_sets_load(shared):
     one_d = load_tasks(shared / "data/1d-arc")
-    assert (len(one_d), max(task.max_side for task in one_d)) == (720, 93)
+    assert len(one_d) == 720
+    assert max(task.max_side for task in one_d) == 93
     kaggle = shared / "data/kaggle-2024/arc-agi_evaluation"
     joined = load_tasks(f"{kaggle}_challenges.json", f"{kaggle}_solutions.json")
     for task in joined:
