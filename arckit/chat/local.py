@@ -1,5 +1,6 @@
 """Ask a chat model on this machine, through transformers. Once downloaded, it needs no network."""
 
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from threading import Event, Lock
 from typing import Any
@@ -10,6 +11,7 @@ from jinja2 import TemplateError
 from arckit.chat import Cancelled, Messages, Reply, Request, TooLong, without_system_turn
 from arckit.chat.identity import find_path, local_identity
 from arckit.config import PromptingConfig
+from arckit.support.adapters import without_adapter
 from arckit.support.errors import InputError, Refused
 from arckit.support.seeds import seeded, stable_hash
 
@@ -20,10 +22,10 @@ class LocalClient:
         self.config = config
         self._cancelled = cancelled
         self._one_at_a_time = Lock()
-        source = find_path(model) or model
         try:
-            self._tokenizer = _load(transformers.AutoTokenizer, source)
-            self._network = _load(transformers.AutoModelForCausalLM, source, device_map="auto")
+            with _source(model) as source:
+                self._tokenizer = _load(transformers.AutoTokenizer, source)
+                self._network = _load(transformers.AutoModelForCausalLM, source, device_map="auto")
         except Exception as error:  # transformers has no common type for a bad name or folder
             cause = str(error).strip().partition("\n")[0]
             raise InputError(f"{model}: cannot load the chat model ({cause})") from None
@@ -90,6 +92,15 @@ class LocalClient:
         if self._cancelled.is_set():
             raise Cancelled
         return False
+
+
+def _source(model: str) -> AbstractContextManager[Path | str]:
+    """Give what transformers should load. An adapter counts only if it lies in a folder alone."""
+    folder = find_path(model)
+    if not folder:
+        return nullcontext(model)
+    has_weights = any(folder.glob("model*.safetensors")) or any(folder.glob("pytorch_model*.bin"))
+    return without_adapter(folder) if has_weights else nullcontext(folder)
 
 
 def _load(loader: Any, source: Path | str, **options: Any) -> Any:

@@ -7,15 +7,13 @@ data. The public ARC checkpoints have no card, so we recognise their formats fro
 import os
 import re
 import string
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from arckit.config import FormatConfig
 from arckit.format import BOS, EOS, PAD, VOCABULARY, Format
+from arckit.support.adapters import ADAPTER_FILES
 from arckit.support.errors import InputError
 from arckit.support.files import PathLike, read_as, read_json, sampled_hash, write_versioned
 from arckit.support.settings import binding
@@ -33,7 +31,6 @@ _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _KAGGLE_NAME = re.compile(r"(?i)[\w-]+/[\w.-]+/(transformers|pytorch)/[\w.-]+/\d+")
 _SMALL_FILES = ["*.json", "tokenizer.model", "merges.txt"]
 _UNWANTED = ["*/*", "consolidated*"]  # Mistral's second copy of the weights, in its own layout
-_ADAPTER = "adapter_*"  # the files that peft writes
 
 
 @dataclass(frozen=True)
@@ -93,7 +90,7 @@ def read_card(folder: Path) -> Card:
     card = _card_of(folder)
     if _weight_files(folder):
         return card
-    if any(folder.glob(_ADAPTER)):
+    if any(folder.glob(ADAPTER_FILES)):
         raise InputError(f"{folder}: no weights but an adapter's; merge it into its base model")
     raise InputError(f"{folder}: no weights (*.safetensors)")
 
@@ -150,20 +147,7 @@ def fingerprint(folder: Path) -> str:
 
 
 def _weight_files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.glob("*.safetensors") if not path.match(_ADAPTER))
-
-
-@contextmanager
-def without_adapter(folder: Path) -> Iterator[Path]:
-    """Hide an adapter's files, which both backends would apply again to the merged weights."""
-    if not any(folder.glob(_ADAPTER)):
-        yield folder
-        return
-    with TemporaryDirectory(prefix="arckit-model-") as links:
-        for path in folder.iterdir():
-            if not path.match(_ADAPTER):
-                Path(links, path.name).symlink_to(path.absolute())
-        yield Path(links)
+    return sorted(path for path in folder.glob("*.safetensors") if not path.match(ADAPTER_FILES))
 
 
 def check_weights(folder: Path, loading_info: dict[str, Any]) -> None:

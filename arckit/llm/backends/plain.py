@@ -10,8 +10,9 @@ from transformers.integrations.sdpa_attention import repeat_kv, sdpa_attention_f
 from transformers.masking_utils import sdpa_mask
 
 from arckit.format import Format
-from arckit.llm.model_files import check_weights, without_adapter
+from arckit.llm.model_files import check_weights
 from arckit.neural.devices import best_device
+from arckit.support.adapters import without_adapter
 
 NAME = "transformers"
 

@@ -10,8 +10,9 @@ from unittest.mock import patch
 import torch
 
 from arckit.format import Format
-from arckit.llm.model_files import check_weights, without_adapter
+from arckit.llm.model_files import check_weights
 from arckit.neural.devices import best_device
+from arckit.support.adapters import without_adapter
 from arckit.support.errors import InputError
 from arckit.support.files import read_json
 
