@@ -174,7 +174,7 @@ def stock_train(
     weights = model.trainable
     [optimizer] = make_optimizers(weights, config)
     for number, batch in enumerate(examples.batches(config.batch_size), 1):
-        targets = sum(np.count_nonzero(example.learn) for example in batch)
+        targets = sum(int(np.count_nonzero(example.learn)) for example in batch)
         (_stock_loss(model, batch) / targets).backward()
         if number % config.accumulation == 0:
             torch.nn.utils.clip_grad_norm_(weights.values(), 1.0)

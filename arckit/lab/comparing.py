@@ -63,7 +63,8 @@ def compare(a: Run, b: Run) -> Comparison:
     remaining tasks is printed first.
     """
     runs = as_items(Run, [a, b], "runs")
-    shared = TaskSet(task for task in all_tasks(runs) if task.id in a.tasks and task.id in b.tasks)
+    shared_ids = set(a.tasks.ids) & set(b.tasks.ids)
+    shared = TaskSet(task for task in all_tasks(runs) if task.id in shared_ids)
     if not shared:
         raise InputError(f"{a.folder} and {b.folder} have no task in common")
     comparison = _compare_on(shared, a, b)

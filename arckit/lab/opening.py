@@ -11,7 +11,7 @@ import numpy as np
 from arckit.candidates import CandidateSet, Result, grid_key
 from arckit.run.folder import MANIFEST, REPORT, SUBMISSION, read_results, result_path, tasks_of
 from arckit.run.merging import merge_results
-from arckit.run.report import Run
+from arckit.run.report import Run, scores
 from arckit.submission import FILLER, Submission, read_submission
 from arckit.support.errors import InputError
 from arckit.support.files import PathLike, read_as, read_json, read_versioned
@@ -48,14 +48,18 @@ def open_run(
     own = _own_tasks(folder, given)
     paths = {task.id: result_path(folder, task.id) for task in own}
     results = {task_id: read_as(Result, path) for task_id, path in paths.items() if path.exists()}
-    return Run(folder, own, _with_evidence_of_stages(folder, own, results), report)
+    run = Run(folder, own, _with_evidence_of_stages(folder, own, results), report)
+    if report.get("score") is None and own.has_answers:  # It was made without the test outputs.
+        report.update(scores(own, run.submission, all_seen([run])))
+    return run
 
 
 def open_source(path: Path, known: TaskSet) -> Run:
     """Open a run folder or a submission file. Each task that is not `known` gets a placeholder."""
     file = path / SUBMISSION if path.is_dir() else path
+    by_id = {task.id: task for task in known}
     tasks = TaskSet(
-        known[task_id] if task_id in known else _placeholder(task_id, count)
+        by_id.get(task_id) or _placeholder(task_id, count)
         for task_id, count in _test_counts(file).items()
     )
     attempts = _as_results(read_submission(file, tasks))

@@ -67,7 +67,7 @@ def test_the_whole_lab_works_on_every_kind_of_run(kind, capsys):
     run = lab.open_run(made.folder, [*TASKS, task_named("further")])
     assert run.tasks.ids == TASKS.ids
     assert run.submission.to_json() == made.submission.to_json()
-    assert "2 of 2 tasks" in str(run)
+    assert "2 of 2 tasks" in str(run) and run.score == 0
 
     assert lab.compare(run, made).wins == (0, 0)
     assert [row["Score"].value for row in lab.sweep([run, made])] == [0, 0]
