@@ -94,6 +94,11 @@ class Cost:
     def seconds(self) -> float:
         return self.train + self.search + self.score
 
+    @property
+    def training(self) -> int:
+        """The task was trained on this much, in the unit of the solver's plan."""
+        return self.counts["training_sequences"]
+
     def __add__(self, other: "Cost") -> "Cost":
         return Cost(**{name: own + vars(other)[name] for name, own in vars(self).items()})
 

@@ -1,7 +1,9 @@
-"""The named presets: each is a few settings on top of the defaults in `config`."""
+"""Each named preset is a few settings on top of the defaults in `config`."""
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
+from arckit.support.errors import InputError
 
 from arckit.config import Config
 from arckit.support.settings import Settings, flatten, override, preset_of
@@ -132,34 +134,21 @@ PRESETS: dict[str, Settings] = {
     },
 }
 
-# How a preset differed in each earlier release. A run that began with those values keeps them.
-_EARLIER: dict[str, list[Settings]] = {
-    "starter": [
-        {
-            "train.muon_rounds": None,
-            "train.known_loss": 0.05,
-            "score.rule": "architects",
-            "score.on_search_views": False,
-        }
-    ]
-}
-
-
-def editions(preset: str, settings: Settings | None) -> list[Config]:
-    """What this preset with these settings means today, and what it meant in earlier releases."""
-    today = configure(preset, settings)
-    given = flatten(settings or {})
-    earlier = ({key: old[key] for key in old.keys() - given} for old in _EARLIER.get(preset, []))
-    return [today, *(override(today, old) for old in earlier)]
-
 
 def configure(preset: str | None = None, settings: Settings | None = None) -> Config:
-    preset = "starter" if preset is None else preset
-    if isinstance(settings, Mapping) and not isinstance(settings.get("format", {}), Mapping):
-        settings = {"format.own" if key == "format" else key: x for key, x in settings.items()}
-    config = preset_of(Config(), "preset", PRESETS, preset, settings)
-    # Our rule was tuned for the starter model. Any other solver's order stands unless one asks.
-    is_unasked = preset == "starter" and "score.rule" not in flatten(settings or {})
-    if is_unasked and config.solver != Config.solver:
+    """Apply the settings to a preset, which is `starter` if none is named."""
+    name = "starter" if preset is None else preset
+    given = dotted(settings)
+    config = preset_of(Config(), "preset", PRESETS, name, given)
+    # The starter's rule was tuned for that model. Any other solver's order stands unless one asks.
+    if name == "starter" and config.solver != Config.solver and "score.rule" not in given:
         return replace(config, score=replace(config.score, rule="architects"))
     return config
+
+
+def dotted(settings: Settings | None) -> dict[str, Any]:
+    """Return a user's settings by their full dotted keys."""
+    if not isinstance(settings or {}, Mapping):
+        raise InputError(f"settings: expected a dictionary of dotted keys, got {settings!r}")
+    flat = flatten(settings or {})
+    return {"format.own" if key == "format" else key: value for key, value in flat.items()}

@@ -1,10 +1,10 @@
-"""The run folder: results, each node's journal, and the submission made from them."""
+"""The run folder holds the results, each node's journal, and the submission made from them."""
 
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,7 +12,9 @@ from typing import Any, TypeVar
 from filelock import FileLock
 
 from arckit.candidates import Result
-from arckit.run.worker import Node
+from arckit.run.journal import Incident, Journal
+from arckit.run.machine import Node
+from arckit.run.reads import READS
 from arckit.submission import make_submission
 from arckit.support.errors import InputError, NewerFormat, RunError, one_line
 from arckit.support.files import (
@@ -28,56 +30,47 @@ from arckit.support.files import (
 from arckit.support.seeds import stable_hash
 from arckit.tasks.task import Task, TaskSet, identify
 
-MANIFEST, SUBMISSION, REPORT = "run.json", "submission.json", "report.json"
+MANIFEST = "run.json"
+SUBMISSION = "submission.json"
+REPORT = "report.json"
+# A folder without a manifest must have none of these, as they would not be ours.
+OUTPUTS = (SUBMISSION, REPORT, READS, "nodes/[0-9].json", "nodes/stages.json")
 _FOLDERS = ("candidates", "checkpoints", "logs", "nodes")
-_RESERVE = 8 * 2**20  # bytes held back, so that a full disk still takes the last submission
+_RESULTS = "candidates/*." + "[0-9a-f]" * 8 + ".json"
+_RESERVE = 8 * 2**20  # bytes are held back, so that a full disk still takes the last submission
+_PUBLISH_SECONDS = 2
+_WRITING_SHARE = 0.02  # of the time at most, however large the submission is
+
 T = TypeVar("T")
 OnPublish = Callable[[Mapping[str, Result]], None]
 
 
-@dataclass(frozen=True)
-class Incident:
-    subject: str  # "task ID", "training N", "worker N" or a file
-    cause: str
-    message: str
-    action: str
-
-    def __str__(self) -> str:
-        return f"{self.subject}: {self.cause} ({self.message})"
-
-
-@dataclass
-class Journal:
-    """What a node remembers from one start to the next, beside the results."""
-
-    shares: list[list[str]] = field(default_factory=list)  # the shards, which adapters fit
-    training: dict[int, dict[str, Any]] = field(default_factory=dict)  # joint, by shard
-    solver: dict[str, Any] = field(default_factory=dict)
-    incidents: list[Incident] = field(default_factory=list)
-    seconds: float = 0
-    measurements: list[dict[str, Any]] = field(default_factory=list)  # for each worker's start
-
-
 class RunFolder:
-    """A write that fails is noted and tried again later; the run goes on from memory."""
+    """A write that fails is noted and tried again later, while the run goes on from memory."""
 
     def __init__(
         self, path: Path, tasks: TaskSet, node: Node, on_publish: OnPublish | None = None
     ) -> None:
-        self.path, self.tasks, self.node, self._on_publish = path, tasks, node, on_publish
-        self.checkpoints, self.submission = path / "checkpoints", path / SUBMISSION
-        self._manifest = (path / MANIFEST).read_bytes()
-        self._failures: dict[Path, str] = {}  # why each file's last write failed
-        self._make(path / MANIFEST)
-        self.journal = Journal()
-        self.journal = self._recover(self._journal_path(node.rank), Journal) or self.journal
+        self.path = path
+        self.tasks = tasks
+        self.node = node
+        self.checkpoints = path / "checkpoints"
         self.results: dict[str, Result] = {}
-        self._unsaved: set[str] = set()
-        self._seen: dict[str, int] = {}  # when each result file was last changed
-        self._collect()
+        self._on_publish = on_publish
         self._reserve = path / f".reserve-{node.rank}"
+        self._copies: dict[str, bytes] = {}  # of the files that identify the job
+        self._failures: dict[Path, str] = {}  # why each file's last write failed
+        self._unsaved: set[str] = set()
+        self._modified: dict[str, int] = {}  # when each result's file was last changed
+        self._has_news = False
+        self._publish_at = 0.0
+
+        self.journal = Journal()  # this takes the incident if the stored one is damaged
+        self.journal = self._recover(self._journal_path(node.rank), Journal) or self.journal
+        self._make(path)
+        self._collect()
         self.publish()
-        self.attempt(self._reserve, lambda path: path.write_bytes(bytes(_RESERVE)))
+        self._try(self._reserve, lambda path: path.write_bytes(bytes(_RESERVE)))
 
     def log(self, worker: int) -> Path:
         prefix = f"node-{self.node.rank}-" if self.node.count > 1 else ""
@@ -88,26 +81,44 @@ class RunFolder:
         self._unsaved.add(result.task_id)
         self._save_result(result.task_id)
 
+    def save(self, path: Path, data: object) -> bool:
+        return self._try(path, partial(write_versioned, data=data))
+
     def take_adapters(self, other: Path, is_joint: bool) -> str | None:
-        """Link another run's adapters, and for joint ones take its shards. Returns any warning."""
+        """Link another run's adapters, and for joint ones take its shards. Return any warning."""
         found = list(other.glob(f"checkpoints/{'joint' if is_joint else 'adapter'}-*.safetensors"))
         if is_joint and not self.journal.shares:
             theirs = read_as(Journal, other / "nodes" / f"{self.node.rank}.json")
             self.journal.shares = theirs.shares
         for path in found:
-            if not (own := self.checkpoints / path.name).exists():
+            own = self.checkpoints / path.name
+            if not own.exists():
                 try:
                     own.hardlink_to(path)  # safe, as a checkpoint is replaced and never rewritten
                 except OSError:
                     shutil.copyfile(path, own)
         return None if found else f"{other} has no adapters; it needed train.keep_adapters=true"
 
+    def mark_news(self) -> None:
+        self._has_news = True
+
+    def publish_if_due(self) -> None:
+        began = time.monotonic()
+        if self._has_news and began >= self._publish_at:
+            self._has_news = False
+            self.publish()
+            pause = max(_PUBLISH_SECONDS, (time.monotonic() - began) / _WRITING_SHARE)
+            self._publish_at = began + pause
+
     def publish(self) -> None:
         """Bring the submission and everything else on disk up to date."""
         if not all((self.path / name).exists() for name in (MANIFEST, *_FOLDERS)):
-            self._unsaved |= self.results.keys()  # someone has deleted it
-            self.attempt(self.path / MANIFEST, self._make)
-        self.attempt(self.submission, self._write_submission)
+            self._unsaved |= self.results.keys()  # someone has deleted the folder
+            self._try(self.path / MANIFEST, lambda _: self._make(self.path))
+        for name in (MANIFEST, READS):
+            with suppress(OSError):
+                self._copies[name] = (self.path / name).read_bytes()
+        self._try(self.path / SUBMISSION, self._write_submission)
         for task_id in sorted(self._unsaved):
             self._save_result(task_id)
         self.save(self._journal_path(self.node.rank), self.journal)
@@ -119,25 +130,32 @@ class RunFolder:
 
     def conclude(self, report: dict[str, Any]) -> None:
         """Write the report. If anything is still not saved, try elsewhere, and say so."""
-        self.attempt(self.path / REPORT, lambda path: write_json(path, report, indent=1))
+        self._try(self.path / REPORT, partial(write_json, data=report, indent=1))
         if not self._failures:
             return
         names = [path.name for path in self._failures if path.parent == self.path]
-        names += [f"the results of {len(self._unsaved)} tasks"] if self._unsaved else []
-        lost = f"{self.path}: could not save {', '.join(names) or 'its journal'}"
-        lost += f" ({next(iter(self._failures.values()))})"
+        if self._unsaved:
+            names.append(f"the results of {len(self._unsaved)} tasks")
+        cause = next(iter(self._failures.values()))
+        lost = f"{self.path}: could not save {', '.join(names) or 'its journal'} ({cause})"
         for parent in (Path.cwd, Path.home, tempfile.gettempdir):
-            with suppress(OSError, RuntimeError):
+            try:
                 other = self._rescue(Path(parent()), report)
-                break
-        else:
-            raise RunError(f"{lost}, and no other folder takes them")
-        raise RunError(f"{lost}; all but the adapters is saved in {other}")
+            except (OSError, RuntimeError):
+                continue
+            raise RunError(f"{lost}; all but the adapters is saved in {other}")
+        raise RunError(f"{lost}, and no other folder takes them")
+
+    def journals(self) -> list[Journal]:
+        """Return the journal of every node that has started."""
+        ranks = (rank for rank in range(self.node.count) if rank != self.node.rank)
+        others = (self._recover(self._journal_path(rank), Journal) for rank in ranks)
+        return [self.journal, *filter(None, others)]
 
     def _rescue(self, parent: Path, report: dict[str, Any]) -> Path:
         other = Path(tempfile.mkdtemp(prefix="arckit-rescued-", dir=parent))
         try:
-            self._make(other / MANIFEST)
+            self._make(other)
             make_submission(self.tasks, self.results).save(other / SUBMISSION)
             write_json(other / REPORT, report, indent=1)
             for task_id, result in self.results.items():
@@ -147,42 +165,24 @@ class RunFolder:
             raise
         return other
 
-    def _make(self, manifest: Path) -> None:
+    def _make(self, folder: Path) -> None:
         for name in _FOLDERS:
-            manifest.with_name(name).mkdir(parents=True, exist_ok=True)
-        if not manifest.exists():
-            with replacing(manifest) as partial:
-                partial.write_bytes(self._manifest)
+            (folder / name).mkdir(parents=True, exist_ok=True)
+        for name, content in self._copies.items():
+            if not (folder / name).exists():
+                with replacing(folder / name) as file:
+                    file.write_bytes(content)
 
-    def abandon(self) -> None:
-        """After a refusal. With nothing saved, the corrected command may use the folder."""
-        if not self.results and not any(self.checkpoints.glob("*.safetensors")):
-            discard(self._journal_path(self.node.rank))
-            for name in (SUBMISSION, REPORT, MANIFEST):
-                discard(self.path / name)
-
-    def journals(self) -> list[Journal]:
-        """Of every node that has started."""
-        ranks = (rank for rank in range(self.node.count) if rank != self.node.rank)
-        others = (self._recover(self._journal_path(rank), Journal) for rank in ranks)
-        return [self.journal, *filter(None, others)]
-
-    def note(self, incident: Incident) -> None:
-        self.journal.incidents.append(incident)
-
-    def save(self, path: Path, data: object) -> bool:
-        return self.attempt(path, partial(write_versioned, data=data))
-
-    def attempt(self, path: Path, write: Callable[[Path], object]) -> bool:
+    def _try(self, path: Path, write: Callable[[Path], object]) -> bool:
         try:
             write(path)
-            self._failures.pop(path, None)
         except OSError as error:
-            self._failures[path] = cause = error.strerror or one_line(error)
-            incident = Incident("run folder", "not written", cause, "retried")
+            self._failures[path] = error.strerror or one_line(error)
+            incident = Incident("run folder", "not written", self._failures[path], "retried")
             if incident not in self.journal.incidents:
-                self.note(incident)
+                self.journal.incidents.append(incident)
             return False
+        self._failures.pop(path, None)
         return True
 
     def _write_submission(self, path: Path) -> None:
@@ -199,12 +199,13 @@ class RunFolder:
             self._unsaved.discard(task_id)
 
     def _collect(self) -> None:
+        """Read the results that are new on disk."""
         for task in self.tasks:
             path = result_path(self.path, task.id)
             with suppress(FileNotFoundError):
-                changed = path.stat().st_mtime_ns
-                if task.id not in self._unsaved and changed != self._seen.get(task.id):
-                    self._seen[task.id] = changed
+                modified = path.stat().st_mtime_ns
+                if task.id not in self._unsaved and modified != self._modified.get(task.id):
+                    self._modified[task.id] = modified
                     result = self._recover(path, Result)
                     if result and len(result.candidates) == len(task.test):
                         self.results[task.id] = result
@@ -215,8 +216,9 @@ class RunFolder:
         except NewerFormat:
             raise
         except InputError as error:
+            name = str(path.relative_to(self.path))
             cause = str(error).removeprefix(f"{path}: ")
-            self.note(Incident(str(path.relative_to(self.path)), "unreadable", cause, "made anew"))
+            self.journal.incidents.append(Incident(name, "unreadable", cause, "made anew"))
             return None
 
     def _journal_path(self, rank: int) -> Path:
@@ -228,16 +230,37 @@ def result_path(folder: Path, task_id: str) -> Path:
     return folder / "candidates" / f"{safe_name(task_id)}.{stable_hash(task_id)[:8]}.json"
 
 
+def has_results(folder: Path) -> bool:
+    return any(folder.glob(_RESULTS))
+
+
+def has_work(folder: Path) -> bool:
+    return has_results(folder) or any(folder.glob("checkpoints/*"))
+
+
+def release(folder: Path) -> None:
+    """Free a folder without results for another job. Only files that a run wrote are deleted."""
+    if not (folder / MANIFEST).exists():
+        return
+    if any(folder.glob("checkpoints/*")):  # a solver of the user's may have written them
+        aside = tempfile.mkdtemp(prefix="checkpoints-earlier-", dir=folder)
+        (folder / "checkpoints").replace(aside)
+    for pattern in (*OUTPUTS, MANIFEST):
+        for path in list(folder.glob(pattern)):
+            discard(path)
+
+
 def tasks_of(folder: Path, tasks: TaskSet) -> TaskSet | None:
-    """Those that the run was given, if they are all among `tasks`."""
-    ids, manifest = read_json(folder / SUBMISSION), folder / MANIFEST
+    """Return the tasks that the run was given, if they are all among `tasks`."""
+    ids = read_json(folder / SUBMISSION)
     own = TaskSet(task for task in tasks if isinstance(ids, dict) and task.id in ids)
+    manifest = folder / MANIFEST
     is_whole = manifest.exists() and read_versioned(manifest).get("tasks") == identify(own)
     return own if is_whole else None
 
 
 def read_results(folder: Path, tasks: Sequence[Task]) -> dict[str, Result]:
-    """Those that are there and whole."""
+    """Return the results that are there and whole."""
     results = {}
     for task in tasks:
         with suppress(InputError):

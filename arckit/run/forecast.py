@@ -1,131 +1,136 @@
-"""What a whole run would do, from the speeds of a short trial.
+"""A forecast says what a whole run would do, from the speeds of a short trial.
 
-The real schedule runs on a fake clock. Every task is taken to stay in doubt, as hidden ones do.
+The real supervisor and schedule run on a simulated clock. Every task is taken to stay in doubt, as
+hidden ones do.
 """
 
-import heapq
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from itertools import count
+from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from arckit.augmentations import View
 from arckit.candidates import Candidate, Cost, Result, TrainingRecord
 from arckit.config import Config
-from arckit.run.budget import Clock, Pace
+from arckit.run.budget import Pace
+from arckit.run.clock import Clock
 from arckit.run.measurements import speed
 from arckit.run.report import Run
 from arckit.run.schedule import Schedule, deal
+from arckit.run.simulation import SimulatedPool, SimulatedTime
 from arckit.run.solvers import describe_solver
-from arckit.run.worker import Job
+from arckit.run.supervisor import Supervisor
+from arckit.solver import Budget, Setup
 from arckit.tasks.task import Task
 
 
 @dataclass
 class Forecast:
+    """This plays the solver of every worker, and takes as long as the trial's solver would."""
+
     trial: Run
     config: Config
     limit: float
     workers: int
-    now: float = 0  # seconds since the start; at first, those that pass before a worker starts
-    steps: float = field(default=0, init=False)
+    delay: float = 0  # the seconds that pass before a worker starts
 
     def __post_init__(self) -> None:
-        report, self.plan = self.trial.report, describe_solver(self.config).plan(self.config)
-        self.now += max((entry["load_seconds"] for entry in report["measurements"]), default=0)
-        self._token = 1 / (speed(report["measurements"], "training") or math.inf)
-        self._own: dict[str, int] = {}  # the sequences in each task's kept adapter
-        timed = (r for r in self.trial.results.values() if r.effort)
-        self._timed = sorted((self.trial.tasks[r.task_id].size, r.task_id) for r in timed)
+        self._description = describe_solver(self.config)
+        self._plan = self._description.plan(self.config)
+        measurements = self.trial.report["measurements"]
+        self._load_seconds = max((entry["load_seconds"] for entry in measurements), default=0)
+        self._token_seconds = 1 / (speed(measurements, "training") or math.inf)
 
     def on(self, tasks: Sequence[Task]) -> dict[str, Any]:
-        """A forecast can be run once."""
+        self._time = SimulatedTime(self.delay)
+        self._steps = 0.0
+        self._trained_shards: set[str] = set()  # by their first task
+        self._own_training: dict[str, int] = {}  # in each task's kept adapter
+
         shards = deal(tasks, min(self.workers, len(tasks)))
-        pace = Pace(self.config, Clock(0, self.limit, lambda: self.now), len(shards))
-        schedule, order = Schedule(shards, {}, pace), count()
-        idle: list[int | None] = [None] * len(shards)  # the shard that each worker had last
-        working: list[tuple[float, int, Job, Result | None]] = []
-        while not schedule.finished:
-            while idle and (job := schedule.take(idle[-1])):
-                result = self._solve(job, job.task) if job.task else None
-                seconds = result.cost.seconds if result else self._train(job, shards[job.shard])
-                heapq.heappush(working, (self.now + seconds, next(order), job, result))
-                idle.pop()
-            if working:
-                self.now, _, job, result = heapq.heappop(working)
-                schedule.done(job, result)
-                idle.append(job.shard)
-        reached = [result for result in schedule.results.values() if result.answered]
+        pace = Pace(self._plan, self.config.run, Clock(0, self.limit, self._time), len(shards))
+        schedule = Schedule(shards, {}, pace)
+        pool = SimulatedPool(shards, self._time, self._load)
+        Supervisor(Setup("", Config()), self._description, schedule, pool).run()
+
+        efforts = [result.effort for result in schedule.results.values() if result.answered]
         return {
             "tasks": len(tasks),
-            "tasks reached": len(reached),
-            "training steps": round(self.steps) if self._token else "not measured",
-            "views a task": fmean([r.effort * self.plan.effort_parts for r in reached] or [0]),
-            "hours used": self.now / 3600,
+            "tasks reached": len(efforts),
+            "training steps": round(self._steps) if self._token_seconds else "not measured",
+            "views a task": fmean(efforts or [0]) * self._plan.effort_parts,
+            "hours used": self._time.now / 3600,
         }
 
-    def _train(self, job: Job, tasks: Sequence[Task], sequences: int = 0) -> float:
-        """The seconds. A solver that does not count tokens is taken to use all that it may."""
-        allowed = max(job.budget.train_deadline - self.now, 0)
-        sequences = sequences or self.plan.shared_training
+    def describe(self) -> dict[str, Any]:
+        return {"backend": "forecast"}
+
+    def prepare(self, tasks: Sequence[Task], budget: Budget) -> list[float]:
+        if self._plan.joint_share is not None and tasks[0].id not in self._trained_shards:
+            self._trained_shards.add(tasks[0].id)
+            self._time.now += self._train(tasks, self._plan.shared_training, budget)
+        return []
+
+    def solve(self, task: Task, budget: Budget, previous: Result | None) -> Result:
+        plan = self._plan
+        cost = Cost()
+        had = self._own_training.get(task.id, 0)
+        wanted = plan.required_training if budget.training is None else budget.training
+        self._own_training[task.id] = max(wanted, had)
+        if wanted > had:
+            cost.train = self._train([task], wanted - had, budget)
+            cost.counts["training_sequences"] = wanted - had
+        elif plan.task_share and not previous and budget.training != 0:
+            cost.train = self._train([task], plan.shared_training, budget)
+        added_effort = budget.effort - (previous.effort if previous else 0)
+        cost.search = self._measured(task, "search") * added_effort
+        cost.score = self._measured(task, "score") * min(budget.effort, 1)
+
+        allowed = max(budget.deadline - self._time.now, 0)
+        is_complete = cost.seconds <= allowed
+        if not is_complete:
+            cost = Cost(search=allowed)
+        self._time.now += cost.seconds
+        # A solver that calls no model has nothing to gain from another job on the task.
+        log_prob = -math.inf if self.trial.report["model_calls"] else 0
+        found = [Candidate(task.test[0].input, {0: log_prob})] if is_complete else []
+        trained = TrainingRecord(own=self._own_training[task.id])
+        return Result(task.id, [found], [View()], [], cost, budget.effort, is_complete, learnt=trained)
+
+    def _load(self, setup: Setup) -> "Forecast":
+        self._time.now += self._load_seconds
+        return self
+
+    def _train(self, tasks: Sequence[Task], sequences: int, budget: Budget) -> float:
+        """Return the seconds. A solver that counts no sequences is taken to use all that it may."""
+        allowed = max(budget.train_deadline - self._time.now, 0)
         if not sequences:
             return allowed if math.isfinite(allowed) else 0
-        needed = sequences * sum(map(self._length, tasks)) * self._token
-        self.steps += (
-            sequences
-            * len(tasks)
-            / self.plan.training_increment
-            * min(allowed / (needed or 1e-9), 1)
-        )
+        needed = sequences * sum(map(self._sequence_length, tasks)) * self._token_seconds
+        finished_share = allowed / needed if needed > allowed else 1
+        self._steps += finished_share * sequences * len(tasks) / self._plan.training_increment
         return min(needed, allowed)
 
-    def _solve(self, job: Job, task: Task) -> Result:
-        budget, old, cost = job.budget, job.previous, Cost()
-        had = self._own.get(task.id, 0)
-        wanted = self.plan.required_training if budget.training is None else budget.training
-        own = self._own[task.id] = max(wanted, had)
-        if more := own - had:
-            cost.train, cost.counts["training_sequences"] = self._train(job, [task], more), more
-        elif self.plan.task_share and not old and budget.training != 0:
-            cost.train = self._train(job, [task])
-        cost.search = self._measured(task, "search") * (budget.effort - (old.effort if old else 0))
-        cost.score = self._measured(task, "score") * min(budget.effort, 1)
-        is_whole = cost.seconds <= budget.deadline - self.now
-        if not is_whole:
-            cost = Cost(search=max(budget.deadline - self.now, 0))
-        # A solver that calls no model has nothing to gain from another turn.
-        found = {0: -math.inf if self.trial.report["model_calls"] else 0}
-        candidates = [[Candidate(task.test[0].input, found)] * is_whole]
-        return Result(
-            task.id,
-            candidates,
-            [View()],
-            [],
-            cost,
-            budget.effort,
-            is_whole,
-            learnt=TrainingRecord(own=own),
-        )
+    def _measured(self, task: Task, part: Literal["search", "score"]) -> float:
+        """Return the seconds at an effort of 1, from the trial's tasks of the nearest sizes."""
+        # A task's own training comes after a first answer under one view.
+        first_answer = 1 / self._plan.effort_parts if self._plan.required_training else 0
+        rates = []
+        for result in self.trial.results.values():
+            size = self.trial.tasks[result.task_id].size
+            if result.effort:
+                rates.append((size, getattr(result.cost, part) / (result.effort + first_answer) / size))
+        sizes, seconds_per_token = zip(*sorted(rates), strict=True)
+        return task.size * float(np.interp(task.size, sizes, seconds_per_token))
 
-    def _measured(self, task: Task, stage: str) -> float:
-        """Seconds at an effort of 1, between those of the trial's tasks of the nearest sizes."""
-        sizes, rates = [], []
-        for size, name in self._timed:
-            result = self.trial.results[name]
-            # A task's own training comes after a first answer under one view.
-            effort = result.effort + bool(self.plan.required_training) / self.plan.effort_parts
-            sizes.append(size)
-            rates.append(getattr(result.cost, stage) / effort / size)
-        return task.size * float(np.interp(task.size, sizes, rates))
-
-    def _length(self, task: Task) -> int:
-        """Of a training sequence, which has as many demonstrations as fit."""
+    def _sequence_length(self, task: Task) -> int:
+        """A training sequence has as many demonstrations as fit."""
         length = 0
         for pair in task.train:
             tokens = sum(grid.size + len(grid) + 2 for grid in pair.grids)
-            length += tokens if length + tokens <= self.config.train.max_tokens else 0
+            if length + tokens <= self.config.train.max_tokens:
+                length += tokens
         return length

@@ -1,4 +1,4 @@
-"""What each worker measures of itself, for the report: load time, peak memory and speed."""
+"""Each worker measures its load time, peak memory and speed, for the report."""
 
 import resource
 import sys
@@ -12,7 +12,7 @@ from arckit.support.table import Table
 
 @dataclass(frozen=True)
 class Measurement:
-    """Totals since a worker started. A restarted worker begins another."""
+    """These are totals since a worker started. A restarted worker begins another."""
 
     backend: str | None
     load_seconds: float  # with the imports
@@ -24,18 +24,18 @@ class Measurement:
     search_seconds: float = 0
 
     def after(self, cost: Cost, **totals: Any) -> "Measurement":
-        """With one more job, and the solver's own `totals`."""
+        """Add one more job, and take the solver's own `totals`."""
         device, peak = _peak_memory()
         totals["search_tokens"] = self.search_tokens + cost.tokens
         totals["search_seconds"] = self.search_seconds + cost.search + cost.score
         return replace(self, device=device, peak_gib=peak / 2**30, **totals)
 
 
-def speed(measurements: Iterable[Mapping[str, Any]], stage: str) -> float | None:
-    """A worker's tokens a second in `training` or `search`, over these entries of a report."""
-    timed = [entry for entry in measurements if entry[f"{stage}_tokens"]]
-    seconds = sum(entry[f"{stage}_seconds"] for entry in timed)
-    return sum(entry[f"{stage}_tokens"] for entry in timed) / seconds if seconds else None
+def speed(measurements: Iterable[Mapping[str, Any]], part: str) -> float | None:
+    """Return the tokens a second in `training` or `search`, over these entries of a report."""
+    timed = [entry for entry in measurements if entry[f"{part}_tokens"]]
+    seconds = sum(entry[f"{part}_seconds"] for entry in timed)
+    return sum(entry[f"{part}_tokens"] for entry in timed) / seconds if seconds else None
 
 
 def as_table(measurements: Iterable[Mapping[str, Any]]) -> Table:

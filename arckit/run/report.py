@@ -1,8 +1,8 @@
-"""What a finished run says of itself: its report, and the summary that `solve` prints."""
+"""A finished run describes itself in its report, and in the summary that `solve` prints."""
 
 import platform
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import PackageNotFoundError, version
@@ -11,23 +11,23 @@ from typing import Any, cast
 
 from arckit.candidates import Cost, Result
 from arckit.config import Config
-from arckit.run.folder import REPORT, SUBMISSION, Incident, RunFolder
-from arckit.run.solvers import describe_solver
+from arckit.run.folder import REPORT, SUBMISSION, RunFolder
+from arckit.run.journal import DISCARDED, FELL_BACK, GAVE_UP, Incident
+from arckit.solver import Description
 from arckit.submission import Submission, make_submission, score_submission
 from arckit.support.errors import InputError, printable
 from arckit.support.files import read_versioned
-from arckit.support.settings import Settings
 from arckit.tasks.task import Task, TaskSet, distinct
 
 _PACKAGES = "arckit-kaggle numpy torch transformers peft bitsandbytes unsloth openai"
-_DESCRIPTION = ("backend", "quantization", "dtype", "device")
-FELL_BACK = "fell back to"  # an incident's action, before the settings
-_FINAL = ("gave up", "discarded the adapter")
+_HOW_IT_RAN = ("backend", "quantization", "dtype", "device")
+# Only some reports have these entries, and a solver's description must not pass for them.
+_OCCASIONAL = ("stages", "merged", "rule", "equivalent_steps")
 
 
 @dataclass(frozen=True)
 class Run:
-    """What `solve` and `lab.open_run` return."""
+    """`solve` and `lab.open_run` return this."""
 
     folder: Path
     tasks: TaskSet
@@ -36,7 +36,13 @@ class Run:
 
     @property
     def score(self) -> float | None:
+        """This is Kaggle's metric, over all the tasks."""
         return cast(float | None, self.report["score"])
+
+    @property
+    def score_unseen(self) -> float | None:
+        """This is the score on the distinct tasks that the model was not trained on."""
+        return cast(float | None, self.report.get("score_unseen"))
 
     @property
     def submission(self) -> Submission:
@@ -44,62 +50,78 @@ class Run:
 
     @property
     def losses(self) -> list[float]:
-        """Of the first joint training, or else of the longest training on a single task."""
+        """These are of the first joint training, or else of the longest one on a single task."""
         joint = (entry.get("losses", []) for entry in self.report.get("training", []))
         own = (result.losses for result in self.results.values())
         return next(joint, None) or max(own, key=len, default=[])
 
     def __str__(self) -> str:
-        # A merged or reranked run has no workers' entries in its report.
-        report: dict[str, Any] = defaultdict(tuple, self.report)
+        report: dict[str, Any] = defaultdict(tuple, self.report)  # a stored one may lack entries
+        lines = [*self._outcome(report), *self._work(report), *self._troubles(report)]
+        return "\n".join(printable(f"{title + ':':<12}{text}") for title, text in lines)
+
+    def _outcome(self, report: dict[str, Any]) -> Iterator[tuple[str, str]]:
         answered = report["tasks_answered"] or sum(r.answered for r in self.results.values())
         time = f" in {report['seconds']['total']:.0f} s" if report["seconds"] else ""
-        score = "unknown without the test outputs" if self.score is None else f"{self.score:.1%}"
-        lines = [
-            f"Answered:   {answered} of {len(self.tasks)} tasks{time}",
-            f"Score:      {score}",
-            f"Submission: {self.folder / SUBMISSION}",
-        ]
+        yield "Answered", f"{answered} of {len(self.tasks)} tasks{time}"
+        unseen = describe_unseen(report)
+        if unseen:
+            yield "Unseen", unseen
+        is_known = self.score is not None
+        yield "Score", f"{self.score:.1%}" if is_known else "unknown without the test outputs"
+        yield "Submission", str(self.folder / SUBMISSION)
+
+    def _work(self, report: dict[str, Any]) -> Iterator[tuple[str, str]]:
         for number, stage in enumerate(report["stages"], 1):
             did = "{solver} took {tasks} tasks in {seconds:.0f} s, and changed {tasks_changed}"
             score = "" if stage["score"] is None else f"; then the score was {stage['score']:.1%}"
-            lines.append(f"Stage {number}:    {did.format(**stage)}{score}")
-        if how := [report[key] for key in _DESCRIPTION if report.get(key)]:
-            lines.append(f"Ran with:   {', '.join(how)}")
-        if steps := report.get("equivalent_steps"):
-            parts = (f"{stage} {count:,.0f}" for stage, count in steps.items())
-            lines.append(f"Compute:    {', '.join(parts)} (in fine-tuning steps)")
-        elif counts := report["counts"]:
-            lines.append(f"Counted:    {', '.join(f'{name} {n:,}' for name, n in counts.items())}")
-        if count := len(report["faulty"]):
-            lines.append(f"Faulty:     {count} left out, listed in {self.folder / REPORT}")
-        if count := len(report["skipped"]):
+            yield f"Stage {number}", f"{did.format(**stage)}{score}"
+        how = [str(report[key]) for key in _HOW_IT_RAN if report[key]]
+        if how:
+            yield "Ran with", ", ".join([*how, f"preset {report['preset']}"])
+        if report["equivalent_steps"]:
+            parts = (f"{part} {count:,.0f}" for part, count in report["equivalent_steps"].items())
+            yield "Compute", f"{', '.join(parts)} (in fine-tuning steps)"
+        elif report["counts"]:
+            yield "Counted", ", ".join(f"{name} {n:,}" for name, n in report["counts"].items())
+
+    def _troubles(self, report: dict[str, Any]) -> Iterator[tuple[str, str]]:
+        if report["faulty"]:
+            yield "Faulty", f"{len(report['faulty'])} left out, listed in {self.folder / REPORT}"
+        if report["skipped"]:
             advice = "the same command goes on with them"
             if report["time_limit"] and not self.results:
                 advice = "none got its turn; give more time, or a lighter model or preset"
-            lines.append(f"Skipped:    {count}; {advice}")
-        if count := len(report["incidents"]):
-            lines.append(f"Incidents:  {count}, listed in {self.folder / REPORT}")
-        final = [i for i in report["incidents"] if i["action"] in _FINAL]
-        lines += [f"Lost:       {Incident(**incident)}" for incident in final[:3]]
-        for incident in [i for i in report["incidents"] if i["action"].startswith(FELL_BACK)][:1]:
-            lines.append("Fallback:   {subject} {action}: {cause} ({message})".format(**incident))
-        lines += [f"Warning:    {warning}" for warning in report["warnings"]]
-        return "\n".join(map(printable, lines))
+            yield "Skipped", f"{len(report['skipped'])}; {advice}"
+        incidents = [Incident(**entry) for entry in report["incidents"]]
+        if incidents:
+            yield "Incidents", f"{len(incidents)}, listed in {self.folder / REPORT}"
+        for lost in [each for each in incidents if each.action in (GAVE_UP, DISCARDED)][:3]:
+            yield "Lost", str(lost)
+        for first in [each for each in incidents if each.action.startswith(FELL_BACK)][:1]:
+            yield "Fallback", f"{first.subject} {first.action}: {first.cause} ({first.message})"
+        for warning in report["warnings"]:
+            yield "Warning", warning
 
 
-def make_report(folder: RunFolder, config: Config, options: Settings) -> dict[str, Any]:
-    tasks, results, journals = folder.tasks, folder.results, folder.journals()
+def make_report(
+    folder: RunFolder,
+    description: Description,
+    config: Config,
+    seen: Iterable[str],
+    warnings: Sequence[str],
+) -> dict[str, Any]:
+    tasks = folder.tasks
+    results = folder.results
+    journals = folder.journals()
     cost = sum((result.cost for result in results.values()), Cost())
     training = [summary for journal in journals for _, summary in sorted(journal.training.items())]
     filler = [task.id for task in tasks if task.id not in results or not results[task.id].answered]
-    submission, scorable = make_submission(tasks, results), tasks.has_answers
-    return {
+    report = {
         "format_version": 1,
         "tasks": len(tasks),
         "tasks_answered": len(tasks) - len(filler),
-        "score": score_submission(submission, tasks) if scorable else None,
-        "score_first_attempt": score_submission(submission, tasks, 1) if scorable else None,
+        **scores(tasks, make_submission(tasks, results), seen),
         "seconds": {
             "train": cost.train + sum(summary["seconds"] for summary in training),
             "search": cost.search,
@@ -109,20 +131,19 @@ def make_report(folder: RunFolder, config: Config, options: Settings) -> dict[st
         "model_calls": cost.model_calls,
         "tokens": cost.tokens,
         "counts": dict(cost.counts),
-        "backend": None,
-        "quantization": None,
-        **folder.journal.solver,
         "training": training,
         "measurements": [entry for journal in journals for entry in journal.measurements],
         "incidents": [asdict(incident) for journal in journals for incident in journal.incidents],
         "skipped": [task.id for task in tasks if task.id not in results],
         "filler": filler,
-        **describe_solver(config).report(config, sum(x["steps"] for x in training), cost),
-        **options,
-        "warnings": [*options["warnings"], *describe_solver(config).warnings(cost)],
+        "faulty": list(tasks.faults),
+        **description.report(config, sum(summary["steps"] for summary in training), cost),
+        "warnings": [*warnings, *description.warnings(cost), *_task_warnings(tasks, results)],
         "config": asdict(config),
         "versions": _versions(),
     }
+    described = {"backend": None, "quantization": None, **folder.journal.solver}
+    return report | {k: x for k, x in described.items() if k not in (*report, *_OCCASIONAL)}
 
 
 def scores(tasks: TaskSet, submission: Mapping[str, Any], seen: Iterable[str]) -> dict[str, Any]:
@@ -145,12 +166,35 @@ def scores(tasks: TaskSet, submission: Mapping[str, Any], seen: Iterable[str]) -
     }
 
 
-def warnings_beside(submission: Path) -> list[str]:
-    """Those of the run that wrote it, if its report is in the same folder."""
+def describe_unseen(report: Mapping[str, Any]) -> str | None:
+    """Put `score_unseen` into words, if it leaves out any task."""
+    if report["score"] is None or not (report["seen"] or report["repeated"]):
+        return None
+    if not report["tasks_unseen"]:
+        return "no score_unseen, as the model was trained on every task"
+    tasks = f"{report['tasks_unseen']} distinct tasks that the model was not trained on"
+    return f"{report['score_unseen']:.1%} (score_unseen), on the {tasks}"
+
+
+def report_beside(submission: Path) -> dict[str, Any]:
+    """Return the report of the run that wrote a submission, if it is in the same folder."""
     with suppress(InputError):
-        report = read_versioned(submission.with_name(REPORT))
-        return [printable(str(warning)) for warning in report.get("warnings", [])]
-    return []
+        return read_versioned(submission.with_name(REPORT))
+    return {}
+
+
+def warnings_beside(submission: Path) -> list[str]:
+    return [printable(str(warning)) for warning in report_beside(submission).get("warnings", [])]
+
+
+def _task_warnings(tasks: TaskSet, results: Mapping[str, Result]) -> Iterator[str]:
+    ids = defaultdict(list)
+    for name in tasks.ids:
+        for warning in results[name].warnings if name in results else ():
+            ids[warning].append(name)
+    for warning, names in ids.items():
+        subject = "task" if len(names) == 1 else f"{len(names)} tasks:"
+        yield printable(f"{warning} ({subject} {', '.join(names)})")
 
 
 def _versions() -> dict[str, str]:

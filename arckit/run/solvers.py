@@ -1,157 +1,88 @@
-"""The solvers that a run can use: ours by name, and the user's own function or class."""
+"""A run's method is its solver with a model and settings. The solver is looked up here."""
 
-import inspect
-import math
-import signal
-import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import replace
+import os
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-import numpy as np
-
-from arckit.augmentations import View, with_extra
-from arckit.candidates import Cost, Result, candidate_for
 from arckit.config import Config
-from arckit.hrm.description import HrmDescription
-from arckit.llm.description import LanguageModelDescription
-from arckit.programs.solver import ProgramsDescription
-from arckit.prompting.solver import PromptingDescription
-from arckit.ranking import find_rule, rank_all
-from arckit.solver import Budget, Description, FoundModel, Plan, Setup
+from arckit.llm.model_files import default_preset
+from arckit.presets import configure, dotted
+from arckit.ranking import find_rule
+from arckit.solver import Description, FoundModel, Setup
 from arckit.support.errors import InputError
 from arckit.support.files import PathLike
-from arckit.support.plugins import Plugin, as_plugin, check_signature, defined_at
-from arckit.tasks.task import Task, TaskSet, as_grids, excerpt
+from arckit.support.plugins import Plugin
+from arckit.support.settings import Settings
+from arckit.tasks.task import TaskSet
 
-_BUILT_IN = (
-    LanguageModelDescription(),
-    PromptingDescription(),
-    ProgramsDescription(),
-    HrmDescription(),
-)
-SOLVERS = {description.name: description for description in _BUILT_IN}
+# Each is imported only when it is used.
+SOLVERS = {
+    "llm": "arckit.llm.description:LanguageModelDescription",
+    "prompting": "arckit.prompting.solver:PromptingDescription",
+    "programs": "arckit.programs.solver:ProgramsDescription",
+    "hrm": "arckit.hrm.description:HrmDescription",
+}
+OWN = "arckit.run.own:OwnDescription"
+
+
+@dataclass(frozen=True)
+class Method:
+    description: Description
+    model: str
+    preset: str
+    is_preset_given: bool
+    settings: dict[str, Any]  # that the user gave, by dotted key
+    config: Config
+
+    def find_model(self, tasks: TaskSet) -> FoundModel:
+        try:
+            return self.description.find_model(self.model, self.config, tasks)
+        except InputError:
+            for other in built_in_descriptions():
+                is_its_model = other.hint and Path(self.model, other.marker).exists()
+                if is_its_model and other.name != self.description.name:
+                    raise InputError(f"{self.model}: {other.hint}") from None
+            raise
+
+
+def choose_method(model: PathLike, preset: str | None, settings: Settings | None) -> Method:
+    """Without a preset, take the one that suits the model."""
+    if not isinstance(model, str | os.PathLike):
+        raise InputError(f"model: expected a name or a folder, got {model!r}")
+    name = os.fspath(model)
+    if not isinstance(model, str) and not os.path.lexists(model):
+        name = str(Path(model).expanduser().absolute())  # a path is never a name on the hub
+    config = configure(preset, settings)
+    description = describe_solver(config)
+    chosen = preset or "starter"
+    if preset is None and description.reads("model.nf4") and name:
+        with suppress(InputError):  # it is no language model, and `find_model` will judge that
+            chosen = default_preset(name)
+        config = configure(chosen, settings)
+    return Method(description, name, chosen, preset is not None, dotted(settings), config)
 
 
 def describe_solver(config: Config) -> Description:
-    if config.score.rule not in config.plugins:
-        find_rule(config.score.rule)  # refuses an unknown name, and runs no code
-    if isinstance(config.solver, Plugin):
-        return OwnDescription()
-    if config.solver not in SOLVERS:
+    if not isinstance(config.score.rule, Plugin):
+        find_rule(config.score.rule)  # this refuses an unknown name, and runs no code
+    if not isinstance(config.solver, Plugin) and config.solver not in SOLVERS:
         expected = f"{', '.join(SOLVERS)}, file.py:name or module:name"
         raise InputError(f"setting solver: expected {expected}, got {config.solver!r}")
-    return SOLVERS[config.solver]
+    description: Description = resolve_name(SOLVERS.get(config.solver, OWN))()
+    return description
 
 
-def check_model(model: PathLike, config: Config, tasks: TaskSet) -> FoundModel:
-    own = describe_solver(config)
-    try:
-        return own.find_model(model, config, tasks)
-    except InputError:
-        for other in SOLVERS.values():
-            if other is not own and other.hint and Path(str(model), other.marker).exists():
-                raise InputError(f"{model}: {other.hint}") from None
-        raise
+def built_in_descriptions() -> list[Description]:
+    descriptions = []
+    for name in SOLVERS.values():
+        with suppress(ImportError):  # a kernel carries only the solvers that it uses
+            descriptions.append(resolve_name(name)())
+    return descriptions
 
 
 def make_solver(setup: Setup) -> Any:
+    """A worker calls this."""
     return resolve_name(describe_solver(setup.config).solver)(setup)
-
-
-class OwnDescription(Description):
-    name, solver = "own", "arckit.run.solvers:OwnSolver"
-    settings, needs_model = ("",), False  # a class may read any setting
-    marker = ""  # and its model may be any files
-
-    def find_model(self, model: PathLike, config: Config, tasks: TaskSet) -> FoundModel:
-        return FoundModel(str(model), str(model))
-
-    def plan(self, config: Config) -> Plan:
-        return Plan()
-
-
-class _OutOfTime(BaseException):
-    """No `except Exception` in the user's code catches it."""
-
-
-class OwnSolver:
-    """Makes the user's function or class a whole `Solver`, and checks what it returns."""
-
-    def __init__(self, setup: Setup) -> None:
-        self.config, own = setup.config, as_plugin(setup.config.solver).load()
-        self._own = _call(own, setup=setup) if isinstance(own, type) else own
-        self._solve = getattr(self._own, "solve", self._own)
-        wanted = ("task", "budget", "previous")[: _wanted(self._solve, ("budget", "previous")) or 1]
-        check_signature(self._solve, f"solve({', '.join(wanted)})")
-        self._keeps_time = "budget" in wanted
-        self._shard: list[str] = []
-
-    def describe(self) -> dict[str, Any]:
-        return dict(getattr(self._own, "describe", dict)())
-
-    def prepare(self, tasks: Sequence[Task], budget: Budget) -> list[float]:
-        before, self._shard = self._shard, [task.id for task in tasks]
-        if before != self._shard and hasattr(self._own, "prepare"):
-            _call(self._own.prepare, tasks=tasks, budget=budget)
-        return []
-
-    def solve(self, task: Task, budget: Budget, previous: Result | None) -> Result:
-        if previous and previous.complete and not self._keeps_time:
-            return replace(previous, cost=Cost(), effort=budget.effort)
-        views = [View(), *(with_extra(View(), extra, task) for extra in self.config.views.extra)]
-        result = Result(task.id, [[] for _ in task.test], views, complete=False)
-        with result.cost.timing("search"), suppress(_OutOfTime), self._alarm(budget.deadline):
-            for index, view in enumerate(views):
-                answers = _call(self._solve, task=view.of(task), budget=budget, previous=previous)
-                if isinstance(answers, Result):
-                    self._check(answers.candidates, task)
-                    result = replace(answers, task_id=task.id)
-                    break
-                self._record(self._check(answers, task), task, index, result)
-            else:
-                result.complete = True
-        return rank_all(replace(result, effort=budget.effort), self.config.score.rule, task)
-
-    def _check(self, answers: Any, task: Task) -> Any:
-        if not isinstance(answers, list | tuple | np.ndarray) or len(answers) != len(task.test):
-            raise InputError(
-                f"{defined_at(self._solve)}: expected a list of grids for each of the "
-                f"{len(task.test)} test inputs, got {excerpt(answers)}"
-            )
-        return answers
-
-    def _record(self, answers: Any, task: Task, view: int, result: Result) -> None:
-        """The n-th answer counts as found with a probability of 1/n, so rules keep the order."""
-        for test, rivals in enumerate(result.candidates):
-            grids = as_grids(answers[test], f"{defined_at(self._solve)}: answers[{test}]")
-            for place, seen in enumerate(grids, 1):
-                if (grid := result.search_views[view].answer(seen, task)) is not None:
-                    candidate_for(grid, rivals).found.setdefault(view, -math.log(place))
-
-    @contextmanager
-    def _alarm(self, deadline: float) -> Iterator[None]:
-        def ring(*_: object) -> None:
-            raise _OutOfTime
-
-        if math.isfinite(deadline) and not self._keeps_time:
-            signal.signal(signal.SIGALRM, ring)
-            signal.setitimer(signal.ITIMER_REAL, max(deadline - time.time(), 0.001))
-        try:
-            yield
-        finally:
-            signal.setitimer(signal.ITIMER_REAL, 0)
-
-
-def _wanted(function: Any, names: Iterable[str]) -> int:
-    """The user's code takes as many of our arguments as it needs, or calls by our names."""
-    parameters = inspect.signature(function).parameters.values() if callable(function) else ()
-    positional = (p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD)
-    return sum(p.default is p.empty or p.name in names for p in positional)
-
-
-def _call(function: Any, **offered: Any) -> Any:
-    return function(*list(offered.values())[: _wanted(function, offered)])

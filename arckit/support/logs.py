@@ -6,6 +6,7 @@ from pathlib import Path
 from threading import Thread
 from typing import IO, cast
 
+LOG_FORMAT = "%(asctime)s %(message)s"
 _LARGEST = 8 * 2**20  # bytes in a log; one older part is kept beside it
 
 

@@ -1,0 +1,63 @@
+"""A machine's GPUs and cores are shared out among its workers."""
+
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+
+_QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TOKENIZERS_PARALLELISM": "false"}
+# glibc would hand every large tensor back to the system and fault it in again on the next pass.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
+# Threads that spin while they wait make a worker many times slower on a busy machine.
+_YIELD_CORES = {"OMP_WAIT_POLICY": "PASSIVE"}
+_MOST_ON_A_CPU = 8  # workers by default, as each holds its own torch and model
+
+
+@dataclass(frozen=True)
+class Node:
+    """This is one of the processes that `torchrun` starts, or without it the only one."""
+
+    rank: int = 0
+    count: int = 1
+    local_rank: int = 0
+    local_count: int = 1
+
+    @classmethod
+    def current(cls) -> "Node":
+        names = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+        if not all(name in os.environ for name in names):
+            return cls()
+        return cls(*(int(os.environ[name]) for name in names))
+
+
+def worker_environments(workers: int | None, node: Node, threads: int = 0) -> list[dict[str, str]]:
+    """Return one for each worker. By default each GPU has a worker, or else each `threads` cores."""
+    all_gpus = _gpus()
+    gpus = all_gpus[node.local_rank :: node.local_count] or all_gpus
+    cores = _cores() // node.local_count
+    allowed_cores = min(cores, int(os.environ.get("OMP_NUM_THREADS") or cores))
+    if workers is None:
+        on_a_cpu = min(allowed_cores // threads, _MOST_ON_A_CPU) if threads else 1
+        workers = len(gpus) or on_a_cpu
+    count = max(workers, 1)
+
+    shared = {**_QUIET, **_KEEP_FREED_MEMORY, **_YIELD_CORES, **os.environ}
+    shared["OMP_NUM_THREADS"] = str(max(min(cores // count, allowed_cores), 1))
+    if not gpus:
+        return [shared] * count
+    return [shared | {"CUDA_VISIBLE_DEVICES": gpus[n % len(gpus)]} for n in range(count)]
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def _gpus() -> list[str]:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is not None:
+        return [gpu for gpu in visible.replace(" ", "").split(",") if gpu not in ("", "-1")]
+    try:
+        command = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+        return subprocess.check_output(command, text=True, timeout=60).split()
+    except (OSError, subprocess.SubprocessError):
+        return []

@@ -1,0 +1,271 @@
+"""Stages run one after another, under one time limit and with one submission.
+
+Each stage is a run of its own, in `stages/N`. The folder above holds their merged results.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from arckit.candidates import Result
+from arckit.run.clock import Clock
+from arckit.run.folder import (
+    MANIFEST,
+    OUTPUTS,
+    REPORT,
+    RunFolder,
+    has_results,
+    read_results,
+    release,
+    result_path,
+)
+from arckit.run.identity import Identity, choose_folder, given_settings
+from arckit.run.journal import GAVE_UP, Incident
+from arckit.run.machine import Node
+from arckit.run.merging import merge_results
+from arckit.run.report import Run, make_report
+from arckit.run.runner import RunOptions, finishing, run_method
+from arckit.run.solvers import choose_method
+from arckit.run.stages import Stage, time_share
+from arckit.submission import make_submission, score_submission
+from arckit.support.errors import InputError, OtherJob, RunError, one_line, warn
+from arckit.support.files import read_as, read_versioned
+from arckit.support.manifest import claim, differences, holding, refuse_to_overwrite
+from arckit.tasks.task import Grid, Task, TaskSet, identify
+
+_PROPOSALS = 4  # of the answers so far to each test input are offered to the next stage
+
+
+@dataclass
+class Progress:
+    next: int = 0  # the stage that a new start begins with; after the last it is the first again
+    chosen: dict[int, list[str]] = field(default_factory=dict)  # each stage's tasks, for good
+    failures: dict[int, str] = field(default_factory=dict)
+    identities: list[dict[str, Any]] = field(default_factory=list)
+
+
+def run_stages(stages: list[Stage], options: RunOptions) -> Run:
+    job = StagedJob(stages, options)
+    path = choose_folder(options.out, options.name, [job.manifest, job.essences], job.obstacle)
+    for folder in map(partial(_stage_folder, path), range(len(stages))):
+        if not (folder / MANIFEST).exists():
+            refuse_to_overwrite(folder, OUTPUTS)
+    with holding(path):
+        claim(path / MANIFEST, job.manifest, OUTPUTS)
+        staged = StagedRun(job, RunFolder(path, options.tasks, Node(), options.on_publish))
+        with finishing(staged.folder, options, staged.report) as run:
+            staged.run()
+    if staged.progress.failures and not run.report["tasks_answered"]:
+        index, failure = min(staged.progress.failures.items())
+        raise RunError(f"no task was solved. Stage {index + 1}: {failure}")
+    return run
+
+
+class StagedJob:
+    """Every stage is checked now, and not after the hours of the stages before it."""
+
+    def __init__(self, stages: list[Stage], options: RunOptions) -> None:
+        self.stages = stages
+        self.options = options
+        self.manifest = {"tasks": identify(options.tasks), "seed": options.seed, "stages": "several"}
+        self.identities: list[Identity] = []
+        self.essences: list[dict[str, Any]] = []
+        for number, stage in enumerate(stages, 1):
+            try:
+                method = choose_method(**stage.options)
+                model = method.find_model(options.tasks)
+            except InputError as error:
+                raise InputError(f"stage {number}: {error}") from None
+            self.identities.append(Identity(method, model, options.tasks, options.seed))
+            essence = {"preset": method.preset, "model": stage.model, "tasks": float(stage.tasks)}
+            self.essences.append(essence | given_settings(method))
+
+    def obstacle(self, folder: Path) -> str | None:
+        """A stage without results may be mended, and stages may be added."""
+        if not (folder / MANIFEST).exists():
+            return None
+        stored = read_versioned(folder / MANIFEST)
+        for difference in differences({k: stored.get(k) for k in self.manifest}, self.manifest).values():
+            return difference if "stages" in stored else "no stages"
+        progress = _read_progress(folder)
+        for index in range(max(len(progress.identities), len(self.stages))):
+            if has_results(_stage_folder(folder, index)):
+                change = self.change_of_stage(index, folder, progress)
+                if change:
+                    return f"stages, of which stage {index + 1} has {change}"
+        return None
+
+    def change_of_stage(self, index: int, folder: Path, progress: Progress) -> str | None:
+        if index >= len(self.stages):
+            return "results, but is now left out"
+        for before in progress.identities[index : index + 1]:
+            if before["tasks"] != self.stages[index].tasks:
+                return f"tasks = {before['tasks']}, not {self.stages[index].tasks}"
+        tasks = self.options.tasks
+        chosen = TaskSet(tasks[name] for name in progress.chosen.get(index, tasks.ids))
+        identity = replace(self.identities[index], tasks=chosen)
+        return identity.obstacle(_stage_folder(folder, index))
+
+
+class StagedRun:
+    def __init__(self, job: StagedJob, folder: RunFolder) -> None:
+        self.job = job
+        self.folder = folder
+        self.tasks = folder.tasks
+        self.progress = _read_progress(folder.path)
+        self._reset_changed_stages()
+        self.results = [read_results(self._path(n), self.tasks) for n in range(len(job.stages))]
+        self._publish(self.tasks.ids)
+
+    def run(self) -> None:
+        clock = self.job.options.clock
+        for index in range(self.progress.next, len(self.job.stages)):
+            # A stage keeps a margin of its own, so ours need only cover the last merge.
+            left = clock.started + clock.limit - clock.margin / 3 - clock.now()
+            if left <= 0:
+                break
+            seconds = time_share(self.job.stages, index) * left
+            self._run_stage(index, Clock(clock.now(), seconds, clock.now))
+            self.progress.next = (index + 1) % len(self.job.stages)
+            self._publish()
+
+    def report(self) -> dict[str, Any]:
+        """Give each stage's time and what it added, and all that the stages' reports warn of."""
+        reports = [self._own_report(index) for index in range(len(self.job.stages))]
+        seen = [name for report in reports for name in report.get("seen", [])]
+        first = self.job.identities[0].method
+        whole = make_report(self.folder, first.description, first.config, seen, [])
+        whole["stages"] = []
+        whole["warnings"] = []
+        for index, report in enumerate(reports):
+            name = f"stage {index + 1}"
+            whole["stages"].append(self._summary(index, report))
+            whole["warnings"] += [f"{name}: {warning}" for warning in report.get("warnings", [])]
+            if index in self.progress.failures:
+                failure = Incident(name, "failed", self.progress.failures[index], GAVE_UP)
+                whole["incidents"].append(asdict(failure))
+            for incident in report.get("incidents", []):
+                whole["incidents"].append(incident | {"subject": f"{name}, {incident['subject']}"})
+            whole["training"] += report.get("training", [])
+            whole["measurements"] += report.get("measurements", [])
+        return whole
+
+    def _reset_changed_stages(self) -> None:
+        progress = self.progress
+        count = len(self.job.stages)
+        changed = [index for index in range(count) if self._has_changed(index)]
+        for index in [*changed, *range(count, len(progress.identities))]:
+            release(self._path(index))
+            progress.chosen.pop(index, None)
+            progress.failures.pop(index, None)
+        if changed or count != len(progress.identities):
+            # The stages before it keep their results, and need no more of the time.
+            progress.next = next((n for n in range(count) if not self._is_done(n)), 0)
+        progress.identities = self.job.essences
+
+    def _has_changed(self, index: int) -> bool:
+        if has_results(self._path(index)):
+            return False  # or the folder would have been refused
+        if index >= len(self.progress.identities):
+            return True
+        if (self._path(index) / MANIFEST).exists():
+            return bool(self.job.change_of_stage(index, self.folder.path, self.progress))
+        return bool(differences(self.progress.identities[index], self.job.essences[index]))
+
+    def _is_done(self, index: int) -> bool:
+        ids = self.progress.chosen.get(index, [])
+        return bool(ids) and all(result_path(self._path(index), name).exists() for name in ids)
+
+    def _run_stage(self, index: int, clock: Clock) -> None:
+        """Its workers have ended when this returns, so the GPUs are free for the next stage."""
+        ids = self.progress.chosen.setdefault(index, self._least_certain(index))
+        self.progress.failures.pop(index, None)
+        self._publish()
+        options = replace(
+            self.job.options,
+            tasks=TaskSet(self.tasks[name] for name in ids),
+            out=self._path(index),
+            clock=clock,
+            on_publish=partial(self._take, index),
+            proposals={name: _best(result) for name, result in self._merged(index, ids).items()},
+        )
+        try:
+            run_method(self.job.identities[index].method, options)
+        except OtherJob:
+            raise
+        except (InputError, RunError, OSError) as error:
+            self.progress.failures[index] = one_line(error)
+            warn([f"stage {index + 1} failed: {one_line(error)}"])
+
+    def _least_certain(self, index: int) -> list[str]:
+        def priority(task: Task) -> tuple[bool, float, int]:
+            """Tasks without an answer go first, then the most doubtful, then the cheapest."""
+            results = [each[task.id] for each in self.results[:index] if task.id in each]
+            answered = [result for result in results if result.answered]
+            doubt = min((result.doubt for result in answered or results), default=1)
+            return bool(answered), -doubt, task.size
+
+        count = max(math.ceil(round(self.job.stages[index].tasks * len(self.tasks), 6)), 1)
+        chosen = {task.id for task in sorted(self.tasks, key=priority)[:count]}
+        return [name for name in self.tasks.ids if name in chosen]
+
+    def _take(self, index: int, results: Mapping[str, Result]) -> None:
+        changed = [name for name, x in results.items() if x is not self.results[index].get(name)]
+        self.results[index].update(results)
+        self._publish(changed)
+
+    def _publish(self, changed: Sequence[str] = ()) -> None:
+        for result in self._merged(len(self.job.stages), changed).values():
+            self.folder.add(result)
+        self.folder.publish()
+        self.folder.save(_progress_file(self.folder.path), self.progress)
+
+    def _merged(self, count: int, ids: Sequence[str]) -> dict[str, Result]:
+        """Merge the results of the first so many stages."""
+        weights = [stage.weight for stage in self.job.stages[:count]]
+        return merge_results(self.results[:count], weights, ids)
+
+    def _summary(self, index: int, report: dict[str, Any]) -> dict[str, Any]:
+        method = self.job.identities[index].method
+        before = make_submission(self.tasks, self._merged(index, self.tasks.ids)).to_json()
+        after = make_submission(self.tasks, self._merged(index + 1, self.tasks.ids)).to_json()
+        return {
+            "solver": str(method.config.solver),
+            "preset": report.get("preset", method.preset),
+            "model": method.model,
+            "tasks": len(self.progress.chosen.get(index, ())),
+            "tasks_answered": sum(result.answered for result in self.results[index].values()),
+            "tasks_changed": sum(after[name] != before[name] for name in after),
+            "seconds": report.get("seconds", {}).get("total", 0),
+            "score": score_submission(after, self.tasks) if self.tasks.has_answers else None,
+            "failure": self.progress.failures.get(index),
+        }
+
+    def _own_report(self, index: int) -> dict[str, Any]:
+        with suppress(InputError):  # it never began
+            return read_versioned(self._path(index) / REPORT)
+        return {}
+
+    def _path(self, index: int) -> Path:
+        return _stage_folder(self.folder.path, index)
+
+
+def _best(result: Result) -> list[list[Grid]]:
+    return [[candidate.grid for candidate in rivals[:_PROPOSALS]] for rivals in result.candidates]
+
+
+def _stage_folder(folder: Path, index: int) -> Path:
+    return folder / "stages" / str(index + 1)
+
+
+def _progress_file(folder: Path) -> Path:
+    return folder / "nodes" / "stages.json"
+
+
+def _read_progress(folder: Path) -> Progress:
+    file = _progress_file(folder)
+    return read_as(Progress, file) if file.exists() else Progress()
