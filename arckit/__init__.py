@@ -1,36 +1,63 @@
-"""A library for the ARC Prize. `docs/python.md` lists the public names; the rest is internal."""
+"""arckit is a library for the ARC Prize. `docs/python.md` lists its public names.
 
-from importlib import import_module
+Start reading at `augmentations.py`, `format.py`, `search/dfs.py` and `ranking.py`. The method that
+joins them is in `llm/solver.py`.
+"""
+
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
-from arckit import prompting
 from arckit.augmentations import Symmetry, View, augment
-from arckit.candidates import Candidate, Result
+from arckit.candidates import Candidate, Program, Result
 from arckit.format import Format
-from arckit.generators.arc1d import Arc1D
-from arckit.generators.arc2d import Arc2D
-from arckit.generators.oriented import Oriented
 from arckit.ranking import rank
-from arckit.run.report import Run
-from arckit.run.solve import solve
-from arckit.solver import Budget, Setup, Solver
-from arckit.submission import Submission, score_submission
 from arckit.support.errors import InputError, RunError
-from arckit.tasks.load import load_tasks
 from arckit.tasks.task import Pair, Task, TaskSet
 
+# These are imported when they are first used.
+_LAZY = {
+    "load_tasks": "arckit.tasks.load:load_tasks",
+    "Submission": "arckit.submission:Submission",
+    "score_submission": "arckit.submission:score_submission",
+    "Model": "arckit.llm.model:Model",
+    "load_model": "arckit.llm.model:load_model",
+    "Budget": "arckit.solver:Budget",
+    "Setup": "arckit.solver:Setup",
+    "Solver": "arckit.solver:Solver",
+    "Run": "arckit.run.report:Run",
+    "solve": "arckit.run.solve:solve",
+    "Arc1D": "arckit.generators.arc1d:Arc1D",
+    "Arc2D": "arckit.generators.arc2d:Arc2D",
+    "Oriented": "arckit.generators.oriented:Oriented",
+    "kaggle": "arckit.kaggle",
+    "lab": "arckit.lab",
+    "plots": "arckit.plots",
+    "prompting": "arckit.prompting",
+}
+
 if TYPE_CHECKING:
+    from arckit import prompting
+    from arckit.generators.arc1d import Arc1D
+    from arckit.generators.arc2d import Arc2D
+    from arckit.generators.oriented import Oriented
     from arckit.llm.model import Model, load_model
+    from arckit.run.report import Run
+    from arckit.run.solve import solve
+    from arckit.solver import Budget, Setup, Solver
+    from arckit.submission import Submission, score_submission
+    from arckit.tasks.load import load_tasks
 else:
 
     def __getattr__(name: str) -> object:
-        if name in ("Model", "load_model"):  # these two load torch
-            return getattr(import_module("arckit.llm.model"), name)
-        raise AttributeError(f"module 'arckit' has no attribute {name!r}")
+        if name not in _LAZY:
+            raise AttributeError(f"module 'arckit' has no attribute {name!r}")
+        return resolve_name(_LAZY[name])
+
+    def __dir__() -> list[str]:
+        return [*globals(), *_LAZY]
 
 
-__version__ = "0.2.0"
-
+__version__ = "0.3.0"
 __all__ = [
     "Arc1D",
     "Arc2D",
@@ -41,6 +68,7 @@ __all__ = [
     "Model",
     "Oriented",
     "Pair",
+    "Program",
     "Result",
     "Run",
     "RunError",

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
-from arckit.support.errors import InputError
 
 from arckit.config import Config
-from arckit.support.settings import Settings, flatten, override, preset_of
+from arckit.support.errors import InputError
+from arckit.support.settings import Settings, flatten, preset_of
 
 _ARCHITECTS = {
     "model.nf4": True,

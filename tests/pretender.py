@@ -21,6 +21,12 @@ class Pretender(LanguageModelSolver):
         model = SimpleNamespace(transformer=weights, format=Format(), adapter=lambda: adapter)
         super().__init__(Setup("", world.config, 0, world.folder), model)
 
+    def describe(self):
+        return {}
+
+    def measure(self):
+        return {}
+
     def pretend_training(self, tasks, checkpoint, budget, turns=None):
         train, world = self.config.train, self.world
         if not turns and checkpoint.exists():  # a finished joint training

@@ -1,20 +1,27 @@
-"""The real schedule, budget and solver on a fake clock. Only the network's work is pretended."""
+"""The real supervisor, schedule, budget and solver on a simulated clock, with a pretended model."""
 
-import heapq
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from itertools import count
 from unittest.mock import patch
 
 import numpy as np
 from pretender import Pretender
 
-from arckit import Pair, Task
-from arckit.run.budget import Clock, Pace
+from arckit import Pair, Setup, Task
+from arckit.run.budget import Pace
+from arckit.run.clock import Clock
+from arckit.run.messages import Began, Done, Failed
 from arckit.run.schedule import Schedule, deal
+from arckit.run.simulation import SimulatedPool
+from arckit.run.solvers import describe_solver
+from arckit.run.supervisor import Supervisor
 
 # Milliseconds a token in training and in a prompt. `test_dry_run` holds them to the dry run's.
 SPEEDS = {("architects-plus", "T4"): (2.4, 0.9), ("nvarc-2025", "L4"): (1.0, 0.35)}
+
+
+def pace_of(config, clock, workers=1):
+    return Pace(describe_solver(config).plan(config), config.run, clock, workers)
 
 
 def sized_tasks(number):
@@ -26,7 +33,7 @@ def sized_tasks(number):
 
 @dataclass
 class Simulation:
-    """Each call of `run` is one start of the same command."""
+    """Each call of `run` is one start of the same command. A solver works by adding to `now`."""
 
     tasks: list
     config: object
@@ -37,34 +44,38 @@ class Simulation:
     results: dict = field(default_factory=dict)
     history: list = field(default_factory=list)  # each job on a task, and the result it left
     now: float = 0
+    make_solver: object = Pretender
+
+    def __call__(self):
+        return self.now
 
     def run(self, limit):
-        """Returns the seconds that the workers were busy, on average."""
-        self.now, busy = 0, 0
+        """Return the seconds that the workers were busy, on average."""
+        self.now, busy, jobs = 0, [], {}
+        description = describe_solver(self.config)
+        shards = deal(self.tasks, self.workers)
+        pace = pace_of(self.config, Clock(0, limit, self), self.workers)
+        pool = SimulatedPool(shards, self, lambda setup: self.make_solver(self))
+        supervisor = Supervisor(
+            Setup("", self.config), description, Schedule(shards, self.results, pace), pool
+        )
+
+        def on_message(worker, message):
+            if isinstance(message, Began):
+                jobs[worker] = supervisor.workers[worker].job
+            if isinstance(message, Done):
+                busy.append(message.seconds)
+            if isinstance(message, Done) and message.result:
+                self.history.append((jobs[worker], self.results[message.result.task_id]))
+            assert not isinstance(message, Failed), message
+
+        supervisor.on_message = on_message
         with ExitStack() as stack:
             for name, fake in {
                 "arckit.candidates.perf_counter": lambda: self.now,
                 "arckit.llm.solver.has_room": lambda *_: self.has_room,
             }.items():
                 stack.enter_context(patch(name, fake))
-            shards, pace = (
-                deal(self.tasks, self.workers),
-                Pace(self.config, Clock(0, limit, lambda: self.now), self.workers),
-            )
-            schedule, order = Schedule(shards, self.results, pace), count()
-            idle, working = {Pretender(self): None for _ in shards}, []
-            while not schedule.finished:
-                for solver, shard in list(idle.items()):
-                    if job := schedule.take(shard):
-                        began = self.now
-                        solver.prepare(shards[job.shard], job.budget)
-                        result = job.task and solver.solve(job.task, job.budget, job.previous)
-                        heapq.heappush(working, (self.now, next(order), solver, job, result))
-                        busy, self.now = busy + self.now - began, began
-                        del idle[solver]
-                if working:
-                    self.now, _, solver, job, result = heapq.heappop(working)
-                    idle[solver] = job.shard
-                    if kept := schedule.done(job, result):
-                        self.history.append((job, kept))
-        return busy / self.workers
+            supervisor.run()
+        self.incidents = supervisor.journal.incidents
+        return sum(busy) / self.workers

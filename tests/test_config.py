@@ -8,7 +8,7 @@ from helpers import ROOT
 from arckit import InputError
 from arckit.config import Config
 from arckit.presets import configure
-from arckit.run.budget import parse_duration
+from arckit.run.clock import parse_duration
 from arckit.support.settings import flatten
 
 

@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from arckit.kaggle.options import SolveOptions
-from arckit.run.budget import parse_duration
-from arckit.run.folder import Incident
+from arckit.run.clock import parse_duration
 from arckit.run.forecast import Forecast
+from arckit.run.journal import FELL_BACK, Incident
+from arckit.run.machine import Node, worker_environments
 from arckit.run.measurements import as_table, speed
-from arckit.run.report import FELL_BACK, Run
+from arckit.run.report import Run
 from arckit.run.solvers import describe_solver
 from arckit.run.stages import read_stages, time_share
-from arckit.run.worker import Node, worker_environments
 from arckit.support.errors import InputError, RunError, one_line, warn
 from arckit.support.settings import Settings, as_options
 from arckit.support.table import Table

@@ -174,7 +174,7 @@ class Pace:
             return None
 
         full_search = self._search_seconds(task)
-        # Until training has been measured, a unit of it is taken to cost what a part of search does.
+        # Until training has been measured, a unit of it counts as much as a part of the search.
         unit_seconds = self._training.seconds_for(plan.training_cost(task))
         unit_seconds = unit_seconds or full_search / plan.effort_parts
         for more in [*range(most, least, -plan.training_increment), min(least, most)]:

@@ -98,7 +98,9 @@ class Forecast:
         log_prob = -math.inf if self.trial.report["model_calls"] else 0
         found = [Candidate(task.test[0].input, {0: log_prob})] if is_complete else []
         trained = TrainingRecord(own=self._own_training[task.id])
-        return Result(task.id, [found], [View()], [], cost, budget.effort, is_complete, learnt=trained)
+        return Result(
+            task.id, [found], [View()], [], cost, budget.effort, is_complete, learnt=trained
+        )
 
     def _load(self, setup: Setup) -> "Forecast":
         self._time.now += self._load_seconds
@@ -122,7 +124,9 @@ class Forecast:
         for result in self.trial.results.values():
             size = self.trial.tasks[result.task_id].size
             if result.effort:
-                rates.append((size, getattr(result.cost, part) / (result.effort + first_answer) / size))
+                rates.append(
+                    (size, getattr(result.cost, part) / (result.effort + first_answer) / size)
+                )
         sizes, seconds_per_token = zip(*sorted(rates), strict=True)
         return task.size * float(np.interp(task.size, sizes, seconds_per_token))
 

@@ -88,7 +88,9 @@ class Identity:
         if not is_recorded:
             today = self._differences(stored, method.config, self._keys)
             listed = as_options({key: values[key] for key in today})
-            warning = f"{folder} goes on with the values that it stored: {listed}" if today else None
+            warning = (
+                f"{folder} goes on with the values that it stored: {listed}" if today else None
+            )
         return Start(preset, override(config, taken), warning)
 
     def check_adapters(self, folder: Path, config: Config) -> None:
@@ -126,7 +128,12 @@ class Identity:
     @property
     def _basics(self) -> dict[str, Any]:
         model = self.model.identity
-        return {"tasks": identify(self.tasks), "model": model, "seed": self.seed, "nodes": self.nodes}
+        return {
+            "tasks": identify(self.tasks),
+            "model": model,
+            "seed": self.seed,
+            "nodes": self.nodes,
+        }
 
     @property
     def _keys(self) -> list[str]:

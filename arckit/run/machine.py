@@ -31,7 +31,7 @@ class Node:
 
 
 def worker_environments(workers: int | None, node: Node, threads: int = 0) -> list[dict[str, str]]:
-    """Return one for each worker. By default each GPU has a worker, or else each `threads` cores."""
+    """Return one for each worker. By default each GPU has one, or else each `threads` cores."""
     all_gpus = _gpus()
     gpus = all_gpus[node.local_rank :: node.local_count] or all_gpus
     cores = _cores() // node.local_count

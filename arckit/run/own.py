@@ -1,4 +1,4 @@
-"""The user's own function or class becomes a whole `Solver` here, and what it returns is checked."""
+"""The user's own function or class becomes a whole `Solver` here, and its answers are checked."""
 
 import inspect
 import math

@@ -17,7 +17,7 @@ from typing import Any
 
 import psutil
 
-from arckit.run.messages import Began, Beat, Failed, Job, Listener, Message
+from arckit.run.messages import Beat, Began, Failed, Job, Listener, Message
 from arckit.run.reads import ReadLog, watching
 from arckit.run.worker import Worker
 from arckit.solver import Setup
@@ -148,7 +148,7 @@ class Process:
 
 
 def kill_family(worker: int, marker: str) -> None:
-    """Kill a worker and all that it has started, even what has left its group or lost its parent."""
+    """Kill a worker and all that it has started, even what has left its group or its parent."""
     processes = psutil.process_iter(["environ"])
     family = {process for process in processes if marker in (process.info["environ"] or {})}
     for process in list(family):

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+from statistics import fmean
 from typing import Any, cast
 
 from arckit.candidates import Cost, Result
@@ -14,7 +15,7 @@ from arckit.config import Config
 from arckit.run.folder import REPORT, SUBMISSION, RunFolder
 from arckit.run.journal import DISCARDED, FELL_BACK, GAVE_UP, Incident
 from arckit.solver import Description
-from arckit.submission import Submission, make_submission, score_submission
+from arckit.submission import Submission, make_submission, score_task
 from arckit.support.errors import InputError, printable
 from arckit.support.files import read_versioned
 from arckit.tasks.task import Task, TaskSet, distinct
@@ -146,12 +147,13 @@ def make_report(
     return report | {k: x for k, x in described.items() if k not in (*report, *_OCCASIONAL)}
 
 
-def scores(tasks: TaskSet, submission: Mapping[str, Any], seen: Iterable[str]) -> dict[str, Any]:
+def scores(tasks: TaskSet, submission: Submission, seen: Iterable[str]) -> dict[str, Any]:
     """Return the report's scores. `seen` has the ids of the tasks that the model was trained on."""
 
     def score(chosen: Sequence[Task], attempts: int = 2) -> float | None:
-        is_known = bool(chosen) and tasks.has_answers
-        return score_submission(submission, chosen, attempts) if is_known else None
+        if not chosen or not tasks.has_answers:
+            return None
+        return fmean(score_task(submission[task.id], task, attempts) for task in chosen)
 
     seen = set(seen)
     originals = {task.id for task in distinct(tasks)}

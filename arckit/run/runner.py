@@ -164,7 +164,14 @@ def _supervise(
     logs = folder.path / "logs"
     with method.description.serving(setup, logs, schedule.clock.deadline) as served:
         supervisor = Supervisor(
-            served, method.description, schedule, pool, folder.journal, folder.add, on_message, on_tick
+            served,
+            method.description,
+            schedule,
+            pool,
+            folder.journal,
+            folder.add,
+            on_message,
+            on_tick,
         )
         try:
             with displaying(supervisor) as display:

@@ -71,7 +71,11 @@ class StagedJob:
     def __init__(self, stages: list[Stage], options: RunOptions) -> None:
         self.stages = stages
         self.options = options
-        self.manifest = {"tasks": identify(options.tasks), "seed": options.seed, "stages": "several"}
+        self.manifest = {
+            "tasks": identify(options.tasks),
+            "seed": options.seed,
+            "stages": "several",
+        }
         self.identities: list[Identity] = []
         self.essences: list[dict[str, Any]] = []
         for number, stage in enumerate(stages, 1):
@@ -89,7 +93,9 @@ class StagedJob:
         if not (folder / MANIFEST).exists():
             return None
         stored = read_versioned(folder / MANIFEST)
-        for difference in differences({k: stored.get(k) for k in self.manifest}, self.manifest).values():
+        for difference in differences(
+            {k: stored.get(k) for k in self.manifest}, self.manifest
+        ).values():
             return difference if "stages" in stored else "no stages"
         progress = _read_progress(folder)
         for index in range(max(len(progress.identities), len(self.stages))):

@@ -11,7 +11,7 @@ from typing import Any
 from arckit.candidates import Result
 from arckit.config import Config
 from arckit.run.journal import FELL_BACK, GAVE_UP, Incident, Journal
-from arckit.run.messages import Began, Beat, Done, Failed, Job, Message, Pool, Ready
+from arckit.run.messages import Beat, Began, Done, Failed, Job, Message, Pool, Ready
 from arckit.run.schedule import Schedule
 from arckit.solver import Description, Setup
 from arckit.support.errors import InputError, RunError, warn

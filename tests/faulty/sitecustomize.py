@@ -144,7 +144,7 @@ def fsync(descriptor, real=os.fsync):
 
 if PLAN:
     os.fsync = fsync
-    if "arckit.run.worker" in sys.orig_argv[-1]:
+    if "arckit.run.processes" in sys.orig_argv[-1]:
         from arckit.run import solvers
 
         real_make_solver, solvers.make_solver = solvers.make_solver, make_solver

@@ -137,7 +137,7 @@ def test_changed_code_is_another_job_even_in_a_file_that_it_imports():
     assert solve(code).folder == first.folder
     Path("helper.py").write_text("COLOR = 2  # changed")
     assert solve(code).submission[TASKS[0].id][0][0].item() == 2
-    with pytest.raises(InputError, match=r"holds a run with solver = own\.py:solve#"):
+    with pytest.raises(InputError, match=r"an earlier version of helper\.py"):
         solve(code, out=first.folder)
 
 

@@ -9,12 +9,12 @@ import pytest
 from helpers import ROOT, read
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from simulation import SPEEDS, Simulation, sized_tasks
+from simulation import SPEEDS, Simulation, pace_of, sized_tasks
 
 from arckit.presets import configure
-from arckit.run.budget import Clock, Pace, parse_duration
+from arckit.run.clock import Clock, parse_duration
+from arckit.run.messages import Failed
 from arckit.run.schedule import Schedule, deal
-from arckit.run.worker import Failed
 
 TASKS, HOUR = sized_tasks(60), 3600
 T4 = SPEEDS["architects-plus", "T4"]
@@ -32,7 +32,7 @@ def assert_never_weaker(history):
 @pytest.mark.parametrize("search_cost", [1, 3])
 def test_the_default_kernel_spends_its_time_on_the_doubtful_tasks(search_cost):
     parameters = read(ROOT / "kernel-parameters.json")
-    config, limit = configure(parameters["preset"]), parse_duration(parameters["time_limit"])
+    config, limit = configure("architects-plus"), parse_duration(parameters["time_limit"])
     world = Simulation(sized_tasks(100), config, (T4[0], search_cost * T4[1]), Path(), workers=2)
     assert world.run(limit) > 0.85 * limit and world.now < limit
     for result in world.results.values():
@@ -86,7 +86,7 @@ def test_further_time_never_leaves_a_result_from_less_training(kind, limits, wor
 
 
 def test_training_that_runs_out_of_memory_for_good_leaves_a_search_without_it():
-    schedule = Schedule([TASKS[:1]], {}, Pace(configure(*PER_TASK), Clock(0), 1))
+    schedule = Schedule([TASKS[:1]], {}, pace_of(configure(*PER_TASK), Clock(0)))
     jobs = []
     while job := schedule.take(0):
         jobs.append((job.budget.adapt, job.budget.memory_retries))
@@ -95,7 +95,7 @@ def test_training_that_runs_out_of_memory_for_good_leaves_a_search_without_it():
 
 
 def test_a_retry_gets_no_more_training_time():
-    timed = Pace(configure("architects-2024"), Clock(time.time(), 3600), 1)
+    timed = pace_of(configure("architects-2024"), Clock(time.time(), 3600))
     schedule = Schedule(deal(TASKS, 1), {}, timed)
     schedule.failed(first := schedule.take(None), Failed("died", ""))
     assert schedule.take(None).budget.train_deadline == first.budget.train_deadline

@@ -9,9 +9,7 @@ import subprocess
 import sys
 import termios
 import time
-from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -19,13 +17,8 @@ from helpers import fault_environment, is_gone, read, small_tasks, wait_for, wri
 
 import arckit
 from arckit import InputError, RunError, Task, lab
-from arckit.candidates import Cost, Result
 from arckit.llm.model_files import STARTER
-from arckit.presets import configure
-from arckit.run.budget import Clock, Pace
-from arckit.run.schedule import Schedule
-from arckit.run.supervisor import time_left
-from arckit.run.worker import Beat, Node, worker_environments
+from arckit.run.machine import Node, worker_environments
 from arckit.submission import read_submission
 
 TASKS = [Task(f"t{index}", task.train, task.test) for index, task in enumerate(small_tasks(6))]
@@ -311,30 +304,3 @@ def test_a_stopped_terminal_does_not_stop_the_work(stage):
 
 def test_a_run_needs_no_standard_error(stage):
     assert started(stage, preexec_fn=lambda: os.close(2)).wait() == 0
-
-
-@pytest.mark.parametrize(
-    ("first", "last", "shown"),
-    [
-        (0.1, 0.3, "about 00:36 left"),  # 50 s for the whole training
-        (0.7, 0.9, "about 00:06 left"),  # the same, resumed from a checkpoint
-        (0.001, 0.001, "about 00:01 left"),  # one step says nothing of the speed
-    ],
-)
-def test_the_time_left_follows_the_speed_of_the_training_under_way(first, last, shown):
-    schedule = Schedule([TASKS[:1]], {}, Pace(configure(), Clock(0), 1))
-    schedule.pace.measure(TASKS[0], None, Result("t", [], cost=Cost(search=0.01)))
-    now = time.monotonic()
-    worker = SimpleNamespace(job=schedule.take(0), job_at=now - 60, heard_at=now)
-    worker.first_step, worker.beat = (now - 10.1, first), Beat("training", last)
-    assert time_left(schedule, {0: worker}) == shown
-
-
-def test_one_long_training_does_not_set_the_time_left_for_all_tasks():
-    tasks = [replace(TASKS[0], id=str(n)) for n in range(61)]
-    schedule = Schedule([tasks], {}, Pace(configure(), Clock(0), 1))
-    for task in tasks:
-        schedule.pace.measure(task, None, Result(task.id, [], cost=Cost(train=1)))
-    worker = SimpleNamespace(job=schedule.take(0), job_at=0, heard_at=6)
-    worker.first_step, worker.beat = (1, 0.5), Beat("training", 1)  # 10 s in all
-    assert time_left(schedule, {0: worker}).startswith("about 02:4")  # between 01:00 and 10:00

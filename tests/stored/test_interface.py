@@ -11,7 +11,7 @@ from pathlib import Path
 import jupytext
 
 import arckit
-from arckit.cli import _parser
+from arckit.cli.parser import make_parser
 from arckit.config import Config
 from arckit.llm.pretraining.recipes import RECIPES, Recipe
 from arckit.presets import PRESETS
@@ -74,7 +74,7 @@ def offered():
             )
             if isinstance(thing, type):
                 yield from members(full, thing)
-    yield from commands(_parser())
+    yield from commands(make_parser())
     for path in (Path(__file__).parents[2] / "notebooks").glob("*.py"):
         [cell] = [
             c for c in jupytext.read(path).cells if "parameters" in c.metadata.get("tags", [])

@@ -13,7 +13,7 @@ from arckit.kaggle.entry.metadata import metadata_problems
 from arckit.kaggle.entry.notebooks import read_parameters
 from arckit.kaggle.entry.project import METADATA, Project, presets_for
 from arckit.presets import PRESETS, configure
-from arckit.run.budget import parse_duration
+from arckit.run.clock import parse_duration
 from arckit.run.solvers import describe_solver
 from arckit.run.stages import Stage
 from arckit.support.errors import InputError, warn

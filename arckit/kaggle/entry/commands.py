@@ -16,7 +16,7 @@ from arckit.kaggle.entry.project import EDITIONS, PLACEHOLDER, Project, user_nam
 from arckit.kaggle.entry.rehearsal import rehearse
 from arckit.kaggle.entry.upload import prepare_upload
 from arckit.kaggle.kernel import TASKS
-from arckit.run.budget import parse_duration
+from arckit.run.clock import parse_duration
 from arckit.run.folder import REPORT
 from arckit.run.report import Run
 from arckit.support.errors import InputError, RunError, printable

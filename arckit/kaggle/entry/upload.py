@@ -6,7 +6,7 @@ from pathlib import Path
 
 from arckit.kaggle.written import writing_into
 from arckit.llm.model_files import read_card
-from arckit.run.solvers import SOLVERS
+from arckit.run.solvers import built_in_descriptions
 from arckit.support.errors import InputError
 from arckit.support.files import write_json
 
@@ -45,7 +45,7 @@ def prepare_upload(folder: Path, owner: str, slug: str, license: str) -> list[st
 
 def _framework(folder: Path) -> str:
     """Return what Kaggle calls this kind of model, and refuse a folder that holds none."""
-    for solver in SOLVERS.values():
+    for solver in built_in_descriptions():
         if solver.framework != "Transformers" and (folder / solver.marker).exists():
             return solver.framework
     read_card(folder)

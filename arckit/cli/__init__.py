@@ -1,0 +1,37 @@
+"""This is the `arckit` command. `parser.py` has its options, and `commands.py` what it does."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+
+from arckit.cli.parser import parse
+from arckit.support.errors import InputError, RunError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    for kind in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(kind) != signal.SIG_IGN:  # as nohup has it
+            signal.signal(kind, signal.default_int_handler)
+    try:
+        options = parse(sys.argv[1:] if argv is None else argv)
+        options.command(options)
+    except InputError as error:
+        _complain(str(error))
+        return 2
+    except RunError as error:
+        _complain(str(error))
+        return 1
+    except KeyboardInterrupt:
+        _complain("interrupted; the same command resumes")
+        return 130
+    except BrokenPipeError:  # as in `arckit show | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0
+
+
+def _complain(message: str) -> None:
+    with suppress(OSError):  # after a hang-up there is no terminal
+        print(f"arckit: {message}", file=sys.stderr)
