@@ -32,13 +32,13 @@ SCORED = {"solver": scored, "score.rule": "search_prob"}
 
 
 def plain_run():
-    return solve(TASKS, settings=SCORED, out="plain", workers=1)
+    return solve(TASKS, settings=SCORED, out="plain", workers=0)
 
 
 def staged_run():
     unscored = {"solver": lambda task: [[WIDE]]}
     stages = [{"settings": SCORED}, {"settings": unscored}]
-    return solve(TASKS, stages=stages, out="staged", workers=1)
+    return solve(TASKS, stages=stages, out="staged", workers=0)
 
 
 def merged_without_tasks(*sources):
@@ -267,3 +267,11 @@ def test_a_save_that_is_cut_off_does_not_open_and_can_be_repeated(monkeypatch):
     with pytest.raises(InputError, match=r"no report\.json"):
         lab.open_run("out", TASKS)
     assert lab.rerank(better, "votes", "out").score == lab.open_run("out", TASKS).score == 1
+
+
+def test_solve_refuses_the_folder_of_a_derived_run():
+    lab.rerank(plain_run(), "votes", "again")
+    before = contents("again")
+    with pytest.raises(InputError, match="again: .*rerank"):
+        solve(TASKS, settings=SCORED, out="again", workers=0)
+    assert before.items() <= contents("again").items()

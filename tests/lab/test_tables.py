@@ -18,7 +18,7 @@ SETTINGS = {"train.sequences": 8, "search.views": 4, "score.views": 2}
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     settings = SETTINGS | {"search.baselines": True, "train.keep_adapters": True}
-    return solve(TASKS, settings=settings, out=tmp_path_factory.mktemp("run"), workers=1)
+    return solve(TASKS, settings=settings, out=tmp_path_factory.mktemp("run"), workers=0)
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def run(tmp_path_factory):
     ],
 )
 def test_an_ablation_equals_a_run_with_those_settings(run, ablation, settings):
-    direct = solve(TASKS, settings=SETTINGS | settings, workers=1)
+    direct = solve(TASKS, settings=SETTINGS | settings, workers=0)
     saved = lab.open_run(run.folder, TASKS)
     for task in TASKS:
         expected = direct.results[task.id].candidates[0]
