@@ -3,17 +3,17 @@ from itertools import count
 
 import numpy as np
 import pytest
-from helpers import CASES, grid, grids
+from helpers import CASES, grid, grids, write
 from hypothesis import given
 from hypothesis import strategies as st
 
-from arckit import Pair, Task
+from arckit import Pair, Task, load_tasks
 from arckit.prompting import ABSTRACTIONS
 from arckit.prompting.prompts import ENCODINGS, build_messages
 from arckit.prompting.replies import read_reply
-from arckit.tasks.parse import parse_task
 
-QUESTION, ANSWER = grid([0, 5], [6, 0]), grid([0, 5], [0, 8])
+QUESTION = grid([0, 5], [6, 0])
+ANSWER = grid([0, 5], [0, 8])
 TASK = Task("t", (Pair(grid([1, 0], [0, 0]), grid([0, 0], [0, 1])),), (Pair(QUESTION),))
 OBJECTS = "Object 1: coordinates=[(0, 1)], color=5, size=1\nObject 2: coordinates=[(1, 1)], color=8"
 
@@ -53,10 +53,8 @@ def test_the_papers_layouts(encoding, text):
 @given(grids, st.sampled_from(list(ABSTRACTIONS)))
 def test_every_encoding_round_trips(encoding, cells, abstraction):
     task = Task("t", (Pair(cells, cells),), (Pair(cells),))  # so the background is its own
-    assert (
-        read(ENCODINGS[encoding].write(cells, abstraction), encoding, task, abstraction)
-        == cells.tolist()
-    )
+    text = ENCODINGS[encoding].write(cells, abstraction)
+    assert read(text, encoding, task, abstraction) == cells.tolist()
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
@@ -76,8 +74,10 @@ def test_every_encoding_round_trips(encoding, cells, abstraction):
 def test_replies_as_models_write_them(encoding, layout):
     parts = {"answer": ANSWER, "question": QUESTION, "other": grid([3, 3], [3, 4])}
     parts["shown"] = TASK.train[0].output
-    text = layout.format(**{k: ENCODINGS[encoding].write(v, "nbccg") for k, v in parts.items()})
-    assert read(text, encoding) == read(text.replace("\n", "\r\n"), encoding) == ANSWER.tolist()
+    written = {name: ENCODINGS[encoding].write(cells, "nbccg") for name, cells in parts.items()}
+    text = layout.format(**written)
+    assert read(text, encoding) == ANSWER.tolist()
+    assert read(text.replace("\n", "\r\n"), encoding) == ANSWER.tolist()
 
 
 @pytest.mark.parametrize(
@@ -145,7 +145,7 @@ def test_objects_are_painted_over_the_tasks_background():
     assert read(text, "descriptors", task, "nbccg") == [[0, 2, 0]]
 
 
-_BITS = [
+FRAGMENTS = [
     *"{}[](),|\n -:",
     "size",
     "Object 1:",
@@ -159,21 +159,20 @@ _BITS = [
 
 
 @pytest.mark.parametrize("encoding", ["words_pipe", "json"])
-@given(st.lists(st.sampled_from(_BITS) | st.text(max_size=3), max_size=60).map("".join))
+@given(st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=3), max_size=60).map("".join))
 def test_the_parser_survives_any_text(encoding, text):
     cells = read(text, encoding)
-    assert cells is None or (
-        0 <= np.min(cells) <= np.max(cells) <= 9 and max(np.shape(cells)) <= 30
-    )
+    if cells is not None:
+        assert 0 <= np.min(cells) <= np.max(cells) <= 9
+        assert max(np.shape(cells)) <= 30
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS.values(), ids=ENCODINGS)
 def test_both_prompts_show_the_task_and_end_at_the_answer(encoding):
-    few, chain = (
-        build_messages(TASK.train, QUESTION, prompt, encoding, "nbccg")
-        for prompt in ("few_shot", "chain_of_thought")
-    )
-    assert [m["role"] for m in few + chain] == ["system", "user", "assistant", "user", "user"]
+    few = build_messages(TASK.train, QUESTION, "few_shot", encoding, "nbccg")
+    chain = build_messages(TASK.train, QUESTION, "chain_of_thought", encoding, "nbccg")
+    assert [message["role"] for message in few] == ["system", "user", "assistant", "user"]
+    assert [message["role"] for message in chain] == ["user"]
     assert chain[0]["content"].count("The rule:") == 2
     for text in (few[-1]["content"], chain[-1]["content"]):
         assert all(encoding.write(cells, "nbccg") in text for cells in TASK.visible_grids)
@@ -182,11 +181,11 @@ def test_both_prompts_show_the_task_and_end_at_the_answer(encoding):
 
 @pytest.mark.parametrize("name", ["inline_row", "latex"])
 def test_the_cases(name):
-    case, expected = (
-        json.loads((CASES / x).read_text()) for x in (f"replies/{name}.json", "expected.json")
-    )
-    task = parse_task("t", case["task"], "")
-    assert read(case["reply"], case["encoding"], task) == expected[f"replies/{name}.json"]["grid"]
+    path = f"replies/{name}.json"
+    case = json.loads((CASES / path).read_text())
+    expected = json.loads((CASES / "expected.json").read_text())[path]
+    [task] = load_tasks(write("task.json", case["task"]))
+    assert read(case["reply"], case["encoding"], task) == expected["grid"]
 
 
 @pytest.mark.parametrize(
@@ -206,9 +205,8 @@ def test_a_row_in_a_sentence_or_a_box(text):
 
 
 def test_a_latex_table_keeps_every_row():
-    text = (
-        r"\left[\begin{array}{|c|c|} \hline"
-        + "\n"
-        + r"0 & 5 \\ \hline 0 & 8 \\ \hline \end{array}\right]"
-    )
-    assert read(text, "digits") == ANSWER.tolist()
+    lines = [
+        r"\left[\begin{array}{|c|c|} \hline",
+        r"0 & 5 \\ \hline 0 & 8 \\ \hline \end{array}\right]",
+    ]
+    assert read("\n".join(lines), "digits") == ANSWER.tolist()
