@@ -41,7 +41,7 @@ class ObjectEncoding:
         lines = []
         for number, (cells, colors) in enumerate(graph.objects, 1):
             color = list(colors) if ABSTRACTIONS[abstraction].multicolor else colors[0]
-            fields = {"coordinates": cells, "color": color, "size": len(cells)}
+            fields: _Fields = {"coordinates": cells, "color": color, "size": len(cells)}
             lines.append(write_object(number, fields, neighbors[number]))
         if self.json:
             lines = [f"[{', '.join(lines)}]"]

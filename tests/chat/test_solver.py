@@ -42,22 +42,22 @@ def test_a_result_that_raised_loses_no_count(solver, monkeypatch):
 @pytest.mark.parametrize("waits_for", ["the reply", "a retry"])
 def test_closing_cancels_the_requests_and_ends_the_threads(server, solver, waits_for):
     def hang(body):
-        test_is_over.wait(60)
-        return echo(body)
+        threading.Event().wait()
 
-    test_is_over = threading.Event()
+    def prompts_asked():
+        return len({str(body["messages"]) for body in server.asked})
+
     server.otherwise = hang if waits_for == "the reply" else error(500)
     threads_before = set(threading.enumerate())
     asking = solver(concurrency=2, retries=10**6)
     asking.prepare(TASKS)
     assert not asking.solve(TASKS[0], Budget(deadline=0)).complete
-    wait_for(lambda: len(server.asked) >= 2)
+    wait_for(lambda: prompts_asked() >= 2)
 
     began = time.monotonic()
     asking.close()
     assert time.monotonic() - began < 10
     new_threads = set(threading.enumerate()) - threads_before
     assert [thread for thread in new_threads if not thread.daemon] == []  # the server's are daemons
-    assert len({str(body["messages"]) for body in server.asked}) == 2
+    assert prompts_asked() == 2
     assert read("tokens-spent.json")["tokens"] > 2 * 2048  # both count in full
-    test_is_over.set()

@@ -91,7 +91,7 @@ def test_what_a_server_refuses_is_left_out(server):
 
 
 def test_a_full_context_loses_old_exchanges_then_demonstrations_then_the_last_exchange(server):
-    server.steps = [WRONG, WRONG, *[error(400, "over the context length")] * 3]
+    server.steps = [completion("No idea."), WRONG, *[error(400, "over the context length")] * 3]
     assert solve(server).cost.counts["shortened"] == 3
     conversations = [body["messages"] for body in server.asked[2:]]
     assert [len(messages) for messages in conversations] == [5, 3, 3, 1]
