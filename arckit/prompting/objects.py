@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from arckit.augmentations import Symmetry
 from arckit.prompting.abstractions import ABSTRACTIONS as ABSTRACTIONS
 from arckit.prompting.abstractions import Labels
-from arckit.support.settings import unknown
+from arckit.support.errors import unknown
 from arckit.tasks.task import Grid, GridLike, Pair, Task, as_grid
 
 Cell = tuple[int, int]  # row and column
