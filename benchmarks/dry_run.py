@@ -13,9 +13,9 @@ from arckit.config import Config
 from arckit.format import Example, Format, ShapeGrammar
 from arckit.llm.backends import plain
 from arckit.llm.decoder import Decoder
-from arckit.llm.model_files import Card
+from arckit.llm.forward import Forward
+from arckit.llm.network import make_trainable
 from arckit.llm.training import Examples, train
-from arckit.llm.transformer import Transformer
 from arckit.search import Prompt, Search
 from arckit.search.batched import BatchedEngine
 from arckit.search.dfs import greedy
@@ -63,7 +63,7 @@ GPUS = {"T4": Gpu(14.7, torch.float16, 22e12), "L4": Gpu(22, torch.bfloat16, 42e
 
 @dataclass(frozen=True)
 class DryRun:
-    model: Transformer
+    model: Forward
     config: Config
     gpu: Gpu
     meter: Meter
@@ -79,7 +79,7 @@ class DryRun:
 
     def search(self, tokens: int, views: int) -> list[Work]:
         """Count each forward pass of a search on prompts of this length."""
-        format = self.model.card.format
+        format = self.model.format
         passes: list[Work] = []
         decoder = Decoder(
             self.model.network, self.gpu.dtype, lambda: passes.append(self.meter.take())
@@ -89,9 +89,7 @@ class DryRun:
         grammar = ShapeGrammar(format, (1, 1))
         template = (0,) * min(tokens // 8, _LONGEST_REPLY)
         self.meter.take()
-        engine.search(
-            [Search(p, grammar, greedy, lambda *_: None, template=template) for p in prompts]
-        )
+        list(engine.search([Search(p, grammar, greedy, template=template) for p in prompts]))
         return passes
 
     def free_bytes(self, device: object = None) -> float:
@@ -113,7 +111,7 @@ def dry_run(shape: dict[str, Any], config: Config, gpu: Gpu) -> Iterator[DryRun]
             yield run
 
 
-def random_model(shape: dict[str, Any], config: Config, dtype: torch.dtype) -> Transformer:
+def random_model(shape: dict[str, Any], config: Config, dtype: torch.dtype) -> Forward:
     """Make a model on the CPU, quantized and adapted as `config` asks."""
     architecture = transformers.AutoConfig.for_model(**shape)
     network = transformers.AutoModelForCausalLM.from_config(
@@ -121,9 +119,7 @@ def random_model(shape: dict[str, Any], config: Config, dtype: torch.dtype) -> T
     )
     if config.model.nf4:
         _quantize(network, dtype)
-    model = Transformer(network.eval(), Card(Format()), plain, dtype)
-    model.adapt(config.train, seed=0)
-    return model
+    return make_trainable(network.eval(), Format(), plain, dtype, config.train, seed=0)
 
 
 def _quantize(network: Any, dtype: torch.dtype) -> None:

@@ -9,9 +9,9 @@ import transformers
 
 from arckit.config import ModelConfig
 from arckit.llm.decoder import Decoder
-from arckit.llm.transformer import Transformer
+from arckit.llm.model import load_model
 from arckit.neural.devices import best_device, compute_dtype
-from arckit.search.kv_cache import Span
+from arckit.search import Span
 from arckit.support.table import Table
 from benchmarks.dry_run import SHAPES
 from benchmarks.measuring import seconds
@@ -39,7 +39,7 @@ def measure_passes(
 
 def _network(name: str, dtype: torch.dtype) -> Any:
     if name != "8b":
-        return Transformer.load(name).network
+        return load_model(name, settings={"model.nf4": False}).network
     config = transformers.AutoConfig.for_model(**SHAPES["8b"])
     with best_device():
         return transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)

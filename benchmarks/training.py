@@ -13,11 +13,10 @@ from torch.nn.utils.rnn import pad_sequence
 from arckit import Format, Task, load_model
 from arckit.config import LoopConfig
 from arckit.format import Example
-from arckit.llm.forward import Recompute, plan_recomputation
+from arckit.llm.demonstrations import SequenceMaker
+from arckit.llm.forward import Forward, Recompute
 from arckit.llm.model_files import ARCHITECTURES
-from arckit.llm.test_time_training import demonstrations
-from arckit.llm.training import Examples, make_optimizers, summed_loss, train
-from arckit.llm.transformer import Transformer
+from arckit.llm.training import Examples, make_optimizers, train
 from arckit.presets import configure
 from arckit.support.settings import Settings
 from arckit.support.table import Table
@@ -65,9 +64,9 @@ def check_gradients(tasks: Sequence[Task]) -> Table:
     return table
 
 
-def gradient_error(model: Transformer, batch: list[Example], plans: Sequence[Recompute]) -> float:
+def gradient_error(model: Forward, batch: list[Example], plans: Sequence[Recompute]) -> float:
     """Return the largest relative difference from the stock pass, in the loss or any gradient."""
-    weights = list(model.trainable.values())
+    weights = list(model.weights.values())
     generator = torch.Generator().manual_seed(0)
     for weight in weights:  # Half of LoRA starts at zero, which would hide the other half's errors.
         weight.data += 0.02 * torch.randn(weight.shape, generator=generator).to(weight)
@@ -78,7 +77,7 @@ def gradient_error(model: Transformer, batch: list[Example], plans: Sequence[Rec
     expected = with_gradients(_stock_loss(model, batch))
     errors = []
     for plan in plans:
-        actual = with_gradients(summed_loss(model, batch, plan))
+        actual = with_gradients(model.summed_loss(batch, plan))
         for ours, theirs in zip(actual, expected, strict=True):
             errors.append(float((ours - theirs).norm() / theirs.norm()))
     return max(errors)
@@ -124,7 +123,7 @@ def count_steps(tasks: Sequence[Task], lengths: int, shape: str = "8b") -> Table
     for name, method in (("ours", train), ("stock", stock_train)):
         with dry_run(SHAPES[shape], config, gpu) as run:
             steps = [run.step(length, method) for length in chosen_lengths]
-            plan = plan_recomputation(run.model, int(median(real_lengths)), 0.9 * run.free_bytes())
+            plan = run.model.plan_recomputation(int(median(real_lengths)), 0.9 * run.free_bytes())
         table.append(
             {
                 "method": name,
@@ -141,15 +140,15 @@ def count_steps(tasks: Sequence[Task], lengths: int, shape: str = "8b") -> Table
 def time_lora(name: str, tasks: Sequence[Task], count: int) -> Table:
     """Time a step of our loop and then of the stock one, with a fresh adapter, on `count` tasks."""
     model = load_model(name, preset="architects-2024", settings=_TWO_PLAIN_STEPS)
-    adapter = model.adapter()
+    maker = SequenceMaker(model.format, model.config.views, model.config.train)
 
     def second_step_seconds(method: Callable[..., object], task: Task) -> float:
         """The first step allocates, so it is not timed."""
-        examples = demonstrations([task], model.format, model.config, 0)
+        examples = maker.examples([task], range(model.config.train.sequences), 0)
         ends: list[float] = []
-        adapter.reset()
+        model.reset()
         method(
-            adapter.model,
+            model.adapt(),
             examples,
             model.config.train,
             on_step=lambda *_: ends.append(perf_counter()),
@@ -165,13 +164,13 @@ def time_lora(name: str, tasks: Sequence[Task], count: int) -> Table:
 
 
 def stock_train(
-    model: Transformer, examples: Examples, config: LoopConfig, on_step: Callable[..., object]
+    model: Forward, examples: Examples, config: LoopConfig, on_step: Callable[..., object]
 ) -> None:
     """Train as is usual, by transformers' forward pass with peft, and recompute every layer."""
     model.network.train()
     for layer in model.trained_layers:
         layer.gradient_checkpointing = True
-    weights = model.trainable
+    weights = model.weights
     [optimizer] = make_optimizers(weights, config)
     for number, batch in enumerate(examples.batches(config.batch_size), 1):
         targets = sum(int(np.count_nonzero(example.learn)) for example in batch)
@@ -184,17 +183,19 @@ def stock_train(
     model.network.eval()
 
 
-def _stock_loss(model: Transformer, batch: list[Example]) -> torch.Tensor:
+def _stock_loss(model: Forward, batch: list[Example]) -> torch.Tensor:
+    device = model.network.device
+
     def padded(rows: Sequence[Sequence[int]]) -> torch.Tensor:
-        return pad_sequence([torch.tensor(row) for row in rows], batch_first=True).to(model.device)
+        return pad_sequence([torch.tensor(row) for row in rows], batch_first=True).to(device)
 
     tokens = padded([example.tokens for example in batch])
     positions = padded([example.positions for example in batch])
     is_target = padded([example.learn for example in batch])[:, 1:]
     options = {}
-    if not model.card.format.is_sequential:
+    if not model.format.is_sequential:
         # Without a mask, transformers would take each jump in the positions for a new sequence.
         options = {"position_ids": positions, "attention_mask": tokens >= 0}
-    with model.autocast():
+    with torch.autocast(device.type, model.dtype, enabled=model.dtype != torch.float32):
         logits = model.network(tokens, use_cache=False, **options).logits[:, :-1]
     return cross_entropy(logits[is_target].float(), tokens[:, 1:][is_target], reduction="sum")

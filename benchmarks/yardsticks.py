@@ -9,9 +9,8 @@ import torch
 from arckit import Candidate, Format, Model, Result, Task, View
 from arckit.candidates import Cost
 from arckit.llm.decoder import CHUNK
-from arckit.llm.inference import build_prompt
-from arckit.search import Tokens
-from arckit.search.kv_cache import Span
+from arckit.llm.inference import TaskEncoder
+from arckit.search import Span, Tokens
 from benchmarks.measuring import seconds
 
 _CACHE_BYTES = 2**30
@@ -34,8 +33,8 @@ def generate(model: Model, task: Task, result: Result, max_tokens: int) -> Cost:
 def greedy_replies(model: Model, prompts: Sequence[Tokens], length: int, cost: Cost) -> Any:
     """Call `generate` with the format's positions, which it would otherwise count up by one."""
     format = model.format
-    network = model.transformer.network
-    device = model.transformer.device
+    network = model.network
+    device = network.device
     width = max(map(len, prompts))
     latest: list[tuple[int, int]] = []  # It holds each row's last position and token.
 
@@ -128,5 +127,5 @@ def _spans(format: Format, index: int, row: _Row) -> list[Span]:
 
 
 def _prompt(model: Model, task: Task, view: View, test: int, max_tokens: int) -> Tokens | None:
-    prompt = build_prompt(task, view, test, model.format, max_tokens)
+    prompt = TaskEncoder(task, model.format, max_tokens).prompt(view, test)
     return prompt.tokens if prompt else None

@@ -4,13 +4,13 @@ import transformers
 from helpers import write
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+from arckit import load_model
 from arckit.format import LETTERS, VOCABULARY, Format
 from arckit.llm.backends import plain
 from arckit.llm.decoder import Decoder
-from arckit.llm.model_files import Card
-from arckit.llm.transformer import Transformer
+from arckit.llm.network import make_trainable
 from arckit.llm.vocabulary import make_tokenizer
-from arckit.search.kv_cache import Span
+from arckit.search import Span
 
 ALIGNED = Format(row_stride=32, grid_stride=1024)
 LLAMA3_ROPE = {
@@ -26,7 +26,7 @@ STAND_IN = {"hidden_size": 64, "initializer_range": 0.1, "max_position_embedding
 
 
 def tiny_network(kind="llama", vocabulary=64, seed=0, **changes):
-    """Grouped-query attention, an unusual head size, and weights that make context matter."""
+    """It has grouped queries, an unusual head size, and weights that make context matter."""
     shape = {
         "vocab_size": vocabulary,
         "hidden_size": 32,
@@ -45,38 +45,55 @@ def tiny_network(kind="llama", vocabulary=64, seed=0, **changes):
     return transformers.AutoModelForCausalLM.from_config(config).eval()
 
 
-def tiny_model(format=ALIGNED):
-    return Transformer(tiny_network(initializer_range=0.05), Card(format), plain, torch.float32)
+def tiny_forward(config, dtype=torch.float32):
+    network = tiny_network(initializer_range=0.05).to(dtype)
+    return make_trainable(network, ALIGNED, plain, dtype, config, seed=0)
+
+
+def load_plain(folder, settings=None):
+    """Load a model as it is stored, with transformers and with LoRA for training."""
+    unchanged = {"model.nf4": False, "model.backend": "transformers", "train.optimizer": "adamw"}
+    return load_model(folder, preset="architects-2024", settings=unchanged | (settings or {}))
 
 
 @torch.no_grad()
 def full_pass(network, tokens, positions):
-    """The oracle: log-probabilities from transformers' own forward pass."""
+    """Return the expected log-probabilities, from transformers' own forward pass."""
     ids, positions = (torch.tensor([x], device=network.device) for x in (tokens, positions))
     output = network(ids, position_ids=positions, attention_mask=ids >= 0)
     return output.logits[0].float().log_softmax(-1).cpu().numpy()
 
 
-def weights(model):
-    return torch.cat([weight.detach().flatten() for weight in model.trainable.values()])
+def flattened(weights):
+    return torch.cat([weight.detach().flatten() for weight in weights.values()])
 
 
 def our_pass(network, tokens, positions, dtype=torch.float32):
-    decoder, count = Decoder(network, dtype), len(tokens)
+    decoder = Decoder(network, dtype)
+    count = len(tokens)
     span = Span(0, tokens, positions, np.arange(count), count)
     return decoder.run(decoder.new_cache(1, count), [span])[0]
 
 
 def save_base(folder, kind="llama", **changes):
-    """An ordinary model, with more tokens than ours and in another order."""
+    """Save an ordinary model, with more tokens than ours and in another order."""
     network = tiny_network(kind, len(FOREIGN.vocabulary), **STAND_IN | changes)
     network.save_pretrained(folder)
     make_tokenizer(FOREIGN).save_pretrained(folder)
     return network
 
 
+def save_adapter_beside(folder):
+    """Leave the files of an adapter in a model's folder, as merging often does."""
+    import peft
+
+    network = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    lora = peft.LoraConfig(r=4, target_modules=["q_proj", "v_proj"], init_lora_weights=False)
+    peft.get_peft_model(network, lora).save_pretrained(folder)
+
+
 def save_released_stand_in(folder, kind="mistral", nf4=True, **changes):
-    """Like the 2024 winners' checkpoints: 4-bit, asking for bfloat16, in their own token order."""
+    """Save a model like the 2024 winners': 4-bit, asking for bfloat16, in their token order."""
     ordinary = sorted([*LETTERS, *"0123456789IO+/-=.,:;!?*", "Ċ"], reverse=True)
     tokens = ["<unk>", "<s>", "</s>", "<pad>", *ordinary]
     special = {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 3}
@@ -102,7 +119,7 @@ def save_nvarc_stand_in(folder):
 
 
 def save_chat_model(folder, context=100_000):
-    """Random weights, and a vocabulary so small that long prompts are cheap."""
+    """Save random weights, with a vocabulary so small that long prompts are cheap."""
     tiny_network(vocabulary=4, max_position_embeddings=context).save_pretrained(folder)
     core = Tokenizer(models.WordLevel({"?": 0, "</s>": 1, "1": 2, "Output": 3}, unk_token="?"))
     core.pre_tokenizer = pre_tokenizers.WhitespaceSplit()

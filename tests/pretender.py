@@ -1,9 +1,13 @@
-"""The real solver on a pretended model, whose work only advances a simulated clock."""
+"""The real solver on a pretended model, whose work only advances a simulated clock.
+
+The `world` has the clock `now`, and `config`, `folder`, `has_room` and `speeds`. The speeds are the
+milliseconds that a token takes in training and in a prompt.
+"""
 
 import math
-from types import SimpleNamespace
+from dataclasses import replace
+from statistics import fmean
 
-import numpy as np
 import torch
 
 from arckit import Candidate, Format, Result, Setup, View
@@ -11,45 +15,69 @@ from arckit.candidates import Cost
 from arckit.llm.solver import LanguageModelSolver
 from arckit.neural.checkpoints import save_checkpoint
 from arckit.support.files import read_notes
+from arckit.tasks.task import Task
 
 
 class Pretender(LanguageModelSolver):
     def __init__(self, world):
-        self.world, weights = world, SimpleNamespace(trainable={"weight": torch.zeros(1)})
-        adapter = SimpleNamespace(model=weights, reset=lambda: None, train=self.pretend_training)
-        adapter.loss_on = lambda task: 1
-        model = SimpleNamespace(transformer=weights, format=Format(), adapter=lambda: adapter)
-        super().__init__(Setup("", world.config, 0, world.folder), model)
+        super().__init__(Setup("", world.config, 0, world.folder), PretendedModel(world))
+        self.adapters.has_room = lambda path: world.has_room
 
-    def describe(self):
-        return {}
+    def views(self, task, count, purpose):
+        return [View()] * count
 
-    def measure(self):
-        return {}
 
-    def pretend_training(self, tasks, checkpoint, budget, turns=None):
-        train, world = self.config.train, self.world
-        if not turns and checkpoint.exists():  # a finished joint training
+class PretendedModel:
+    """It is sure of its answer to each task whose id is a multiple of three."""
+
+    format = Format()
+
+    def __init__(self, world):
+        self.world = world
+        self.trainable = {"weight": torch.zeros(1)}
+
+    def adapt(self):
+        pass
+
+    def reset(self, weights=None):
+        pass
+
+    def can_train_on(self, task):
+        return True
+
+    def demonstration_loss(self, task):
+        return 1
+
+    def finetune(self, tasks, *, deadline, checkpoint, sequences=None, **options):
+        is_joint = sequences is None
+        if is_joint and checkpoint.exists():
             return [1] * read_notes(checkpoint)["steps"]
-        step = train.batch_size * train.accumulation
-        tokens = np.mean([min(task.size, train.max_tokens) for task in tasks])
-        seconds = step * tokens * world.speeds[0] / 1000
-        sequences = len(turns) if turns else len(tasks) * train.sequences
-        steps = math.ceil(
-            min(sequences / step, max(budget.train_deadline - world.now, 0) / seconds)
-        )
-        world.now += steps * seconds
-        if not turns:
+        train = self.world.config.train
+        tasks = [tasks] if isinstance(tasks, Task) else tasks
+        tokens = fmean(min(task.size, train.max_tokens) for task in tasks)
+        step_seconds = train.step_size * tokens * self.world.speeds[0] / 1000
+        count = len(tasks) * train.sequences if is_joint else len(sequences)
+        affordable = max(deadline - self.world.now, 0) / step_seconds
+        steps = math.ceil(min(count / train.step_size, affordable))
+        self.world.now += steps * step_seconds
+        if is_joint:
             save_checkpoint(checkpoint, {}, [], steps=steps)
         return [1] * steps
 
-    def _infer(self, task, config, budget, previous):
-        world, views = self.world, config.search.views
-        searched = views - (len(previous.search_views) if previous and previous.complete else 0)
-        needed = (searched + config.score.views) * task.size * world.speeds[1] / 1000
-        world.now += (spent := min(needed, max(budget.deadline - world.now, 0)))
-        found = dict.fromkeys(range(views), -1 if int(task.id) % 3 else 0)
-        candidates, cost = [[Candidate([[1]], found)]], Cost(search=spent)
-        return Result(
-            task.id, candidates, [View()] * views, [], cost, budget.effort, spent == needed
-        )
+    def search(self, task, views, min_probability, *, previous, deadline, **options):
+        searched = len(previous.search_views) if previous and previous.complete else 0
+        seconds, complete = self._feed_prompts(task, len(views) - searched, deadline)
+        found = dict.fromkeys(range(len(views)), -1 if int(task.id) % 3 else 0)
+        candidates = [[Candidate([[1]], found)]]
+        return Result(task.id, candidates, views, cost=Cost(search=seconds), complete=complete)
+
+    def score(self, task, result, views, *, deadline, **options):
+        seconds, complete = self._feed_prompts(task, len(views), deadline)
+        cost = result.cost + Cost(score=seconds)
+        return replace(result, cost=cost, complete=result.complete and complete)
+
+    def _feed_prompts(self, task, count, deadline):
+        needed = count * task.size * self.world.speeds[1] / 1000
+        seconds = min(needed, max(deadline - self.world.now, 0))
+        self.world.now += seconds
+        return seconds, seconds == needed

@@ -73,7 +73,6 @@ class Simulation:
         with ExitStack() as stack:
             for name, fake in {
                 "arckit.candidates.perf_counter": lambda: self.now,
-                "arckit.llm.solver.has_room": lambda *_: self.has_room,
             }.items():
                 stack.enter_context(patch(name, fake))
             supervisor.run()

@@ -49,7 +49,7 @@ def brute_force(model, prompt, cutoff):
     while likely:
         reply, so_far = likely.popitem()
         positions = model.format.positions(tokens := prompt + reply)
-        log_probs = so_far + full_pass(model.transformer.network, tokens, positions)[-1]
+        log_probs = so_far + full_pass(model.network, tokens, positions)[-1]
         for token in np.flatnonzero(log_probs > math.log(cutoff)).tolist():
             (whole if token == model.format.eos else likely)[*reply, token] = log_probs[token]
     return whole

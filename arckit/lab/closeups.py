@@ -16,7 +16,7 @@ from arckit.prompting.objects import ABSTRACTIONS, Cell, find_objects
 from arckit.tasks.task import Grid, GridLike, as_grid
 
 if TYPE_CHECKING:
-    from arckit.llm.model import TreeNode
+    from arckit.llm.search_tree import TreeNode
 
 _LONGEST_LABEL = 14  # A branch with more tokens shows only its two ends.
 _SYMBOLS = {"\n": "/", "<eos>": "."}

@@ -1,4 +1,4 @@
-"""Our own forward pass over a model's leaf modules, on our own cache.
+"""The forward pass of search and scoring, on our own KV cache.
 
 `model.forward` is no use for search: under unsloth a single-token step reads a private
 buffer and silently ignores the cache that it is given.
@@ -8,7 +8,7 @@ import math
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -16,134 +16,126 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import embedding, scaled_dot_product_attention
 
-from arckit.llm.layers import Linear, rms_norm, rotate, rotations
-from arckit.search.kv_cache import Attention, KVCache, LogProbs, Span, aligned
+from arckit.llm.layers import Layer, Linear, Shortcuts, decoder_block, project, rms_norm, rotations
+from arckit.neural.devices import free_memory
+from arckit.search import LogProbs, Span
 
-# Tokens of one row in one pass. A long prompt in pieces needs only thin masks, and each
+# A pass takes so many tokens of one row. A long prompt in pieces needs only thin masks, and each
 # piece skips the keys that come after it.
 CHUNK = 1024
+ALIGNMENT = 16  # CUDA's attention copies any mask whose width is not a multiple
 
 
-@dataclass(eq=False)
 class Decoder:
-    """For Llama, Mistral, Qwen2 and Qwen3. Make a new one when the weights change."""
-
-    network: Any
-    dtype: torch.dtype = torch.float32
-    on_pass: Callable[[], None] = lambda: None
+    """It casts the weights once rather than in each pass, so make a new one when they change."""
 
     @torch.no_grad()
-    def __post_init__(self) -> None:
-        network, self.device = self.network, self.network.device
+    def __init__(
+        self,
+        network: Any,
+        dtype: torch.dtype = torch.float32,
+        on_pass: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.dtype = dtype
+        self.device = network.device
         self.calls = self.tokens = 0
-        self._config = network.config
+        self._on_pass = on_pass
+        self._config = config = network.config
         self._body = network.get_decoder()
-        self._head_size: int = self._body.layers[0].self_attn.head_dim
-        # In 16 bits once, rather than in each pass.
-        self._layers = [self._cast(layer) for layer in self._body.layers]
-        self._head = Linear.of(network.get_output_embeddings()).cast(self.dtype)
-        self._heads: int = self._config.num_key_value_heads
-        self._group: int = self._config.num_attention_heads // self._heads
+        self._layers = [Layer(module, dtype) for module in self._body.layers]
+        self._head = Linear.of(network.get_output_embeddings()).cast(dtype)
+        self._group: int = config.num_attention_heads // config.num_key_value_heads
         self._rotations = torch.empty(2, 0)
+        # This is fixed and not measured, so that runs repeat.
+        on_a_cpu = 64 if config.hidden_size <= 256 else 16
+        self.spare_tokens = 256 if self.device.type == "cuda" else on_a_cpu
 
-    @property
-    def spare_tokens(self) -> int:
-        """About how many tokens cost as much as a pass's overhead; fixed, so that runs repeat."""
-        if self.device.type == "cuda":
-            return 256
-        return 64 if self._config.hidden_size <= 256 else 16
-
-    def new_cache(self, rows: int, slots: int) -> KVCache:
-        shape = (len(self._body.layers), 2, rows, self._heads, aligned(slots), self._head_size)
-        with torch.inference_mode():
-            return KVCache(torch.empty(shape, dtype=self.dtype, device=self.device))
+    @torch.inference_mode()
+    def new_cache(self, rows: int, slots: int) -> "KVCache":
+        shape = self._cache_shape(rows, slots)
+        return KVCache(torch.empty(shape, dtype=self.dtype, device=self.device))
 
     def row_bytes(self, slots: int) -> int:
-        values = len(self._body.layers) * 2 * self._heads * aligned(slots) * self._head_size
-        return values * self.dtype.itemsize
+        return math.prod(self._cache_shape(1, slots)) * self.dtype.itemsize
 
     def token_bytes(self, slots: int) -> int:
-        """An upper estimate of what one token of a pass holds at once: activations and masks."""
+        """Give an upper estimate of the activations and masks that one token of a pass holds."""
         activations = 4 * self._config.intermediate_size + 8 * self._config.hidden_size
         return int(4 * activations + 13 * self._group * slots)
 
+    def free_bytes(self) -> float:
+        return free_memory(self.device)
+
     def run(
-        self, cache: KVCache, spans: Sequence[Span], limit: int = CHUNK, deadline: float = math.inf
+        self, cache: Any, spans: Sequence[Span], limit: int = CHUNK, deadline: float = math.inf
     ) -> list[LogProbs]:
-        """Feed `spans`, at most `limit` tokens a pass. A span may build on earlier ones."""
-        parts: list[list[LogProbs]] = [[] for _ in spans]
+        results: list[list[LogProbs]] = [[] for _ in spans]
         for owners, pieces in _passes(spans, limit):
             if time.time() >= deadline:
                 raise TimeoutError
-            log_probs, start = self._pass(cache, pieces), 0
-            self.on_pass()
+            log_probs = self._pass(cache, pieces)
+            self._on_pass()
             for owner, piece in zip(owners, pieces, strict=True):
-                parts[owner].append(log_probs[start : (start := start + piece.wanted)])
-        return [np.concatenate(pieces) for pieces in parts]
+                results[owner].append(log_probs[: piece.wanted])
+                log_probs = log_probs[piece.wanted :]
+        return [np.concatenate(parts) for parts in results]
 
     @torch.inference_mode()
-    def _pass(self, cache: KVCache, spans: list[Span]) -> LogProbs:
-        counts, wanted = [len(s.tokens) for s in spans], [s.wanted for s in spans]
+    def _pass(self, cache: "KVCache", spans: list[Span]) -> LogProbs:
+        counts = [len(span.tokens) for span in spans]
+        wanted = [span.wanted for span in spans]
         self.calls += 1
         self.tokens += sum(counts)
-        inputs = np.empty((5, sum(counts)), np.int64)
-        inputs[0] = list(chain.from_iterable(span.tokens for span in spans))
-        inputs[1] = list(chain.from_iterable(span.positions for span in spans))
-        inputs[2] = np.repeat([span.row for span in spans], counts)
-        inputs[3] = np.concatenate([span.path[-len(span.tokens) :] for span in spans])
-        inputs[4] = np.arange(sum(counts)) >= np.repeat(np.cumsum(counts) - wanted, counts)
-        tokens, positions, rows, slots = torch.from_numpy(inputs[:4]).to(self.device)
-        asked = torch.from_numpy(np.flatnonzero(inputs[4])).to(self.device)
-        rotation = self._rotation_table(int(inputs[1].max()))[:, positions, None]
-        attend = attend_last = Attention(cache, spans, counts, self._group)
+        table = np.empty((4, sum(counts)), np.int64)  # so that one copy takes all to the device
+        table[0] = list(chain.from_iterable(span.tokens for span in spans))
+        table[1] = list(chain.from_iterable(span.positions for span in spans))
+        table[2] = np.repeat([span.row for span in spans], counts)
+        table[3] = np.concatenate([span.path[-len(span.tokens) :] for span in spans])
+        tokens, positions, rows, slots = torch.from_numpy(table).to(self.device)
+        is_wanted = np.arange(sum(counts)) >= np.repeat(np.cumsum(counts) - wanted, counts)
+        asked = torch.from_numpy(np.flatnonzero(is_wanted)).to(self.device)
+        rotation = self._rotation_table(int(table[1].max()))[:, positions]
+
+        # In the last layer, only the tokens that are asked about need more than a key and a value.
+        attention = last_attention = CacheAttention(cache, spans, counts, self._group)
+        shortcuts = Shortcuts()
         if any(wanted) and wanted != counts:
-            attend_last = Attention(cache, spans, wanted, self._group)
+            last_attention = CacheAttention(cache, spans, wanted, self._group)
+            shortcuts = Shortcuts(queries=asked, outputs=asked)
+
+        def write(store: Tensor, k: Tensor, v: Tensor) -> None:
+            store[0, rows, :, slots] = k
+            store[1, rows, :, slots] = v
+
+        def attend(mix: CacheAttention, store: Tensor, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+            write(store, k, v)
+            return mix(q, store)
 
         x = embedding(tokens, self._body.embed_tokens.weight).to(self.dtype)  # [tokens, width]
-        for layer, store in zip(self._layers, cache.store, strict=True):
-            h = layer["input_layernorm"](x)
-            store[0, rows, :, slots] = self._project(layer, "k", h, rotation)
-            store[1, rows, :, slots] = self._project(layer, "v", h)
-            if layer is self._layers[-1] and wanted != counts:
-                # Of the other tokens, later ones need only the keys and values.
-                if not any(wanted):
-                    return np.empty((0, self._config.vocab_size), np.float32)
-                x, h, rotation, attend = x[asked], h[asked], rotation[:, asked], attend_last
-            x += layer["o_proj"](attend(self._project(layer, "q", h, rotation), store))
-            h = layer["post_attention_layernorm"](x)
-            h = layer["act_fn"](layer["gate_proj"](h)).mul_(layer["up_proj"](h))
-            x += layer["down_proj"](h)
-        logits = self._head(self._norm(self._body.norm)(x))
+        *lower, (last, last_store) = zip(self._layers, cache.store, strict=True)
+        for layer, store in lower:
+            x = decoder_block(layer, x, rotation, partial(attend, attention, store))
+        if not any(wanted):
+            k, v = project([last.k, last.v], last.norm, x, last.input_norm)
+            k = last.rotated_heads(k, last.k_norm, rotation)
+            write(last_store, k, v.view(k.shape))
+            return np.empty((0, self._config.vocab_size), np.float32)
+        x = decoder_block(last, x, rotation, partial(attend, last_attention, last_store), shortcuts)
+        logits = self._head(rms_norm(x, self._body.norm.weight, self._body.norm.variance_epsilon))
         log_probs: LogProbs = logits.float().log_softmax(-1).cpu().numpy()  # the one device sync
         if np.isnan(log_probs).any():
             raise FloatingPointError("the model's logits are not finite")
         return log_probs
 
-    def _cast(self, layer: Any) -> dict[str, Any]:
-        """The layer's parts by their names, as functions."""
-        parts = {"act_fn": layer.mlp.act_fn}
-        owners = layer, layer.self_attn, layer.mlp
-        for name, module in chain.from_iterable(owner.named_children() for owner in owners):
-            if name.endswith("_proj"):
-                parts[name] = Linear.of(module).cast(self.dtype)
-            elif name.endswith("norm"):
-                parts[name] = self._norm(module)
-        return parts
+    def _cache_shape(self, rows: int, slots: int) -> tuple[int, ...]:
+        heads = self._config.num_key_value_heads
+        return len(self._layers), 2, rows, heads, _aligned(slots), self._layers[0].head_size
 
-    def _norm(self, module: Any) -> Callable[[Tensor], Tensor]:
-        weight, epsilon = module.weight.to(self.dtype), module.variance_epsilon
-        return partial(rms_norm, weight=weight, epsilon=epsilon)
-
-    def _project(self, layer: Any, kind: str, h: Tensor, rotation: Tensor | None = None) -> Tensor:
-        x: Tensor = layer[f"{kind}_proj"](h).unflatten(1, (-1, self._head_size))
-        if norm := layer.get(f"{kind}_norm"):  # Qwen3
-            x = norm(x)
-        return x if rotation is None else rotate(x, rotation)  # [tokens, heads, head size]
-
-    def _rotation_table(self, last: int) -> torch.Tensor:
-        """Cosines and signed sines. A table, because unsloth's module syncs on every call."""
+    def _rotation_table(self, last: int) -> Tensor:
+        """Keep RoPE as a table, because unsloth's module syncs on every call."""
         if last >= self._rotations.shape[1]:
             positions = torch.arange(2 ** last.bit_length(), device=self.device)[None]
             self._rotations = rotations(self._body.rotary_emb, positions, self.dtype)[:, 0]
@@ -151,22 +143,111 @@ class Decoder:
 
 
 def _passes(spans: Sequence[Span], limit: int) -> Iterator[tuple[list[int], list[Span]]]:
-    """Pieces of spans, with the index of the span that each is from, pass by pass."""
+    """Yield for each pass the indices of the spans that it takes pieces of, and those pieces."""
     queues: dict[int, deque[tuple[int, Span]]] = defaultdict(deque)
     for owner, span in enumerate(spans):
         queues[span.row].append((owner, span))
-    while rows := sorted(row for row, queue in queues.items() if queue):
-        width = min(CHUNK, limit, max(sum(len(s.tokens) for _, s in queues[r]) for r in rows))
-        owners, pieces = [], []
+    while any(queues.values()):
+        rows = sorted(row for row, queue in queues.items() if queue)
+        longest = max(sum(len(span.tokens) for _, span in queues[row]) for row in rows)
+        width = min(CHUNK, limit, longest)
         # Attention pads every row to `width`, idle ones in between too, so all of them count.
-        for row in (row for row in rows if row < rows[0] + limit // width):
+        rows = [row for row in rows if row < rows[0] + limit // width]
+        owners = []
+        pieces = []
+        for row in rows:
             room = width
             while room and queues[row]:
                 owner, piece = queues[row].popleft()
                 if len(piece.tokens) > room:
-                    piece, rest = piece.split(room)
+                    piece, rest = _split(piece, room)
                     queues[row].appendleft((owner, rest))
                 room -= len(piece.tokens)
                 owners.append(owner)
                 pieces.append(piece)
         yield owners, pieces
+
+
+def _split(span: Span, count: int) -> tuple[Span, Span]:
+    row, tokens, positions, path, wanted = span
+    rest = len(tokens) - count
+    head = Span(row, tokens[:count], positions[:count], path[:-rest], max(wanted - rest, 0))
+    return head, Span(row, tokens[count:], positions[count:], path, min(wanted, rest))
+
+
+def _aligned(slots: int) -> int:
+    return slots + -slots % ALIGNMENT
+
+
+class KVCache:
+    """It is allocated once and written in place."""
+
+    def __init__(self, store: Tensor) -> None:
+        self.store = store  # [layers, 2, rows, heads, slots, head size]
+        self.rows = store.shape[2]
+        self.slots = store.shape[4]
+        self._zeroed = 0
+
+    def reach(self, slots: int) -> int:
+        """Make the first `slots` safe to attend over, and return the aligned count."""
+        slots = _aligned(slots)
+        # A masked slot is still multiplied by zero, so it must not hold a stray NaN.
+        # Zeroing late spares the time and the memory pages of slots that are never used.
+        if slots > self._zeroed:
+            self.store[..., self._zeroed : slots, :] = 0
+            self._zeroed = slots
+        return slots
+
+    @torch.inference_mode()
+    def copy(self, source: int, target: int, slots: int) -> None:
+        self.store[:, :, target, :, :slots] = self.store[:, :, source, :, :slots]
+
+
+class CacheAttention:
+    """This lets the last `counts[i]` tokens of each span see their own sequence, and nothing else.
+
+    Spans are sorted by row. The layout and the mask are built once and serve every layer.
+    """
+
+    def __init__(self, cache: KVCache, spans: list[Span], counts: list[int], group: int) -> None:
+        def tensor(array: np.ndarray) -> Tensor:
+            return torch.from_numpy(array).to(cache.store.device)
+
+        self.group = group  # query heads for each key head
+        self.slots = cache.reach(max(int(span.path.max()) for span in spans) + 1)
+
+        # Queries come packed, and attention needs them as [rows, width].
+        owner = np.repeat(np.arange(len(spans)), counts)  # the span of each query
+        row = np.array([span.row for span in spans])[owner]
+        column = np.arange(len(row)) - np.searchsorted(row, row)
+        self.rows = slice(row[0], row[-1] + 1)
+        self.shape = (int(row[-1] - row[0] + 1), int(column.max()) + 1)
+        unpack = np.zeros(self.shape, np.int64)  # padding repeats the first query, and is not read
+        unpack[row - row[0], column] = np.arange(len(row))
+        self.unpack = tensor(unpack.ravel())
+        self.pack = tensor((row - row[0]) * self.shape[1] + column)
+
+        # A query sees the slots that come no later in its span's sequence than it does.
+        ends = [len(span.path) for span in spans]
+        query_depth = np.concatenate(list(map(np.arange, np.subtract(ends, counts), ends)))
+        slot_depth = np.full((len(spans), self.slots), np.iinfo(np.int32).max, np.int32)
+        for index, span in enumerate(spans):
+            slot_depth[index, span.path] = np.arange(len(span.path))
+        queries = unpack.repeat(group, axis=1)  # [rows, width * group]
+        own_depth = tensor(query_depth[queries].astype(np.int32))[..., None]
+        is_hidden = tensor(slot_depth)[tensor(owner[queries])] > own_depth
+        self.mask = torch.where(is_hidden, -torch.inf, cache.store.new_zeros(()))[:, None]
+
+    def __call__(self, query: Tensor, store: Tensor) -> Tensor:
+        """Mix [tokens, heads, size] and one layer of the cache into [tokens, heads * size]."""
+        keys, values = store[:, self.rows, :, : self.slots]
+        rows, width = self.shape
+        _, heads, _, size = keys.shape
+        # A key head's queries are folded into the length: `enable_gqa` would make a T4
+        # build the full score matrix, and repeating the keys would copy the cache.
+        query = query.index_select(0, self.unpack).view(rows, width, heads, self.group, size)
+        query = query.transpose(1, 2).reshape(rows, heads, width * self.group, size)
+        with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION) if query.is_cuda else nullcontext():
+            mixed: Tensor = scaled_dot_product_attention(query, keys, values, self.mask)
+        mixed = mixed.unflatten(2, (width, self.group)).transpose(1, 2)
+        return mixed.reshape(rows * width, -1).index_select(0, self.pack)

@@ -6,22 +6,22 @@ and takes about half the memory. The third repeats the whole layer but for its l
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding, scaled_dot_product_attention
+from torch.nn.functional import cross_entropy, embedding, scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
 
-from arckit.format import Example
-from arckit.llm.layers import Linear, project, rms_norm, rotate, rotations, swiglu
-from arckit.llm.transformer import Transformer
+from arckit.format import Example, Format
+from arckit.llm.layers import Layer, Linear, Shortcuts, decoder_block, project, rms_norm, rotations
 
-_SHORT, _BLOCK = 768, 128  # tokens
+_LONGEST_IN_BLOCKS = 768  # tokens
+_BLOCK = 128  # queries
 
 
 class Recompute(NamedTuple):
@@ -29,125 +29,128 @@ class Recompute(NamedTuple):
     layers: int = 0  # that are recomputed whole, counted from the first that trains
 
 
-def plan_recomputation(model: Transformer, tokens: int, memory: float) -> Recompute:
-    """The least that fits a pass over so many tokens into so many bytes."""
-    config, layers = model.network.config, len(model.trained_layers)
-    width, mlp = config.hidden_size, config.intermediate_size
-    heads = config.num_attention_heads * model.trained_layers[0].self_attn.head_dim
-    products = 2 * width + 2 * mlp + (6 if config.model_type == "qwen3" else 4) * heads
-    everything = products + 4 * width + 2 * mlp
-    # In values for each token, less what the backward pass of one layer holds at once.
-    room = memory / tokens / model.dtype.itemsize - 2 * everything
-    if layers * everything <= room:
-        return Recompute()
-    kept = everything if model.is_stock else products
-    return Recompute(True, min(max(math.ceil((layers * kept - room) / (kept - width)), 0), layers))
+@dataclass(frozen=True)
+class Forward:
+    """This runs whole sequences through a network, with gradients."""
+
+    network: Any
+    format: Format
+    dtype: torch.dtype  # to compute in; weights that train may be more precise
+    is_stock: bool = False  # it takes the network's own forward pass rather than ours
+
+    @cached_property
+    def weights(self) -> dict[str, torch.nn.Parameter]:
+        """These are the weights that train."""
+        return {name: w for name, w in self.network.named_parameters() if w.requires_grad}
+
+    @cached_property
+    def trained_layers(self) -> list[Any]:
+        layers = self.network.get_decoder().layers
+        return [layer for layer in layers if any(w.requires_grad for w in layer.parameters())]
+
+    def plan_recomputation(self, tokens: int, memory: float) -> Recompute:
+        """Return the least that fits a pass over so many tokens into so many bytes."""
+        config = self.network.config
+        layers = len(self.trained_layers)
+        width = config.hidden_size
+        heads = config.num_attention_heads * self.trained_layers[0].self_attn.head_dim
+        attention = (6 if config.model_type == "qwen3" else 4) * heads
+        # These count the values that one layer keeps for each token.
+        products = 2 * width + 2 * config.intermediate_size + attention
+        everything = products + 4 * width + 2 * config.intermediate_size
+        backward_pass = 2 * everything
+        room = memory / tokens / self.dtype.itemsize - backward_pass
+        if layers * everything <= room:
+            return Recompute()
+        kept = everything if self.is_stock else products
+        recomputed = math.ceil((layers * kept - room) / (kept - width))
+        return Recompute(True, min(max(recomputed, 0), layers))
+
+    def summed_loss(self, batch: Sequence[Example], plan: Recompute = Recompute()) -> Tensor:
+        return cross_entropy(*self.predictions(batch, plan), reduction="sum")
+
+    def predictions(
+        self, batch: Sequence[Example], plan: Recompute = Recompute()
+    ) -> tuple[Tensor, Tensor]:
+        """Return the logits for each token that carries loss, and those tokens."""
+        table = np.zeros((3, len(batch), max(len(example.tokens) for example in batch)), np.int64)
+        table[0] = self.format.eos  # padding is on the right, and so needs no mask
+        for row, example in enumerate(batch):
+            table[:, row, : len(example.tokens)] = example
+        table[2, :, 0] = 0  # nothing predicts the first token
+        tokens, positions = torch.from_numpy(table[:2]).to(self.network.device)
+        targets = torch.from_numpy(np.flatnonzero(table[2])).to(self.network.device)
+        run = self._stock_pass if self.is_stock else self._own_pass
+        return run(tokens, positions, targets - 1, plan).float(), tokens.flatten()[targets]
+
+    def _stock_pass(self, tokens: Tensor, positions: Tensor, read: Tensor, plan: Recompute) -> Any:
+        for index, layer in enumerate(self.trained_layers):
+            layer.gradient_checkpointing = index < plan.layers
+        layout = {}
+        if not self.format.is_sequential:
+            # Without a mask, transformers takes each jump for the start of another sequence.
+            layout = {"position_ids": positions, "attention_mask": torch.ones_like(tokens)}
+        with torch.autocast(tokens.device.type, self.dtype, enabled=self.dtype != torch.float32):
+            return self.network(tokens, use_cache=False, **layout).logits.flatten(0, 1)[read]
+
+    def _own_pass(self, tokens: Tensor, positions: Tensor, read: Tensor, plan: Recompute) -> Any:
+        body = self.network.get_decoder()
+        rotation = rotations(body.rotary_emb, positions, self.dtype)
+        # The first layer works on the few rows of the vocabulary, and then looks the tokens up.
+        x = body.embed_tokens.weight
+        inputs: Tensor | None = tokens.flatten()
+        if self.dtype != torch.float32:  # gradients that are summed by token could overflow 16 bits
+            x = embedding(tokens.flatten(), x).to(self.dtype)
+            inputs = None
+        for module in body.layers:
+            outputs = read if module is body.layers[-1] else None
+            shortcuts = Shortcuts(inputs=inputs, outputs=outputs, keep=not plan.elementwise)
+            block = _block(Layer(module), rotation, shortcuts)
+            is_recomputed = module in self.trained_layers[: plan.layers]
+            x = checkpoint(block, x, use_reentrant=False) if is_recomputed else block(x)
+            inputs = None
+        head = Linear.of(self.network.get_output_embeddings())
+        norm = partial(rms_norm, epsilon=body.norm.variance_epsilon)
+        return project([head], norm, x, body.norm.weight)[0]
 
 
-def predictions(
-    model: Transformer, batch: Sequence[Example], recompute: Recompute = Recompute()
-) -> tuple[Tensor, Tensor]:
-    """The logits for each token that carries loss, and those tokens."""
-    table = np.zeros((3, len(batch), max(len(example.tokens) for example in batch)), np.int64)
-    table[0] = model.card.format.eos  # padding is on the right, and so needs no mask
-    for row, example in enumerate(batch):
-        table[:, row, : len(example.tokens)] = example
-    table[2, :, 0] = 0
-    tokens, positions = torch.from_numpy(table[:2]).to(model.device)
-    wanted = torch.from_numpy(np.flatnonzero(table[2])).to(model.device)
-    logits = (_stock if model.is_stock else _own)(model, tokens, positions, wanted - 1, recompute)
-    return logits.float(), tokens.flatten()[wanted]
+def _block(layer: Layer, rotation: Tensor, shortcuts: Shortcuts) -> Callable[[Tensor], Tensor]:
+    attend = partial(_causal_attention, read=shortcuts.outputs)
+
+    def run(x: Tensor) -> Tensor:
+        nonlocal shortcuts
+        this_time = shortcuts
+        shortcuts = shortcuts._replace(is_read=False)  # a second call is a recomputation
+        return decoder_block(layer, x, rotation, attend, this_time)
+
+    return run
 
 
-def _stock(model: Transformer, tokens: Tensor, at: Tensor, wanted: Tensor, plan: Recompute) -> Any:
-    for index, layer in enumerate(model.trained_layers):
-        layer.gradient_checkpointing = index < plan.layers
-    # Without a mask, transformers takes each jump for the start of another sequence.
-    layout = {"position_ids": at, "attention_mask": torch.ones_like(tokens)}
-    with model.autocast():
-        options = {} if model.card.format.is_sequential else layout
-        return model.network(tokens, use_cache=False, **options).logits.flatten(0, 1)[wanted]
-
-
-def _own(model: Transformer, tokens: Tensor, at: Tensor, wanted: Tensor, plan: Recompute) -> Any:
-    body, head = model.network.get_decoder(), model.network.get_output_embeddings()
-    rotation = rotations(body.rotary_emb, at, model.dtype)[:, :, :, None]
-    ids: Tensor | None
-    x, ids = body.embed_tokens.weight, tokens.flatten()
-    if model.dtype != torch.float32:  # gradients that are summed by token could overflow 16 bits
-        x, ids = embedding(ids, x).to(model.dtype), None
-    for layer in body.layers:
-        # The first layer's inputs are the few rows of the vocabulary. Of the last layer's
-        # outputs, only those that predict a token with loss are read.
-        rows = wanted if layer is body.layers[-1] else None
-        run, ids = _Layer(layer, rotation, ids, rows, keep=not plan.elementwise), None
-        is_recomputed = layer in model.trained_layers[: plan.layers]
-        x = checkpoint(run, x, use_reentrant=False) if is_recomputed else run(x)
-    norm = partial(rms_norm, epsilon=body.norm.variance_epsilon)
-    return project([Linear.of(head)], norm, x, body.norm.weight)[0]
-
-
-@dataclass(eq=False)
-class _Layer:
-    """From [batch * length, width] to the same. `ids` pick its inputs, and `rows` its outputs."""
-
-    module: Any
-    rotation: Tensor
-    ids: Tensor | None
-    rows: Tensor | None
-    keep: bool
-    _has_run: bool = False
-
-    def __call__(self, x: Tensor) -> Tensor:
-        layer, mlp, keep = self.module, self.module.mlp, self.keep
-        x = self._attention(x)
-        both = [Linear.of(mlp.gate_proj), Linear.of(mlp.up_proj)]
-        gate, up = project(both, self._norm, x, layer.post_attention_layernorm.weight, keep=keep)
-        # A checkpoint calls again for the activations alone, and does not read the output.
-        is_needed, self._has_run = not self._has_run, True
-        down = [Linear.of(mlp.down_proj)]
-        [y] = project(down, swiglu, gate, up, keep=keep, is_needed=is_needed)
-        return y.add_(x)
-
-    def _attention(self, x: Tensor) -> Tensor:
-        own, weight = self.module.self_attn, self.module.input_layernorm.weight
-        qkv = [Linear.of(each) for each in (own.q_proj, own.k_proj, own.v_proj)]
-        parts = project(qkv, self._norm, x, weight, keep=self.keep)
-        if self.ids is not None:
-            x, *parts = (embedding(self.ids, table) for table in (x, *parts))
-        q, k, v = (part.view(*self.rotation.shape[1:3], -1, own.head_dim) for part in parts)
-        if hasattr(own, "q_norm"):  # Qwen3
-            q, k = self._norm(q, own.q_norm.weight), self._norm(k, own.k_norm.weight)
-        q, k = rotate(q, self.rotation), rotate(k, self.rotation)
-        if (group := own.num_key_value_groups) > 1:  # `enable_gqa` would not fit a T4
-            k, v = k.repeat_interleave(group, 2), v.repeat_interleave(group, 2)
-        [y] = project([Linear.of(own.o_proj)], Tensor.contiguous, _attend(q, k, v, self.rows))
-        return y.add_(x if self.rows is None else x.index_select(0, self.rows))
-
-    def _norm(self, x: Tensor, weight: Tensor) -> Tensor:
-        return rms_norm(x, weight, self.module.input_layernorm.variance_epsilon)
-
-
-def _attend(q: Tensor, k: Tensor, v: Tensor, rows: Tensor | None) -> Tensor:
-    """Causal attention, from [batch, length, heads, size] to [tokens or `rows`, heads * size]."""
-
-    def attend(*parts: Tensor, **options: Any) -> Tensor:
-        q, k, v = (part.transpose(1, 2) for part in parts)
-        return scaled_dot_product_attention(q, k, v, **options).transpose(1, 2).flatten(2)
-
-    places = every = torch.arange(length := q.shape[1])
-    is_unread = rows is not None and not len(rows)
-    if q.is_cuda or q.dtype != torch.float32 or length > _SHORT or is_unread:
-        mixed = attend(q, k, v, is_causal=True)
+def _causal_attention(q: Tensor, k: Tensor, v: Tensor, read: Tensor | None) -> Tensor:
+    """Mix [batch, length, heads, size] into [tokens, heads * size], for all tokens or `read`."""
+    group = q.shape[2] // k.shape[2]
+    if group > 1:  # `enable_gqa` would not fit a T4
+        k = k.repeat_interleave(group, 2)
+        v = v.repeat_interleave(group, 2)
+    length = q.shape[1]
+    if q.is_cuda or q.dtype != torch.float32 or length > _LONGEST_IN_BLOCKS:
+        mixed = _attend(q, k, v, is_causal=True)
     else:  # the CPU's kernel would skip none of the future, so the queries go in blocks
-        if rows is not None:
-            places, order = torch.unique(rows % length, return_inverse=True)
-            q, rows = q.index_select(1, places), rows // length * len(places) + order
+        places = every_place = torch.arange(length)
+        if read is not None:
+            places, order = torch.unique(read % length, return_inverse=True)
+            q = q.index_select(1, places)
+            read = read // length * len(places) + order
         blocks = []
-        for block, at in zip(q.split(_BLOCK, 1), places.split(_BLOCK), strict=True):
-            seen = every[: at[-1] + 1]
-            blocks.append(
-                attend(block, k[:, : len(seen)], v[:, : len(seen)], attn_mask=seen <= at[:, None])
-            )
+        for queries, at in zip(q.split(_BLOCK, 1), places.split(_BLOCK), strict=True):
+            seen = every_place[: at[-1] + 1]
+            mask = seen <= at[:, None]
+            blocks.append(_attend(queries, k[:, : len(seen)], v[:, : len(seen)], attn_mask=mask))
         mixed = torch.cat(blocks, 1)
-    return mixed.flatten(0, 1) if rows is None else mixed.flatten(0, 1).index_select(0, rows)
+    mixed = mixed.flatten(0, 1)
+    return mixed.contiguous() if read is None else mixed.index_select(0, read)
+
+
+def _attend(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:
+    by_head = (part.transpose(1, 2) for part in (q, k, v))
+    return scaled_dot_product_attention(*by_head, **options).transpose(1, 2).flatten(2)

@@ -1,172 +1,194 @@
-"""From one task to scored candidates: grids become queries, and replies become evidence."""
+"""Search and scoring of one task: grids become queries, and an engine's replies become evidence."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cache, partial
-
-import numpy as np
+from itertools import product
+from typing import Any
 
 from arckit.augmentations import View
-from arckit.candidates import Candidate, candidate_for
-from arckit.config import Config
+from arckit.candidates import Candidate, CandidateSet, Result
+from arckit.config import SearchConfig
 from arckit.format import Format, FreeGrammar, GridGrammar, ShapeGrammar
-from arckit.ranking import find_rule, rank
+from arckit.ranking import Rule, rank
 from arckit.search import Grammar, Policy, Prompt, Scoring, Search, Tokens
 from arckit.search.batched import BatchedEngine
 from arckit.search.dfs import ReferenceEngine, Sample, Threshold, greedy
-from arckit.support.errors import InputError, if_out_of_memory
 from arckit.support.seeds import seeded
 from arckit.tasks.task import Task
 
 Engine = BatchedEngine | ReferenceEngine
-_ADVICE = "too little memory to search; lower search.max_tokens or search.memory_gib"
+Rivals = Sequence[Sequence[Candidate]]  # for each test input
+_Method = Callable[[int, int], tuple[Grammar, Policy]]  # by the indices of a view and a test input
 _GUESSES = 4  # candidates to draft from
-_Method = Callable[[int, int], tuple[Grammar, Policy]]  # for a view of a test input
 
 
-@dataclass(eq=False)
-class Inference:
-    """Call `search`, then `score`. Each adds to the evidence, and returns false if time ran out."""
+class TaskEncoder:
+    """This turns the grids of one task into tokens, and remembers them."""
 
-    task: Task
-    format: Format
-    engine: Engine
-    config: Config
-    search_views: Sequence[View]
-    score_views: Sequence[View]
-    seed: int = 0
+    def __init__(self, task: Task, format: Format, max_tokens: int) -> None:
+        self.task = task.without_answers()
+        self.format = format
+        self.max_tokens = max_tokens
+        self.task_under = cache(lambda view: view.of(self.task))
+        self.prompt: Callable[[View, int], Any] = cache(self._prompt)
+        self.reply = cache(lambda view, candidate: format.reply(view.apply(candidate.grid)))
 
-    def __post_init__(self) -> None:
-        task, format, limit = self.task, self.format, self.config.search.max_tokens
-        self.candidates: list[list[Candidate]] = [[] for _ in task.test]
-        side = max([task.max_side, *(v.of(task).max_side for v in self.search_views if v.extra)])
-        self.grammar = GridGrammar(format, side, min(format.reply_length((side, side)), limit))
-        self._prompt = cache(partial(build_prompt, task, format=format, limit=limit))
-        self._replies: dict[tuple[View, Candidate], Tokens] = {}
+    def _prompt(self, view: View, test: int) -> Prompt | None:
+        """Return None if not even the test input and its likely answer fit."""
+        seen = self.task_under(view)
+        room = self.max_tokens - self.format.reply_length(seen.likely_shape(test))
+        tokens = self.format.prompt(seen.train, seen.test[test].input, room)
+        return Prompt(tokens, self.format.positions, family=view) if tokens else None
 
-    @if_out_of_memory(_ADVICE)
-    def search(self, start: int = 0) -> bool:
-        """The views before `start` have been searched, and their finds are in `candidates`."""
-        config, tests = self.config.search, list(range(len(self.task.test)))
-        count = len(self.search_views)
-        for first in range(start, count, wave := config.agreement or count):
-            views = range(first, min(first + wave, count))
-            if not self._search(views, tests, self._configured):
-                return False
-            tests = [test for test in tests if not self._views_agree(test)]
-        if config.greedy_fallback:
-            empty = [test for test in tests if not any(c.found for c in self.candidates[test])]
-            views = range(min(config.fallback_views, count))
-            return self._search(views, empty, self._fallback)
-        return True
+    def grammar(self, views: Sequence[View]) -> GridGrammar:
+        enlarged = [self.task_under(view) for view in views if view.extra]
+        side = max(task.max_side for task in [self.task, *enlarged])
+        longest = self.format.reply_length((side, side))
+        return GridGrammar(self.format, side, min(longest, self.max_tokens))
 
-    @if_out_of_memory(_ADVICE)
-    def score(self) -> bool:
-        views = range(len(self.score_views))
-        drops = self.config.score.drop_hopeless
-        finished = self._score_hopeful(views) if drops else self._score(views, self.candidates)
-        # Sums over different views cannot be compared, so keep those that everyone has.
-        for rivals in filter(None, self.candidates):
-            shared = sorted(set(views).intersection(*(rival.scores for rival in rivals)))
-            for rival in rivals:
-                rival.scores = {view: rival.scores[view] for view in shared}
-        return finished
 
-    def required_prompt(self, view: View) -> Prompt:
-        if not (prompt := self._prompt(view, 0)):
-            raise InputError(f"task {self.task.id}: its test input is over search.max_tokens")
-        return prompt
+def search_task(
+    engine: Engine,
+    encoder: TaskEncoder,
+    views: Sequence[View],
+    config: SearchConfig,
+    seed: int,
+    previous: Result | None,
+    deadline: float,
+) -> Result:
+    """Search all test inputs under the views that `previous` has not finished."""
+    task = encoder.task
+    earlier = previous.candidates if previous else [[] for _ in task.test]
+    candidates = [CandidateSet(_copies(rivals)) for rivals in earlier]
+    grammar = encoder.grammar(views)
 
-    def _search(self, views: Sequence[int], tests: Sequence[int], method: _Method) -> bool:
-        queries = [
-            Search(
-                prompt,
-                *method(view, test),
-                partial(self._record, view, test),
-                partial(self._known, self.search_views[view], test),
-                self.format.reply(self.search_views[view].apply(self.task.test[test].input)),
-            )
-            for view in views
-            for test in tests
-            if (prompt := self._prompt(self.search_views[view], test))
-        ]
-        return self.engine.search(queries)
-
-    def _configured(self, view: int, test: int) -> tuple[Grammar, Policy]:
-        config = self.config.search
+    def configured(index: int, test: int) -> tuple[Grammar, Policy]:
         if config.method == "greedy":
-            return self.grammar, greedy
+            return grammar, greedy
         if config.method == "sample":
-            seed = seeded(self.seed, self.task.id, "sample", view, test).integers(2**63)
-            return self.grammar, Sample(config.temperature, int(seed))
-        free = FreeGrammar(self.format, self.grammar.max_length)
-        grammar = free if config.engine == "reference" else self.grammar
+            own_seed = seeded(seed, task.id, "sample", index, test).integers(2**63)
+            return grammar, Sample(config.temperature, int(own_seed))
+        if config.engine == "reference":
+            return FreeGrammar(encoder.format, grammar.max_length), Threshold(
+                config.min_probability
+            )
         return grammar, Threshold(config.min_probability)
 
-    def _fallback(self, view: int, test: int) -> tuple[Grammar, Policy]:
-        """In the likely shape: a model this unsure would ramble on to the largest grid."""
-        shape = self.search_views[view].of(self.task).likely_shape(test)
-        return ShapeGrammar(self.format, shape), greedy
+    def fallback(index: int, test: int) -> tuple[Grammar, Policy]:
+        # A model this unsure would ramble on to the largest grid, so it is held to one shape.
+        shape = encoder.task_under(views[index]).likely_shape(test)
+        return ShapeGrammar(encoder.format, shape), greedy
 
-    def _known(self, view: View, test: int) -> list[Tokens]:
-        likely = sorted(self.candidates[test], key=lambda c: c.mass, reverse=True)[:_GUESSES]
-        return [self._reply(view, candidate) for candidate in likely]
+    def guesses(view: View, test: int) -> list[Tokens]:
+        likeliest = sorted(candidates[test], key=lambda candidate: candidate.mass, reverse=True)
+        return [encoder.reply(view, candidate) for candidate in likeliest[:_GUESSES]]
 
-    def _record(self, view: int, test: int, reply: Tokens, log_prob: float) -> None:
-        grid = self.search_views[view].answer(self.format.parse(reply), self.task)
-        if grid is not None:
-            candidate_for(grid, self.candidates[test]).found[view] = log_prob
+    def search(indices: range, tests: list[int], method: _Method) -> None:
+        places: dict[object, tuple[int, int]] = {}
+        queries = []
+        for index, test in product(indices, tests):
+            view = views[index]
+            prompt = encoder.prompt(view, test)
+            if prompt:
+                template = encoder.format.reply(encoder.task_under(view).test[test].input)
+                query = Search(prompt, *method(index, test), partial(guesses, view, test), template)
+                queries.append(query)
+                places[query] = index, test
+        for reply in engine.search(queries, deadline):
+            index, test = places[reply.query]
+            grid = views[index].answer(encoder.format.parse(reply.tokens), task)
+            if grid is not None:
+                candidates[test].add(grid).found[index] = reply.log_prob
 
-    def _views_agree(self, test: int) -> bool:
-        needed = self.config.search.agreement
-        majorities = (sum(np.exp(list(c.found.values())) > 0.5) for c in self.candidates[test])
-        return needed > 0 and any(count >= needed for count in majorities)
-
-    def _score(self, views: Sequence[int], chosen: Sequence[Sequence[Candidate]]) -> bool:
-        def query(view: int, prompt: Prompt, candidates: Sequence[Candidate]) -> Scoring:
-            by_reply = {self._reply(self.score_views[view], c): c for c in candidates}
-
-            def report(reply: Tokens, log_prob: float) -> None:
-                by_reply[reply].scores[view] = log_prob
-
-            return Scoring(prompt, list(by_reply), report)
-
-        queries = [
-            query(view, prompt, new)
-            for view in views
-            for test, candidates in enumerate(chosen)
-            if (new := [candidate for candidate in candidates if view not in candidate.scores])
-            and (prompt := self._prompt(self.score_views[view], test))
-        ]
-        return self.engine.score(queries)
-
-    def _score_hopeful(self, views: range) -> bool:
-        """Score the two likeliest in full, and the others for as long as they could pass them."""
-        merit, task = find_rule(self.config.score.rule), self.task
-        leaders = [rank(c, merit, task, test)[:2] for test, c in enumerate(self.candidates)]
-        if not self._score(views, leaders):
-            return False
-        for done in range(0, len(views), 2):
-            others = []
-            for test, (rivals, best) in enumerate(zip(self.candidates, leaders, strict=True)):
-                bar = min((merit(leader, rivals, task, test) for leader in best), default=0)
-                # At best, every view to come gives a probability of one.
-                hope = {c: replace(c, scores=dict.fromkeys(views, 0.0) | c.scores) for c in rivals}
-                merits = {c: merit(hope[c], rivals, task, test) for c in rivals}
-                rivals[:] = [c for c in rivals if c in best or merits[c] >= bar]
-                others.append([c for c in rivals if c not in best])
-            if not self._score(views[done : done + 2], others):
-                return False
-        return True
-
-    def _reply(self, view: View, candidate: Candidate) -> Tokens:
-        if (view, candidate) not in self._replies:
-            self._replies[view, candidate] = self.format.reply(view.apply(candidate.grid))
-        return self._replies[view, candidate]
+    searched = len(previous.search_views) if previous and previous.complete else 0
+    at_once = config.agreement or len(views)
+    tests = list(range(len(task.test)))
+    complete = True
+    try:
+        for first in range(searched, len(views), at_once):
+            search(range(first, min(first + at_once, len(views))), tests, configured)
+            tests = [test for test in tests if not _views_agree(candidates[test], config.agreement)]
+        if config.greedy_fallback:
+            unanswered = [test for test in tests if not any(c.found for c in candidates[test])]
+            search(range(min(config.fallback_views, len(views))), unanswered, fallback)
+    except TimeoutError:
+        complete = False
+    return Result(task.id, [list(rivals) for rivals in candidates], list(views), complete=complete)
 
 
-def build_prompt(task: Task, view: View, test: int, format: Format, limit: int) -> Prompt | None:
-    seen = view.of(task)
-    room = limit - format.reply_length(seen.likely_shape(test))
-    tokens = format.prompt(seen.train, seen.test[test].input, room)
-    return Prompt(tokens, format.positions, family=view) if tokens else None
+def _views_agree(rivals: Iterable[Candidate], needed: int) -> bool:
+    """Tell whether `needed` views each give one candidate more than half of their probability."""
+    backers = ([x for x in candidate.found.values() if math.exp(x) > 0.5] for candidate in rivals)
+    return needed > 0 and any(len(views) >= needed for views in backers)
+
+
+def score_task(
+    engine: Engine,
+    encoder: TaskEncoder,
+    views: Sequence[View],
+    result: Result,
+    deadline: float,
+    drop_by: Rule | None = None,
+) -> Result:
+    """Add the scores that the candidates lack. With a rule, drop those that cannot win under it."""
+    candidates = [_copies(rivals) for rivals in result.candidates]
+
+    def score(indices: range, chosen: Rivals) -> None:
+        places: dict[object, tuple[int, dict[Tokens, Candidate]]] = {}
+        queries = []
+        for index, (test, rivals) in product(indices, enumerate(chosen)):
+            view = views[index]
+            by_reply = {encoder.reply(view, c): c for c in rivals if index not in c.scores}
+            prompt = by_reply and encoder.prompt(view, test)
+            if prompt:
+                query = Scoring(prompt, list(by_reply))
+                queries.append(query)
+                places[query] = index, by_reply
+        for reply in engine.score(queries, deadline):
+            index, by_reply = places[reply.query]
+            by_reply[reply.tokens].scores[index] = reply.log_prob
+
+    indices = range(len(views))
+    complete = result.complete
+    try:
+        if drop_by:
+            _score_the_hopeful(score, indices, candidates, drop_by, encoder.task)
+        else:
+            score(indices, candidates)
+    except TimeoutError:
+        complete = False
+    # Sums over different views cannot be compared, so we keep the views that all rivals have.
+    for rivals in candidates:
+        shared = [index for index in indices if all(index in rival.scores for rival in rivals)]
+        for rival in rivals:
+            rival.scores = {index: rival.scores[index] for index in shared}
+    return replace(result, candidates=candidates, score_views=list(views), complete=complete)
+
+
+def _score_the_hopeful(
+    score: Callable[[range, Rivals], None],
+    indices: range,
+    candidates: list[list[Candidate]],
+    merit: Rule,
+    task: Task,
+) -> None:
+    """Score the two likeliest in full, and keep the others while they could still pass them."""
+    leaders = [rank(rivals, merit, task, test)[:2] for test, rivals in enumerate(candidates)]
+    score(indices, leaders)
+    perfect = dict.fromkeys(indices, 0.0)  # at best, every view to come gives a probability of one
+    for done in range(0, len(indices), 2):
+        for test, rivals in enumerate(candidates):
+            bar = min((merit(leader, rivals, task, test) for leader in leaders[test]), default=0)
+            at_best = [replace(rival, scores=perfect | rival.scores) for rival in rivals]
+            candidates[test] = [
+                rival
+                for rival, best in zip(rivals, at_best, strict=True)
+                if rival in leaders[test] or merit(best, rivals, task, test) >= bar
+            ]
+        score(indices[done : done + 2], candidates)
+
+
+def _copies(candidates: Iterable[Candidate]) -> list[Candidate]:
+    return [replace(each, found=dict(each.found), scores=dict(each.scores)) for each in candidates]

@@ -1,4 +1,4 @@
-"""Linear layers with LoRA, and RMSNorm, as our own forward passes compute them.
+"""The decoder block, which training and decoding share, and the layers that it is made of.
 
 They read the weights of transformers' and peft's modules. Unlike those modules, they make no
 float32 copies of activations, add LoRA in place, and keep little for the backward pass.
@@ -9,55 +9,145 @@ from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import silu
+from torch.nn.functional import embedding, linear, silu
+
+# This mixes queries, keys and values of [..., heads, head size] into [tokens, heads * head size].
+Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+
+class Shortcuts(NamedTuple):
+    """These let a block do less work, and change no result."""
+
+    inputs: Tensor | None = None  # `x` is a table, and these are its rows for the tokens
+    queries: Tensor | None = None  # only these tokens get a query
+    outputs: Tensor | None = None  # attention answers only for these tokens
+    keep: bool = True  # without it, the backward pass repeats the elementwise work
+    is_read: bool = True  # a recomputation wants the activations, and not the output
+
+
+def decoder_block(
+    layer: "Layer", x: Tensor, rotation: Tensor, attend: Attend, shortcuts: Shortcuts = Shortcuts()
+) -> Tensor:
+    """Apply one layer of Llama, Mistral, Qwen2 or Qwen3 to `x`, which is [tokens, width]."""
+    x = _self_attention(layer, x, rotation, attend, shortcuts)
+    keep = shortcuts.keep
+    gate, up = project([layer.gate, layer.up], layer.norm, x, layer.mlp_norm, keep=keep)
+    [y] = project([layer.down], layer.activation, gate, up, keep=keep, is_read=shortcuts.is_read)
+    return y.add_(x)
+
+
+def _self_attention(
+    layer: "Layer", x: Tensor, rotation: Tensor, attend: Attend, shortcuts: Shortcuts
+) -> Tensor:
+    if shortcuts.queries is None:
+        qkv = [layer.q, layer.k, layer.v]
+        q, k, v = project(qkv, layer.norm, x, layer.input_norm, keep=shortcuts.keep)
+        query_rotation = rotation
+    else:
+        normed = layer.norm(x, layer.input_norm)
+        q, k, v = layer.q(normed[shortcuts.queries]), layer.k(normed), layer.v(normed)
+        query_rotation = rotation[:, shortcuts.queries]
+    if shortcuts.inputs is not None:
+        x, q, k, v = (embedding(shortcuts.inputs, table) for table in (x, q, k, v))
+    q = layer.rotated_heads(q, layer.q_norm, query_rotation)
+    k = layer.rotated_heads(k, layer.k_norm, rotation)
+    [y] = project([layer.o], _identity, attend(q, k, v.view(k.shape)))
+    return y.add_(x if shortcuts.outputs is None else x.index_select(0, shortcuts.outputs))
+
+
+class Layer:
+    """This holds the weights of one layer. With a `dtype` they are cast once, for decoding."""
+
+    def __init__(self, module: Any, dtype: torch.dtype | None = None) -> None:
+        def linear_of(projection: Any) -> Linear:
+            return Linear.of(projection).cast(dtype) if dtype else Linear.of(projection)
+
+        def weight_of(norm: Any) -> Any:
+            return None if norm is None else norm.weight.to(dtype)
+
+        def gated(gate: Tensor, up: Tensor) -> Any:
+            return module.mlp.act_fn(gate).mul_(up)
+
+        attention = module.self_attn
+        self.q = linear_of(attention.q_proj)
+        self.k = linear_of(attention.k_proj)
+        self.v = linear_of(attention.v_proj)
+        self.o = linear_of(attention.o_proj)
+        self.gate = linear_of(module.mlp.gate_proj)
+        self.up = linear_of(module.mlp.up_proj)
+        self.down = linear_of(module.mlp.down_proj)
+        self.input_norm = weight_of(module.input_layernorm)
+        self.mlp_norm = weight_of(module.post_attention_layernorm)
+        self.q_norm = weight_of(getattr(attention, "q_norm", None))  # only Qwen3 has these two
+        self.k_norm = weight_of(getattr(attention, "k_norm", None))
+        self.activation: Callable[..., Tensor] = gated if dtype else _SwiGlu.apply
+        self.head_size: int = attention.head_dim
+        self._epsilon: float = module.input_layernorm.variance_epsilon
+
+    def norm(self, x: Tensor, weight: Tensor) -> Tensor:
+        return rms_norm(x, weight, self._epsilon)
+
+    def rotated_heads(self, x: Tensor, norm: Tensor | None, rotation: Tensor) -> Tensor:
+        """Split queries or keys into heads, and apply RoPE."""
+        x = x.view(*rotation.shape[1:-2], -1, self.head_size)
+        if norm is not None:
+            x = self.norm(x, norm)
+        return x.roll(self.head_size // 2, -1).mul_(rotation[1]).addcmul_(x, rotation[0])
+
+
+def rotations(rotary: Any, positions: Tensor, dtype: torch.dtype) -> Tensor:
+    """Return RoPE's cosines and signed sines, as [2, *positions.shape, 1, head size]."""
+    table = torch.stack(rotary(positions.new_empty(0, dtype=dtype), positions))
+    table[1, ..., : table.shape[-1] // 2] *= -1
+    return table.unsqueeze(-2)
 
 
 class Linear(NamedTuple):
-    """Computes `x @ (weight + scale * up @ down).T + bias` in the precision of `x`."""
+    """This computes `x @ (weight + scale * up @ down).T + bias`, once it is cast to x's type."""
 
     weight: Tensor  # [out, in], or packed in 4 bits
     bias: Tensor | None
-    lora: tuple[Tensor, ...]  # none, or down [rank, in] and up [out, rank]
-    scale: float
+    lora: tuple[Tensor, ...] = ()  # none, or down [rank, in] and up [out, rank]
+    scale: float = 0
+    dtype: torch.dtype | None = None  # to which it has been cast
 
     @classmethod
     def of(cls, module: Any) -> Self:
         if not hasattr(module, "lora_A"):
-            return cls(module.weight, module.bias, (), 0)
+            return cls(module.weight, module.bias)
         lora = module.lora_A["default"].weight, module.lora_B["default"].weight
         return cls(module.weight, module.bias, lora, module.scaling["default"])
 
     @property
     def trainable(self) -> list[Tensor]:
-        return [
-            w for w in (self.weight, self.bias, *self.lora) if w is not None and w.requires_grad
-        ]
+        weights = self.weight, self.bias, *self.lora
+        return [weight for weight in weights if weight is not None and weight.requires_grad]
 
     def cast(self, dtype: torch.dtype) -> Self:
+        if dtype == self.dtype:
+            return self
         weight = self.weight.to(dtype) if self.weight.is_floating_point() else self.weight
         bias = None if self.bias is None else self.bias.to(dtype)
-        return self._replace(weight=weight, bias=bias, lora=tuple(w.to(dtype) for w in self.lora))
+        lora = tuple(matrix.to(dtype) for matrix in self.lora)
+        return type(self)(weight, bias, lora, self.scale, dtype)
 
     def __call__(self, x: Tensor, low: Tensor | None = None) -> Tensor:
-        """Of [tokens, in], after `cast`. `low` is `x @ down.T`, if that is known."""
+        """`x` is [tokens, in], and `low` is `x @ down.T` if that is known."""
         if self.weight.is_floating_point():
-            y = torch.nn.functional.linear(x, self.weight, self.bias)
+            y = linear(x, self.weight, self.bias)
         else:
-            y = _bitsandbytes().matmul_4bit(x, self.weight, self._quant_state, bias=self.bias)
+            state = vars(self.weight)["quant_state"]
+            y = _bitsandbytes().matmul_4bit(x, self.weight, state, bias=self.bias)
         if self.lora:
             down, up = self.lora
             y.addmm_(x @ down.T if low is None else low, up.T, alpha=self.scale)
         return y
 
-    def dense(self) -> Tensor:
+    def dense_weight(self) -> Any:
         if self.weight.is_floating_point():
             return self.weight
-        weight: Tensor = _bitsandbytes().functional.dequantize_4bit(self.weight, self._quant_state)
-        return weight
-
-    @property
-    def _quant_state(self) -> Any:
-        return vars(self.weight)["quant_state"]
+        state = vars(self.weight)["quant_state"]
+        return _bitsandbytes().functional.dequantize_4bit(self.weight, state)
 
 
 def _bitsandbytes() -> Any:
@@ -71,80 +161,92 @@ def project(
     prepare: Callable[..., Tensor],
     *sources: Tensor,
     keep: bool = True,
-    is_needed: bool = True,
+    is_read: bool = True,
 ) -> Sequence[Tensor]:
-    """Each of `linears` on `prepare(*sources)`, with gradients.
+    """Apply each of `linears` to `prepare(*sources)`.
 
     Without `keep`, the backward pass prepares the input again, so only `sources` take memory.
-    Without `is_needed`, the outputs are left unwritten: a recomputation only wants the gradients.
+    Without `is_read`, the outputs are left unwritten.
     """
+    if not torch.is_grad_enabled():
+        x = prepare(*sources)
+        return [each.cast(x.dtype)(x) for each in linears]
     if keep:
-        prepare, sources = _same, (prepare(*sources),)
-    weights = [weight for linear in linears for weight in linear.trainable]
-    return list(_project(linears, prepare, len(sources), is_needed, *sources, *weights))
+        sources = (prepare(*sources),)
+        prepare = _identity
+    weights = [weight for each in linears for weight in each.trainable]
+    return list(_Project.apply(linears, prepare, len(sources), is_read, *sources, *weights))
 
 
-def _same(x: Tensor) -> Tensor:
+def _identity(x: Tensor) -> Tensor:
     return x
 
 
 class _Project(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, linears: Any, prepare: Any, count: int, needed: bool, *inputs: Any
-    ) -> Any:
-        ctx.linears, ctx.prepare, ctx.count, x = linears, prepare, count, prepare(*inputs[:count])
-        linears = [linear.cast(x.dtype) for linear in linears]
-        lows = [x @ linear.lora[0].T if linear.lora else None for linear in linears]
-        ctx.save_for_backward(*inputs[:count], *lows)
-        if not needed:
-            return tuple(
-                x.new_empty(len(x), len(each.lora[1] if each.lora else each.weight))
-                for each in linears
-            )
-        return tuple(linear(x, low) for linear, low in zip(linears, lows, strict=True))
+    def forward(ctx: Any, linears: Any, prepare: Any, count: int, is_read: bool, *args: Any) -> Any:
+        ctx.linears = linears
+        ctx.prepare = prepare
+        sources = args[:count]  # the weights follow, so that autograd asks for their gradients
+        x = prepare(*sources)
+        linears = [each.cast(x.dtype) for each in linears]
+        lows = [x @ each.lora[0].T if each.lora else None for each in linears]
+        ctx.save_for_backward(*sources, *lows)
+        if is_read:
+            return tuple(each(x, low) for each, low in zip(linears, lows, strict=True))
+        widths = [len(each.lora[1] if each.lora else each.weight) for each in linears]
+        return tuple(x.new_empty(len(x), width) for width in widths)
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> Any:
+    def backward(ctx: Any, *dys: Tensor) -> Any:
         saved = ctx.saved_tensors
-        sources = list(map(Tensor.detach, saved[: ctx.count]))
-        wanted = [
-            s.requires_grad_()
-            for s, needs in zip(sources, ctx.needs_input_grad[4:], strict=False)
-            if needs
-        ]
+        lows = saved[-len(dys) :]
+        sources = [source.detach() for source in saved[: -len(dys)]]
+        for source, needs_gradient in zip(sources, ctx.needs_input_grad[4:], strict=False):
+            source.requires_grad_(needs_gradient)
         with torch.enable_grad():
             x = ctx.prepare(*sources)
-        dx, found = torch.empty_like(x), {}
-        for index, (own, dy, low) in enumerate(
-            zip(ctx.linears, grads, saved[ctx.count :], strict=True)
-        ):
-            linear = own.cast(x.dtype)
-            dx.addmm_(dy, linear.dense(), beta=min(index, 1))
+        dx = torch.empty_like(x)
+        gradients = {}
+        for index, (own, dy, low) in enumerate(zip(ctx.linears, dys, lows, strict=True)):
+            cast = own.cast(x.dtype)
+            dx.addmm_(dy, cast.dense_weight(), beta=1 if index else 0)
             if own.weight.requires_grad:
-                found[own.weight] = dy.T @ x
+                gradients[own.weight] = dy.T @ x
             if own.bias is not None and own.bias.requires_grad:
-                found[own.bias] = dy.sum(0)
+                gradients[own.bias] = dy.sum(0)
             if own.lora:
-                dlow = (dy @ linear.lora[1]).mul_(own.scale)
-                dx.addmm_(dlow, linear.lora[0])
-                found[own.lora[0]], found[own.lora[1]] = dlow.T @ x, dy.T @ (low * own.scale)
-        if ctx.prepare is _same:
-            found[x] = dx
+                dlow = (dy @ cast.lora[1]).mul_(own.scale)
+                dx.addmm_(dlow, cast.lora[0])
+                gradients[own.lora[0]] = dlow.T @ x
+                gradients[own.lora[1]] = dy.T @ (low * own.scale)
+        wanted = [source for source in sources if source.requires_grad]
+        if ctx.prepare is _identity:
+            gradients[x] = dx
         elif wanted:
-            found |= zip(wanted, torch.autograd.grad(x, wanted, dx), strict=True)
-        weights = (weight for linear in ctx.linears for weight in linear.trainable)
-        return None, None, None, None, *map(found.get, [*sources, *weights])
+            gradients |= zip(wanted, torch.autograd.grad(x, wanted, dx), strict=True)
+        weights = [weight for each in ctx.linears for weight in each.trainable]
+        return None, None, None, None, *map(gradients.get, [*sources, *weights])
+
+
+def rms_norm(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
+    has_gradient = torch.is_grad_enabled()
+    y: Tensor = _RmsNorm.apply(x, epsilon) if has_gradient else x * _inverse_rms(x, epsilon)
+    return y * weight.to(x.dtype)
+
+
+def _inverse_rms(x: Tensor, epsilon: float) -> Tensor:
+    # The squares would overflow float16, so they are summed in float32.
+    length: Tensor = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32)
+    mean_square = length.new_full((), epsilon).addcmul(length, length, value=1 / x.shape[-1])
+    return mean_square.rsqrt_().to(x.dtype)
 
 
 class _RmsNorm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, epsilon: float) -> Tensor:
-        # The squares would overflow float16, so they are summed in float32.
-        length = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32)
-        squares = length.new_full((), epsilon).addcmul(length, length, value=1 / x.shape[-1])
-        factor = squares.rsqrt_().to(x.dtype)
-        y: Tensor = x * factor
+        factor = _inverse_rms(x, epsilon)
+        y = x * factor
         ctx.save_for_backward(y, factor)
         return y
 
@@ -153,10 +255,6 @@ class _RmsNorm(torch.autograd.Function):
         y, factor = ctx.saved_tensors
         along = (dy * y).mean(-1, keepdim=True)
         return dy.addcmul(y, along, value=-1).mul_(factor), None
-
-
-def rms_norm(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
-    return _rms_norm(x, epsilon) * weight.to(x.dtype)
 
 
 class _SwiGlu(torch.autograd.Function):
@@ -170,19 +268,3 @@ class _SwiGlu(torch.autograd.Function):
         gate, up = ctx.saved_tensors
         dup = silu(gate).mul_(dy)
         return torch.ops.aten.silu_backward(dy.mul_(up), gate, grad_input=dy), dup
-
-
-_project: Callable[..., Sequence[Tensor]] = _Project.apply
-_rms_norm: Callable[[Tensor, float], Tensor] = _RmsNorm.apply
-swiglu: Callable[[Tensor, Tensor], Tensor] = _SwiGlu.apply
-
-
-def rotations(rotary: Any, positions: Tensor, dtype: torch.dtype) -> Tensor:
-    """RoPE's cosines and signed sines, as [2, *positions.shape, head size]."""
-    table = torch.stack(rotary(positions.new_empty(0, dtype=dtype), positions))
-    table[1, ..., : table.shape[-1] // 2] *= -1
-    return table
-
-
-def rotate(x: Tensor, rotation: Tensor) -> Tensor:
-    return x.roll(x.shape[-1] // 2, -1).mul_(rotation[1]).addcmul_(x, rotation[0])

@@ -1,48 +1,58 @@
 """The library's model: fine-tune it, search with it and score with it. `solve` does the same."""
 
+import logging
 import math
 import sys
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from itertools import pairwise
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Literal, overload
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from arckit.augmentations import View
-from arckit.candidates import Candidate, candidate_for
-from arckit.config import Config
+from arckit.candidates import Candidate, CandidateSet, Cost, Result
+from arckit.config import Config, SearchConfig
 from arckit.format import Format
+from arckit.llm.backends import choose_backend
 from arckit.llm.decoder import Decoder
-from arckit.llm.inference import Engine, Inference
-from arckit.llm.model_files import card_with, chosen_format, default_preset, find_model, read_card
-from arckit.llm.test_time_training import Adapter
-from arckit.llm.transformer import Transformer
+from arckit.llm.demonstrations import SequenceMaker, with_less_memory, with_schedule_for
+from arckit.llm.forward import Forward
+from arckit.llm.inference import Engine, TaskEncoder, score_task, search_task
+from arckit.llm.model_files import (
+    Card,
+    card_with,
+    chosen_format,
+    default_preset,
+    find_model,
+    read_card,
+)
+from arckit.llm.network import describe_network, load_network, make_trainable
+from arckit.llm.search_tree import TreeNode, grow_tree
+from arckit.llm.training import FinishedStep, train
+from arckit.neural.checkpoints import Weights, restore, snapshot
+from arckit.neural.devices import compute_dtype
 from arckit.presets import configure
-from arckit.ranking import rank
-from arckit.search import Tokens
+from arckit.ranking import find_rule
 from arckit.search.batched import BatchedEngine
-from arckit.search.dfs import Predictor, ReferenceEngine, Threshold, dfs, token_log_probs
+from arckit.search.dfs import ReferenceEngine, token_log_probs
 from arckit.solver import Setup
-from arckit.support.errors import InputError
-from arckit.support.files import PathLike
+from arckit.support.errors import InputError, if_out_of_memory
+from arckit.support.files import PathLike, discard
 from arckit.support.settings import Settings, as_whole, override
 from arckit.tasks.load import TaskSource, as_tasks
 from arckit.tasks.task import GridLike, Pair, Task, as_grids, as_items, as_task
 
 Views = View | Sequence[View]
-_SHOWN = 0.5  # of the cutoff; a search tree leaves out the branches that are less likely
-
-
-@dataclass
-class TreeNode:
-    """Tokens between two forks of a search. Without children it ends an answer, or it was cut."""
-
-    tokens: list[str] = field(default_factory=list)
-    probability: float = 1  # of the whole path, up to its last token
-    is_answer: bool = False
-    children: list["TreeNode"] = field(default_factory=list)
+_PROBES = 4  # views, under which the loss on a task's demonstrations is measured
+_COUNTED_TOKENS = 32  # of an output, or a large grid's easy background would hide any mistake
+_MEMORY_ADVICE = "too little memory to search; lower search.max_tokens or search.memory_gib"
 
 
 def load_model(
@@ -78,50 +88,127 @@ def load_model(
         setup = replace(setup, seed=as_whole("seed", seed, 0))
     folder = find_model(model.model if isinstance(model, Setup) else model)
     sys.audit("arckit.load_model", str(folder.resolve()))  # a run records what its solver loads
-    return Model.load(folder, setup)
+
+    config = setup.config
+    card = card_with(folder, chosen_format(read_card(folder).format, config.format))
+    backend = choose_backend(config.model, card.format, config.train)
+    network = load_network(folder, card.format, backend, config.model, config.train.max_tokens)
+    return Model(network, card, backend, setup)
 
 
 class Model:
-    """A language model with its format. `load_model` makes one. It never reads a test output."""
+    """This is a language model with its format. It never reads a test output.
 
-    def __init__(self, transformer: Transformer, setup: Setup) -> None:
-        self.transformer, self.setup, self.config = transformer, setup, setup.config
-        self.format: Format = transformer.card.format
-        self._adapter: Adapter | None = None
+    `load_model` makes one. `network` is its torch module.
+    """
+
+    def __init__(self, network: Any, card: Card, backend: ModuleType, setup: Setup) -> None:
+        self.network = network
+        self.card = card
+        self.backend = backend
+        self.setup = setup
+        self.config = setup.config
+        self.format: Format = card.format
+        self.dtype = compute_dtype(self.config.model)
+        self.steps: list[FinishedStep] = []  # of all its trainings
+        self._sequences = SequenceMaker(self.format, self.config.views, self.config.train)
+        self._forward: Forward | None = None
+        self._initial_weights: Weights = {}
         self._engine: Engine | None = None  # it keeps prompts, until the weights change
 
-    @classmethod
-    def load(cls, model: PathLike = "starter", setup: Setup | None = None) -> "Model":
-        config = (setup := setup or Setup(str(model), configure())).config
-        format = chosen_format(read_card(folder := find_model(model)).format, config.format)
-        card = card_with(folder, format)
-        return cls(Transformer.load(folder, config.model, config.train, card), setup)
-
-    def finetune(self, tasks: TaskSource) -> list[float]:
-        """Train on augmented demonstrations, from the present weights. Returns each step's loss.
+    def finetune(
+        self,
+        tasks: TaskSource,
+        *,
+        sequences: range | None = None,
+        deadline: float = math.inf,
+        checkpoint: Path | None = None,
+        keep_checkpoint: bool = True,
+        memory_retries: int = 0,
+    ) -> list[float]:
+        """Train on augmented demonstrations, from the present weights. Return each step's loss.
 
         Args:
-            tasks: One task, or several to train on together.
+            tasks: One task, or several to train on together. A task is left out, with a warning,
+                if none of its demonstrations fits `train.max_tokens`.
+            sequences: Which of each task's sequences to take, such as `range(64, 96)` to go on
+                after 64. By default they are the first `train.sequences`.
+            deadline: The `time.time()` by which to end. The schedule shrinks to fit.
+            checkpoint: A file to save the training in, and to resume from.
+            keep_checkpoint: Without it, the file only guards against a crash, and is deleted.
+            memory_retries: How often memory has run out. Each time halves the work of a pass.
 
         Example:
             >>> losses = model.finetune(task)
         """
+        fitting = self._sequences.trainable(as_tasks(tasks))
+        config = self.config.train
+        if sequences is None:
+            sequences = range(config.sequences)
+        elif isinstance(sequences, range) and sequences:
+            config = with_schedule_for(sequences, config)
+        else:
+            raise InputError(f"sequences: expected a range that is not empty, got {sequences!r}")
+        config = with_less_memory(memory_retries, fitting, config)
+        maker = replace(self._sequences, train=config)
+        examples = maker.examples(fitting, sequences, self.setup.seed)
         self._engine = None
-        return self.adapter().train(as_tasks(tasks))
+        losses = train(
+            self.adapt(),
+            examples,
+            config,
+            checkpoint,
+            deadline,
+            self._on_step,
+            is_temporary=not keep_checkpoint,
+        )
+        if checkpoint and not keep_checkpoint:
+            discard(checkpoint)
+        return losses
 
-    def reset(self) -> None:
-        """Go back to the weights from before any `finetune`.
+    def reset(self, weights: Weights | None = None) -> None:
+        """Go back to the weights from before any `finetune`, or to a saved copy of `trainable`.
 
         Example:
             >>> model.reset()
         """
         self._engine = None
-        if self._adapter:
-            self._adapter.reset()
+        if weights or self._forward:
+            restore(self.trainable, weights or self._initial_weights)
 
+    @overload
     def search(
-        self, task: Task, views: Views = View(), min_probability: float | None = None, test: int = 0
-    ) -> list[Candidate]:
+        self,
+        task: Task,
+        views: Views = ...,
+        min_probability: float | None = ...,
+        test: int = ...,
+        **options: Any,
+    ) -> list[Candidate]: ...
+    @overload
+    def search(
+        self,
+        task: Task,
+        views: Views = ...,
+        min_probability: float | None = ...,
+        *,
+        test: Literal["all"],
+        **options: Any,
+    ) -> Result: ...
+    def search(  # type: ignore[misc]
+        self,
+        task: Task,
+        views: Views = View(),
+        min_probability: float | None = None,
+        test: int | Literal["all"] = 0,
+        *,
+        method: str = "dfs",
+        agreement: int = 0,
+        fallback_views: int = 0,
+        max_tokens: int | None = None,
+        previous: Result | None = None,
+        deadline: float = math.inf,
+    ) -> list[Candidate] | Result:
         """Find every answer above a probability under any of the views, by depth-first search.
 
         The candidates come best first, by their probability summed over the views. Each has in
@@ -131,96 +218,206 @@ class Model:
             task: The task to answer.
             views: What `augment` gave. By default the model sees the task as it is.
             min_probability: The cutoff. By default it is `search.min_probability`.
-            test: The index of the test input.
+            test: The index of the test input. With "all", they are searched together, and their
+                unranked candidates come in a `Result`.
+            method: "dfs", or else "greedy" or "sample" for one answer under each view.
+            agreement: Stop once so many views each give one answer more than 50%.
+            fallback_views: If nothing is found, decode greedily under so many views.
+            max_tokens: The longest prompt with its answer. By default it is `search.max_tokens`.
+            previous: With "all", a `Result` under the first of these views, to go on from.
+            deadline: The `time.time()` at which to stop. A `Result` is then not `complete`, and
+                for one test input it is a `TimeoutError`.
 
         Example:
             >>> candidates = model.search(task, views, min_probability=0.05)
         """
-        inference = self._inference(task, views, test, min_probability)
-        inference.search()
-        return rank(inference.candidates[0], lambda candidate, *_: candidate.mass)
+        views = as_items(View, views, "views", least=1)
+        config = self._search_config(
+            min_probability=min_probability,
+            method=method,
+            agreement=agreement,
+            greedy_fallback=bool(fallback_views),
+            fallback_views=fallback_views or None,
+            max_tokens=max_tokens,
+        )
+        if test == "all":
+            self._engine = None  # so that a run's result does not depend on the tasks before it
+            encoder = TaskEncoder(as_task(task), self.format, config.max_tokens)
+        elif previous:
+            raise InputError('previous: it goes with test="all"')
+        else:
+            encoder = self._encoder_for(task, test, views, config.max_tokens)
+        with self._decoding("search") as (engine, cost):
+            result = search_task(
+                engine, encoder, views, config, self.setup.seed, previous, deadline
+            )
+        if test == "all":
+            return replace(result, cost=cost)
+        return sorted(
+            _only_rivals(result),
+            key=lambda each: (-each.mass, -max(each.found.values()), each.grid.tolist()),
+        )
 
+    @overload
+    def score(self, task: Task, grids: Result, views: Views = ..., **options: Any) -> Result: ...
+    @overload
     def score(
-        self, task: Task, grids: Iterable[GridLike], views: Views = View(), test: int = 0
-    ) -> NDArray[np.float64]:
-        """The log-probability of each grid as the answer under each view, as [grid, view].
+        self,
+        task: Task,
+        grids: Iterable[GridLike],
+        views: Views = ...,
+        test: int = ...,
+        **options: Any,
+    ) -> NDArray[np.float64]: ...
+    def score(  # type: ignore[misc]
+        self,
+        task: Task,
+        grids: Iterable[GridLike] | Result,
+        views: Views = View(),
+        test: int = 0,
+        *,
+        drop_hopeless: bool = False,
+        max_tokens: int | None = None,
+        deadline: float = math.inf,
+    ) -> NDArray[np.float64] | Result:
+        """Return the log-probability of each grid as the answer under each view, as [grid, view].
 
         Args:
             task: The task that the grids answer.
-            grids: Any grids, whether a search found them or not.
+            grids: Any grids, whether a search found them or not. For a `Result`, a copy is
+                returned, whose candidates have got the `scores` that they lacked.
             views: What `augment` gave.
             test: The index of the test input.
+            drop_hopeless: Drop from a `Result` what cannot reach the top two under `score.rule`.
+            max_tokens: As in `search`.
+            deadline: As in `search`.
 
         Example:
             >>> scores = model.score(task, [[[0]], task.test[0].input], views)
         """
-        inference = self._inference(task, views, test)
-        asked = [candidate_for(grid, inference.candidates[0]) for grid in as_grids(grids, "grids")]
-        inference.score()
-        scores = [list(candidate.scores.values()) for candidate in asked]
-        return np.reshape(scores, (len(asked), len(inference.score_views)))
+        max_tokens = self._search_config(max_tokens=max_tokens).max_tokens
+        if isinstance(grids, Result):
+            views = as_items(View, views, "views")
+            encoder = TaskEncoder(as_task(task), self.format, max_tokens)
+            rule = find_rule(self.config.score.rule) if drop_hopeless else None
+            with self._decoding("score") as (engine, cost):
+                result = score_task(engine, encoder, views, grids, deadline, rule)
+            return replace(result, cost=result.cost + cost)
+
+        views = as_items(View, views, "views", least=1)
+        encoder = self._encoder_for(task, test, views, max_tokens)
+        distinct = CandidateSet()
+        asked = [distinct.add(grid) for grid in as_grids(grids, "grids")]
+        with self._decoding("score") as (engine, _):
+            result = score_task(engine, encoder, views, Result(task.id, [[*distinct]]), deadline)
+        scored = dict(zip(distinct, _only_rivals(result), strict=True))
+        table = [list(scored[candidate].scores.values()) for candidate in asked]
+        return np.reshape(table, (len(asked), len(views)))
 
     def search_tree(
         self, task: Task, view: View = View(), min_probability: float | None = None, test: int = 0
     ) -> TreeNode:
-        """The branches that `search` follows under one view, for `lab.search_tree`."""
-        inference = self._inference(task, [view], test, min_probability)
-        nodes: dict[Tokens, TreeNode] = {(): TreeNode()}
-        cutoff, grammar = inference.config.search.min_probability, inference.grammar
-        prompt = inference.required_prompt(view)
-        predictor = Predictor(inference.engine.decoder, prompt, (), grammar.max_length)
-
-        def predict(reply: Tokens) -> list[float]:
-            log_probs, node = predictor(reply), nodes[reply]
-            odds = node.probability * np.exp(log_probs)
-            likely = np.argsort(-odds)[: np.sum(odds > _SHOWN * cutoff)].tolist()
-            node.children = [TreeNode() for _ in likely] if len(likely) > 1 else []
-            for token, child in zip(likely, node.children or [node], strict=False):
-                child.tokens.append(self.format.vocabulary[token])
-                child.probability, nodes[*reply, token] = odds[token], child
-            return log_probs
-
-        for reply, _ in dfs(predict, grammar, Threshold(cutoff)):
-            nodes[reply].is_answer = True
-        return nodes[()]
+        """Return the branches that `search` follows under one view, for `lab.search_tree`."""
+        views = as_items(View, [view], "views")
+        config = self._search_config(min_probability=min_probability)
+        encoder = self._encoder_for(task, test, views, config.max_tokens)
+        grammar = encoder.grammar(views)
+        return grow_tree(
+            self.new_decoder(), encoder.prompt(view, 0), grammar, config.min_probability
+        )
 
     def surprise(self, task: Task, grid: GridLike, views: Views, test: int = 0) -> list[Any]:
-        """Under each view, the negative log-probability of each cell, for `lab.surprise`."""
-        inference, maps = self._inference(task, views, test), []
-        decoder = inference.engine.decoder
-        for view in inference.score_views:
-            reply = self.format.reply(seen := view.apply(grid))
-            log_probs = token_log_probs(decoder, inference.required_prompt(view), reply)
+        """Return each cell's negative log-probability under each view, for `lab.surprise`."""
+        views = as_items(View, views, "views", least=1)
+        encoder = self._encoder_for(task, test, views, self.config.search.max_tokens)
+        decoder = self.new_decoder()
+        maps = []
+        for view in views:
+            seen = view.apply(grid)
+            reply = self.format.reply(seen)
+            log_probs = token_log_probs(decoder, encoder.prompt(view, 0), reply)
             cells = -log_probs[np.isin(reply, self.format.digits)].reshape(seen.shape)
             maps.append(view.symmetry.undo(cells))
         return maps
 
-    def adapter(self) -> Adapter:
-        if not self._adapter:
-            self._adapter = Adapter(self.transformer, self.setup)
-        return self._adapter
+    def can_train_on(self, task: Task) -> bool:
+        return self._sequences.fits(task)
+
+    def demonstration_loss(self, task: Task) -> float:
+        """Return the loss for each token of the demonstrations' outputs, under a few views."""
+        tasks = self._sequences.trainable([task])
+        examples = self._sequences.examples(tasks, range(_PROBES), self.setup.seed)
+        probes = [examples.make(index) for index in range(_PROBES)]
+        forward = self.adapt()
+        with torch.no_grad():
+            total = sum(forward.summed_loss([probe]).item() for probe in probes)
+        tokens = sum(sum(probe.learn) for probe in probes)
+        outputs = sum(list(pairwise(probe.learn)).count((False, True)) for probe in probes)
+        return total / min(tokens, _COUNTED_TOKENS * outputs)
+
+    def adapt(self) -> Forward:
+        """Add the adapter, unless that has been done, and return the forward pass of training."""
+        if not self._forward:
+            self._engine = None
+            forward = make_trainable(
+                self.network,
+                self.format,
+                self.backend,
+                self.dtype,
+                self.config.train,
+                self.setup.seed,
+            )
+            self.network = forward.network
+            self._forward = forward
+            self._initial_weights = snapshot(forward.weights)
+        return self._forward
+
+    @property
+    def trainable(self) -> dict[str, torch.nn.Parameter]:
+        return self.adapt().weights
+
+    def describe(self) -> dict[str, Any]:
+        return describe_network(self.network, self.backend, self.dtype)
 
     def new_decoder(self) -> Decoder:
-        on_pass = partial(self.setup.on_progress, "searching", None)
-        return Decoder(self.transformer.network, self.transformer.dtype, on_pass)
+        return Decoder(self.network, self.dtype, partial(self.setup.on_progress, "searching", None))
 
-    def new_engine(self, deadline: float = math.inf) -> Engine:
-        """For the weights as they are now."""
-        decoder, search = self.new_decoder(), self.config.search
-        if search.engine == "reference":
-            return ReferenceEngine(decoder, deadline)
-        return BatchedEngine(decoder, deadline, int(search.memory_gib * 2**30))
+    @contextmanager
+    def _decoding(self, part: Literal["search", "score"]) -> Iterator[tuple[Engine, Cost]]:
+        """Yield the engine, and a cost that has the work of the block once that has ended."""
+        cost = Cost()
+        with cost.timing(part), if_out_of_memory(_MEMORY_ADVICE):
+            engine = self._engine = self._engine or self._new_engine()
+            engine.model.calls = engine.model.tokens = 0
+            yield engine, cost
+        cost.model_calls = engine.model.calls
+        cost.tokens = engine.model.tokens
 
-    def _inference(self, task: Task, views: Views, test: int, cutoff: Any = None) -> Inference:
-        """For one test input, and without the shortcuts that a preset may take."""
+    def _new_engine(self) -> Engine:
+        if self.config.search.engine == "reference":
+            return ReferenceEngine(self.new_decoder())
+        return BatchedEngine(self.new_decoder(), int(self.config.search.memory_gib * 2**30))
+
+    def _search_config(self, **changes: Any) -> SearchConfig:
+        given = {key: value for key, value in changes.items() if value is not None}
+        return override(self.config.search, given)
+
+    def _encoder_for(self, task: Task, test: int, views: Sequence[View], limit: int) -> TaskEncoder:
+        """Encode the task with only this test input, which must fit under every view."""
         question = replace(as_task(task), test=(Pair(task.question(test)),))
-        views = as_items(View, views, "views", least=1)
-        search = replace(self.config.search, method="dfs", greedy_fallback=False, agreement=0)
-        if cutoff is not None:
-            search = override(search, {"min_probability": cutoff})
-        self._engine = self._engine or self.new_engine()
-        config = Config(search=search)
-        inference = Inference(question, self.format, self._engine, config, views, views)
-        for view in views:
-            inference.required_prompt(view)
-        return inference
+        encoder = TaskEncoder(question, self.format, limit)
+        if not all(encoder.prompt(view, 0) for view in views):
+            raise InputError(f"task {task.id}: its test input is over search.max_tokens")
+        return encoder
+
+    def _on_step(self, step: FinishedStep) -> None:
+        self.steps.append(step)
+        note = f"training {step.progress:.0%}, loss {step.loss:.4f}"
+        logging.getLogger(__name__).info(note)
+        self.setup.on_progress(note, step.progress)
+
+
+def _only_rivals(result: Result) -> list[Candidate]:
+    if not result.complete:
+        raise TimeoutError(f"task {result.task_id}: the deadline has passed")
+    return result.candidates[0]

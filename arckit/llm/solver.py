@@ -2,217 +2,267 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import nullcontext
-from copy import deepcopy
-from dataclasses import asdict, replace
-from functools import partial
-from itertools import chain
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from arckit.augmentations import View, draw_views
-from arckit.candidates import Cost, Result, TrainingRecord, candidate_for
+from arckit.candidates import CandidateSet, Cost, Result, TrainingRecord
 from arckit.config import Config
-from arckit.llm.inference import Inference, build_prompt
-from arckit.llm.model import Model
-from arckit.llm.test_time_training import Adapter
-from arckit.llm.training import is_good
-from arckit.neural.checkpoints import (
-    checkpoint_in,
-    has_room,
-    read_checkpoint,
-    restore,
-    save_checkpoint,
-    snapshot,
-)
+from arckit.llm.adapters import Adapters
+from arckit.llm.inference import TaskEncoder
+from arckit.llm.model import Model, load_model
+from arckit.llm.training import has_good_loss
 from arckit.ranking import rank_all
 from arckit.solver import Budget, Setup
-from arckit.support.files import discard
 from arckit.support.seeds import seeded
 from arckit.support.settings import Settings, override
 from arckit.tasks.task import Task
 
-# The searches that `search.baselines` adds to a run, as changes to its settings.
+_SHORTEST_PROMPT = 256  # tokens; a prompt this short is not what fills the memory
+_UNTRAINABLE = TrainingRecord(is_final=True)
+
+# `search.baselines` adds these searches to a run, as changes to its settings.
 _PLAIN = {"search.greedy_fallback": False, "search.agreement": 0, "score.drop_hopeless": False}
 _UNSCORED = {**_PLAIN, "score.views": 0}
-
-_TRAINED: dict[str, Settings] = {
+_TRAINED_BASELINES: dict[str, Settings] = {
     "greedy": {**_PLAIN, "search.method": "greedy"},
     "sample": {**_UNSCORED, "search.method": "sample"},
     "dfs_17": {**_UNSCORED, "search.method": "dfs", "search.min_probability": 0.17},
 }
-_UNTRAINED: dict[str, Settings] = {
+_UNTRAINED_BASELINES: dict[str, Settings] = {
     "untrained": {},
     "untrained_sample": {**_UNSCORED, "search.method": "sample", "search.views": 2},
 }
 
 
-_SHORTEST = 256  # tokens; a prompt this short is not what fills the memory
+class TaskTraining(NamedTuple):
+    record: TrainingRecord | None  # None if the weights change with every task
+    losses: list[float] | None = None  # if this job trained
+    sequences: int = 0  # that this job added to the task's own training
 
 
 class LanguageModelSolver:
-    """It trains on a whole shard at once, on each task, on both in turn, or in one sequence."""
+    """It trains on a whole shard at once, on each task, on both in turn, or in one sequence.
+
+    The run decides how much time and work each job gets, and says so in its `Budget`.
+    """
 
     def __init__(self, setup: Setup, model: Model | None = None) -> None:
-        self.model, self.config = model or Model.load(setup.model, setup), setup.config
-        self.seed, self.checkpoints = setup.seed, setup.checkpoints
-        self._proposals, self._losses = setup.proposals, list[float]()
-        self._adapter = self.model.adapter() if self.config.train.enabled else None
-        self._shard: Sequence[Task] = ()  # that the weights belong to
-        self._joint, self._joint_weights = 0.0, dict[str, Any]()  # its sequences for each task
-        self._is_joint = True  # no task's own training has changed the weights since
-        self._in_sequence: list[str] = []
+        self.setup = setup
+        self.config = setup.config
+        self.model = model or load_model(setup)
+        self.adapters = Adapters(self.model, setup.checkpoints)
+        if self.config.train.enabled:
+            self.model.adapt()  # a mistake in the settings shows now
 
     def describe(self) -> dict[str, Any]:
-        return self.model.transformer.describe()
+        return self.model.describe()
 
     def measure(self) -> dict[str, float]:
-        steady = self.model.transformer.timed_steps[1:]  # the first compiles and allocates
-        seconds, tokens = (sum(step[part] for step in steady) for part in (0, 1))
-        return {"training_seconds": seconds, "training_tokens": tokens}
+        steady = self.model.steps[1:]  # the first step compiles and allocates
+        return {
+            "training_seconds": sum(step.seconds for step in steady),
+            "training_tokens": sum(step.tokens for step in steady),
+        }
 
     def prepare(self, tasks: Sequence[Task], budget: Budget = Budget()) -> list[float]:
-        if not (adapter := self._adapter):
-            return []
-        shard, train = tuple(tasks) if budget.adapt else (), self.config.train
-        if changed := [task.id for task in shard] != [task.id for task in self._shard]:
-            adapter.reset()
-            self._shard, self._in_sequence, self._joint, self._is_joint = shard, [], 0, True
-        if shard and changed and train.mode == "joint":
-            losses = adapter.train(shard, checkpoint_in(self.checkpoints, "joint", shard), budget)
-            self._joint = len(losses) * train.step_size / len(shard)
-            self._joint_weights = dict(snapshot(adapter.model.trainable)) if train.refine else {}
-            return losses
-        # Another worker may have taken the sequence further in the meantime.
-        if (path := checkpoint_in(self.checkpoints, "sequence", shard)) and path.exists():
-            notes = read_checkpoint(path).restore(adapter.model.trainable).notes
-            self._in_sequence = notes["learnt"]
-        return []
+        """Get the weights that the shard's tasks share, and return any joint training's losses."""
+        train = self.config.train
+        shard = tuple(tasks) if train.enabled and budget.adapt else ()
+        losses = []
+        if not self.adapters.is_for(shard):
+            self.adapters.forget_shard()
+            if train.mode == "joint":
+                losses = self.train_jointly(shard, budget)
+            self.adapters.shard = shard
+        if train.mode == "sequential":
+            self.adapters.resume_sequence()
+        return losses
 
     def solve(
         self, task: Task, budget: Budget = Budget(), previous: Result | None = None
     ) -> Result:
-        cost, config, adapter = Cost(), self._within(budget, task), self._adapter
-        learnt: TrainingRecord | None = TrainingRecord(is_final=True)
-        self._losses, limit = previous.losses if previous else [], config.search.max_tokens
-        prompt = partial(build_prompt, task, View(), format=self.model.format, limit=limit)
-        if 2 * task.size > limit and not any(map(prompt, range(len(task.test)))):  # `solve` warns
-            return Result(task.id, [[] for _ in task.test], effort=budget.effort, learnt=learnt)
+        """Train on the task and answer it, going on from `previous`."""
+        config = self._config_within(budget, task)
+        if not self._has_prompt(task, config):  # the run has warned of this
+            empty = Result(task.id, [[] for _ in task.test], effort=budget.effort)
+            return replace(empty, learnt=_UNTRAINABLE, warnings=self._warnings(task))
+
+        cost = Cost()
         with cost.timing("train"):
-            if adapter and budget.adapt and config.train.mode == "sequential":
-                learnt = None  # its weights change with every task
-                self._continue_sequence(task, adapter, budget)
-            elif adapter and budget.adapt:
-                learnt = self._learn(task, adapter, budget, cost)
-        start = deepcopy(previous)
-        if start and not (learnt and start.learnt and start.learnt.total == learnt.total):
-            for candidate in chain.from_iterable(start.candidates):
-                candidate.scores = {}  # they were another adapter's
-        result = self._infer(task, config, budget, start)
-        result.cost, result.losses = result.cost + cost, self._losses
-        result.learnt = learnt and self._keep(task, result, learnt, budget)
-        # A first answer without training would be no fair baseline.
-        if config.search.baselines and budget.training != 0 and not (start and start.baselines):
-            for searches, is_trained in ((_TRAINED, True), (_UNTRAINED, False)):
-                with nullcontext() if is_trained or not adapter else adapter.undone():
-                    for name, changes in searches.items():
-                        other = override(config, changes)
-                        result.baselines[name] = self._infer(task, other, budget, None)
-        elif start:
-            result.baselines = start.baselines
+            training = self.train(task, budget)
+        cost.counts["training_sequences"] = training.sequences
+
+        if previous and not self._has_same_weights(previous, training, budget):
+            unscored = [[replace(c, scores={}) for c in rivals] for rivals in previous.candidates]
+            previous = replace(previous, candidates=unscored)
+        result = self.answer(task, config, budget, previous)
+
+        result.cost += cost
+        result.warnings = self._warnings(task)
+        if training.losses is not None:
+            result.losses = [round(loss, 5) for loss in training.losses if math.isfinite(loss)]
+        elif previous:
+            result.losses = previous.losses
+        if training.record:
+            may_return = math.isfinite(budget.deadline) and not result.is_sure
+            is_wanted = may_return or config.train.keep_adapters
+            result.learnt = self.adapters.keep(task, training.record, is_wanted)
+        if previous and previous.baselines:
+            result.baselines = previous.baselines
+        elif config.search.baselines and budget.training != 0:  # or they would not be fair
+            result.baselines = self._baselines(task, config, budget)
         return result
 
-    def _learn(self, task: Task, adapter: Adapter, budget: Budget, cost: Cost) -> TrainingRecord:
-        """Go on from the task's kept adapter, or else from the joint or the initial weights."""
-        train, learnt = self.config.train, TrainingRecord(self._joint)
-        if (path := checkpoint_in(self.checkpoints, "adapter", [task])) and path.exists():
-            notes = read_checkpoint(path).restore(adapter.model.trainable).notes
-            learnt = TrainingRecord(**notes["learnt"])
-        elif not self._is_joint and train.mode == "joint":
-            restore(adapter.model.trainable, self._joint_weights)
-        elif not self._is_joint:
-            adapter.reset()
-        configured = train.sequences if train.mode == "per_task" else 0
-        wanted = configured if budget.training is None else budget.training
-        self._is_joint = not learnt.own
-        if learnt.is_final or wanted <= learnt.own:
-            return learnt
-        if not learnt.own and self._knows(task, adapter):
-            return replace(learnt, is_final=True)
-        self._is_joint, seen = False, train.sequences - configured  # in joint training
-        losses = self._train(task, adapter, budget, range(seen + learnt.own, seen + wanted))
-        taken = min(len(losses) * train.step_size, wanted - learnt.own)
-        cost.counts["training_sequences"] = taken
-        if is_good(losses, train):  # it ended early, and counts as whole
-            return TrainingRecord(learnt.joint, wanted, is_kept=False, is_final=True)
-        return TrainingRecord(learnt.joint, learnt.own + taken, is_kept=False) if taken else learnt
+    def answer(
+        self, task: Task, config: Config, budget: Budget, previous: Result | None = None
+    ) -> Result:
+        """Search, score and rank, with the weights that the model has now."""
+        search = config.search
+        search_views = self.views(task, search.views, "search")
+        result = self.model.search(
+            task,
+            search_views,
+            search.min_probability,
+            test="all",
+            method=search.method,
+            agreement=search.agreement,
+            fallback_views=search.fallback_views if search.greedy_fallback else 0,
+            max_tokens=search.max_tokens,
+            previous=previous,
+            deadline=budget.deadline,
+        )
+        purpose = "search" if config.score.on_search_views else "score"
+        score_views = self.views(task, config.score.views, purpose)
+        if score_views:
+            result = self._with_proposals(result)
+        result = self.model.score(
+            task,
+            result,
+            score_views,
+            drop_hopeless=config.score.drop_hopeless,
+            max_tokens=search.max_tokens,
+            deadline=budget.deadline,
+        )
+        return rank_all(replace(result, effort=budget.effort), config.score.rule, task)
 
-    def _keep(
-        self, task: Task, result: Result, learnt: TrainingRecord, budget: Budget
-    ) -> TrainingRecord:
-        """Save a new adapter if this run may come back to it, or if another is to take it."""
-        path = checkpoint_in(self.checkpoints, "adapter", [task])
-        if learnt.is_kept or not path:
-            return learnt
-        weights, kept = self.model.transformer.trainable, replace(learnt, is_kept=True)
-        may_return = math.isfinite(budget.deadline) and not result.is_sure
-        is_wanted = may_return or self.config.train.keep_adapters
-        is_affordable = is_wanted and has_room(path, sum(w.nbytes for w in weights.values()))
-        if is_affordable and save_checkpoint(path, weights, [], learnt=asdict(kept)):
-            return kept
-        discard(path)  # it is weaker than the result
-        return learnt
+    def views(self, task: Task, count: int, purpose: str) -> list[View]:
+        """Draw views. A larger count begins with the same ones, so a search can go on."""
+        return draw_views(task, count, self.config.views, seeded(self.setup.seed, task.id, purpose))
 
-    def _continue_sequence(self, task: Task, adapter: Adapter, budget: Budget) -> None:
-        is_due = task.id not in self._in_sequence and budget.training != 0
-        if is_due and not self._knows(task, adapter):
-            self._train(task, adapter, budget, range(self.config.train.sequences))
-            self._in_sequence.append(task.id)
-            if path := checkpoint_in(self.checkpoints, "sequence", self._shard):
-                save_checkpoint(path, adapter.model.trainable, [], learnt=self._in_sequence)
-
-    def _knows(self, task: Task, adapter: Adapter) -> bool:
-        """On a rule that the model knows, training would only fit it to the few demonstrations."""
-        return bool(known := self.config.train.known_loss) and adapter.loss_on(task) < known
-
-    def _train(self, task: Task, adapter: Adapter, budget: Budget, turns: range) -> list[float]:
-        checkpoint = checkpoint_in(self.checkpoints, "task", [task])
-        losses = adapter.train([task], checkpoint, budget, turns)
-        self._losses = [round(loss, 5) for loss in losses if math.isfinite(loss)]
-        if checkpoint:
-            discard(checkpoint)
+    def train_jointly(self, shard: Sequence[Task], budget: Budget) -> list[float]:
+        self.model.reset()
+        tasks = [task for task in shard if self.model.can_train_on(task)]
+        if not tasks:
+            return []
+        losses = self.model.finetune(
+            tasks,
+            deadline=budget.train_deadline,
+            checkpoint=self.adapters.checkpoint("joint", shard),
+            memory_retries=budget.memory_retries,
+        )
+        self.adapters.share(len(losses) * self.config.train.step_size / len(tasks))
         return losses
 
-    def _infer(self, task: Task, config: Config, budget: Budget, previous: Result | None) -> Result:
-        def views(count: int, purpose: str) -> list[View]:
-            return draw_views(task, count, config.views, seeded(self.seed, task.id, purpose))
+    def train(self, task: Task, budget: Budget) -> TaskTraining:
+        """Give the model the weights with which to answer the task."""
+        if not (self.config.train.enabled and budget.adapt):
+            self.model.reset()
+        elif not self.model.can_train_on(task):
+            self.adapters.load_shared()
+        elif self.config.train.mode == "sequential":
+            return self._train_in_sequence(task, budget)
+        else:
+            return self._train_own_adapter(task, budget)
+        return TaskTraining(_UNTRAINABLE)
 
-        cost, model = Cost(), self.model
-        searching = views(config.search.views, "search")
-        scoring = views(config.score.views, "search" if config.score.on_search_views else "score")
-        with cost.timing("search"):
-            engine = model.new_engine(budget.deadline)
-            inference = Inference(task, model.format, engine, config, searching, scoring, self.seed)
-            if previous:
-                inference.candidates = previous.candidates
-            start = len(previous.search_views) if previous and previous.complete else 0
-            complete = inference.search(start)
-        with cost.timing("score"):
-            proposed = self._proposals.get(task.id, ()) if scoring else ()
-            for grids, rivals in zip(proposed, inference.candidates, strict=False):
-                for grid in grids:
-                    candidate_for(grid, rivals)
-            complete &= inference.score()
-        cost.model_calls, cost.tokens = engine.decoder.calls, engine.decoder.tokens
-        found = inference.candidates
-        result = Result(task.id, found, searching, scoring, cost, budget.effort, complete)
-        return rank_all(result, config.score.rule, task)
+    def _train_own_adapter(self, task: Task, budget: Budget) -> TaskTraining:
+        train = self.config.train
+        record = self.adapters.load(task)
+        configured = train.sequences if train.mode == "per_task" else 0
+        wanted = configured if budget.training is None else budget.training
+        if record.is_final or wanted <= record.own:
+            return TaskTraining(record)
+        if not record.own and self._knows(task):
+            return TaskTraining(replace(record, is_final=True))
 
-    def _within(self, budget: Budget, task: Task) -> Config:
-        search, score = self.config.search, self.config.score
+        seen_jointly = train.sequences - configured
+        sequences = range(seen_jointly + record.own, seen_jointly + wanted)
+        losses = self._finetune(task, sequences, budget)
+        done = min(len(losses) * train.step_size, len(sequences))
+        if has_good_loss(losses, train):  # it ended early, and counts as whole
+            record = TrainingRecord(record.joint, wanted, is_kept=False, is_final=True)
+        elif done:
+            record = TrainingRecord(record.joint, record.own + done, is_kept=False)
+        return TaskTraining(record, losses, done)
+
+    def _train_in_sequence(self, task: Task, budget: Budget) -> TaskTraining:
+        self.adapters.load_shared()
+        if task.id in self.adapters.in_sequence or budget.training == 0 or self._knows(task):
+            return TaskTraining(None)
+        losses = self._finetune(task, range(self.config.train.sequences), budget)
+        self.adapters.extend_sequence(task)
+        return TaskTraining(None, losses)
+
+    def _finetune(self, task: Task, sequences: range, budget: Budget) -> list[float]:
+        return self.model.finetune(
+            task,
+            sequences=sequences,
+            deadline=budget.train_deadline,
+            checkpoint=self.adapters.checkpoint("task", [task]),
+            keep_checkpoint=False,
+            memory_retries=budget.memory_retries,
+        )
+
+    def _knows(self, task: Task) -> bool:
+        """On a rule that the model knows, training would only fit it to the few demonstrations."""
+        threshold = self.config.train.known_loss
+        return threshold > 0 and self.model.demonstration_loss(task) < threshold
+
+    def _warnings(self, task: Task) -> list[str]:
+        train = self.config.train
+        if not train.enabled or self.model.can_train_on(task):
+            return []
+        return [f"not trained on, as no demonstration fits train.max_tokens ({train.max_tokens})"]
+
+    def _has_same_weights(self, previous: Result, training: TaskTraining, budget: Budget) -> bool:
+        train = self.config.train
+        if train.enabled and budget.adapt and train.mode == "sequential":
+            return False
+        earlier = previous.learnt
+        return bool(earlier and training.record and earlier.total == training.record.total)
+
+    def _config_within(self, budget: Budget, task: Task) -> Config:
+        search = self.config.search
+        score = self.config.score
         search = replace(search, views=max(round(search.views * budget.effort), 1))
         score = replace(score, views=math.ceil(score.views * min(budget.effort, 1)))
         if budget.memory_retries:
             # The engine has already tried one prompt at a time, so demonstrations must go.
-            shorter = min(search.max_tokens, task.size) >> budget.memory_retries
-            search = replace(search, max_tokens=max(shorter, _SHORTEST))
+            shorter = min(search.max_tokens, task.size) // 2**budget.memory_retries
+            search = replace(search, max_tokens=max(shorter, _SHORTEST_PROMPT))
         return replace(self.config, search=search, score=score)
+
+    def _has_prompt(self, task: Task, config: Config) -> bool:
+        if 2 * task.size <= config.search.max_tokens:
+            return True
+        encoder = TaskEncoder(task, self.model.format, config.search.max_tokens)
+        return any(encoder.prompt(View(), test) for test in range(len(task.test)))
+
+    def _with_proposals(self, result: Result) -> Result:
+        """Add the answers of earlier stages, so that they are scored too."""
+        candidates = [CandidateSet(rivals) for rivals in result.candidates]
+        proposals = self.setup.proposals.get(result.task_id, ())
+        for rivals, grids in zip(candidates, proposals, strict=False):
+            for grid in grids:
+                rivals.add(grid)
+        return replace(result, candidates=[list(rivals) for rivals in candidates])
+
+    def _baselines(self, task: Task, config: Config, budget: Budget) -> dict[str, Result]:
+        results = {}
+        for name, changes in _TRAINED_BASELINES.items():
+            results[name] = self.answer(task, override(config, changes), budget)
+        self.model.reset()
+        for name, changes in _UNTRAINED_BASELINES.items():
+            results[name] = self.answer(task, override(config, changes), budget)
+        return results

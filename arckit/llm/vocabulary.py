@@ -7,27 +7,28 @@ import torch
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-from arckit.format import BOS, EOS, PAD, Format
+from arckit.format import PAD, Format
+from arckit.llm.model_files import SPECIAL_TOKENS, is_base
 from arckit.support.errors import InputError
-
-_SPECIAL = {"bos_token": BOS, "eos_token": EOS, "pad_token": PAD}
 
 
 def special_ids(format: Format) -> dict[str, Any]:
-    return {f"{role}_id": format.ids.get(token) for role, token in _SPECIAL.items()}
+    return {f"{role}_id": format.ids.get(token) for role, token in SPECIAL_TOKENS.items()}
 
 
 def make_tokenizer(format: Format) -> Any:
-    """A new tokenizer, for other tools to use: one cut in place gets its old tokens back."""
+    """Make a new tokenizer for other tools, as one that is cut in place gets its tokens back."""
     core = Tokenizer(models.WordLevel(format.ids))
     core.pre_tokenizer = pre_tokenizers.Split(Regex(r"[\s\S]"), "isolated")
     core.decoder = decoders.Fuse()
-    return PreTrainedTokenizerFast(tokenizer_object=core, **_SPECIAL)
+    return PreTrainedTokenizerFast(tokenizer_object=core, **SPECIAL_TOKENS)
 
 
-def keep_rows(network: Any, rows: list[int], format: Format) -> None:
-    """Of the embedding and the head, in place. Tied, the two could not be trained and merged."""
-    embedding, head = network.get_input_embeddings(), network.get_output_embeddings()
+def fit_to_format(network: Any, folder: Path, format: Format) -> None:
+    """Keep our tokens' rows of the embedding and the head, untied so that both can be merged."""
+    rows = _base_ids(folder, format) if is_base(folder) else list(range(len(format.vocabulary)))
+    embedding = network.get_input_embeddings()
+    head = network.get_output_embeddings()
     for module in (embedding, head):
         for name, parameter in list(module.named_parameters()):
             setattr(module, name, torch.nn.Parameter(parameter.data[rows]))
@@ -39,19 +40,17 @@ def keep_rows(network: Any, rows: list[int], format: Format) -> None:
     network.all_tied_weights_keys = {}
 
 
-def base_ids(folder: Path, format: Format) -> list[int]:
-    """Where an ordinary model has our tokens."""
+def _base_ids(folder: Path, format: Format) -> list[int]:
+    """Return the ids that our tokens have in an ordinary model."""
     tokenizer = AutoTokenizer.from_pretrained(folder)
     known = tokenizer.get_vocab()
-    for role, token in _SPECIAL.items():
+    for role, token in SPECIAL_TOKENS.items():
         known[token] = known.get(getattr(tokenizer, role) or tokenizer.eos_token, 0)
-
-    def base_id(token: str) -> int:
-        if token in known:
-            return int(known[token])
-        # Spelt another way there, as a newline often is. A word-start piece may come first.
-        if pieces := tokenizer.encode(token, add_special_tokens=False):
-            return int(pieces[-1])
-        raise InputError(f"{folder}: the tokenizer has no token for {token!r}")
-
-    return [base_id(token) for token in format.vocabulary]
+    for token in format.vocabulary:
+        if token not in known:
+            # It is spelt another way there, as a newline is. A word-start piece may come first.
+            pieces = tokenizer.encode(token, add_special_tokens=False)
+            if not pieces:
+                raise InputError(f"{folder}: the tokenizer has no token for {token!r}")
+            known[token] = pieces[-1]
+    return [known[token] for token in format.vocabulary]

@@ -1,127 +1,209 @@
-"""The default engine: as many prompts at once as memory allows, one cache row each."""
+"""The default engine. It works on as many prompts as memory allows, with a cache row for each."""
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
-from dataclasses import replace
-from itertools import chain
-from typing import TypeVar
+from collections.abc import Container, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from arckit.llm.decoder import Decoder
-from arckit.neural.devices import free_memory
-from arckit.search import Scoring, Search, Tokens
-from arckit.search.kv_cache import CachedPrompt, RowJob, Rows, Span
-from arckit.search.scoring import score_replies
-from arckit.search.speculative import Drafter, RowTooShort, speculative_dfs
+import numpy as np
+
+from arckit.search import Cache, LogProbs, Prompt, Reply, Scoring, Search, Span, TokenModel, Tokens
+from arckit.search.dfs import common_prefix
+from arckit.search.scoring import ScoringJob
+from arckit.search.speculative import CachedPrompt, RowTooShort, SearchJob
 from arckit.support.errors import is_out_of_memory
 
-Query = TypeVar("Query", Search, Scoring)
-Work = Callable[[Query, CachedPrompt], RowJob]
-# Of the budget. The rest is for the allocator, which passes of changing sizes fragment.
-_CACHE_SHARE, _PASS_SHARE = 5 / 8, 1 / 8
+Family = deque[Search | Scoring]  # its unfinished queries, which use one row one after the other
+
+# The rest of the memory is for the allocator, which passes of changing sizes fragment.
+_CACHE_SHARE = 5 / 8
+_PASS_SHARE = 1 / 8
 _SLACK = 128  # slots
 _MAX_PASS = 8192  # tokens; more is no faster on any device
 
 
+class _Sizes(NamedTuple):
+    rows: int
+    slots: int
+    pass_tokens: int
+    memory: float  # the budget that these sizes take
+
+
+@dataclass
+class _Running:
+    """A row works on the first query of this family. The spans are those of the next pass."""
+
+    family: Family
+    job: SearchJob | ScoringJob
+    prompt_spans: list[Span]
+    spans: list[Span]
+
+
 class BatchedEngine:
-    """Keeps prompts from one call to the next, so make a new one when the weights change."""
+    """It keeps prompts from one call to the next, so make a new one when the weights change."""
 
-    def __init__(self, decoder: Decoder, deadline: float = math.inf, memory: int = 0) -> None:
-        self.decoder, self.deadline = decoder, deadline
-        self.memory = memory or int(0.8 * free_memory(decoder.device))
-        self._drafter = Drafter(decoder.spare_tokens)
-        self._scouting = False
-        self._rows: Rows | None = None
+    def __init__(self, model: TokenModel, memory: int = 0) -> None:
+        self.model = model
+        self._memory = memory or int(0.8 * model.free_bytes())
+        self._cache: _PromptCache | None = None
+        self._is_scouting = False
+        self._spare_tokens = 0  # for each running row
 
-    def search(self, queries: Sequence[Search]) -> bool:
-        def work(query: Search, cached_prompt: CachedPrompt) -> RowJob:
-            def report(reply: Tokens, log_prob: float) -> None:
-                self._scouting = False
-                query.report(reply, log_prob)
-
-            yield from speculative_dfs(replace(query, report=report), cached_prompt, self._drafter)
-            self._scouting = False
-
+    def search(self, queries: Sequence[Search], deadline: float = math.inf) -> Iterator[Reply]:
         # One view goes ahead until it has a reply, which the others can check in a single pass.
-        self._scouting = not any(query.known() for query in queries)
-        families = _families(queries)
+        self._is_scouting = not any(query.guesses() for query in queries)
         # Room for the longest possible reply would often be most of a row, and is seldom needed.
-        likely = 4 * max((len(query.template) for query in queries), default=0) + _SLACK
-        with suppress(RowTooShort):
-            return self._complete(families, work, likely)
-        longest = max(query.grammar.max_length for query in queries)
-        return self._complete(families, work, likely + longest)
+        room = 4 * max((len(query.template) for query in queries), default=0) + _SLACK
+        longest = max((query.grammar.max_length for query in queries), default=0)
+        return self._run(queries, deadline, room, longest)
 
-    def score(self, queries: Sequence[Scoring]) -> bool:
-        self._scouting = False
+    def score(self, queries: Sequence[Scoring], deadline: float = math.inf) -> Iterator[Reply]:
+        self._is_scouting = False
         queries = [query for query in queries if query.replies]
-        lengths = [list(map(len, query.replies)) for query in queries]
+        lengths = [[len(reply) for reply in query.replies] for query in queries]
         room = max((min(sum(each), 4 * max(each)) for each in lengths), default=0)
-        return self._complete(_families(queries), score_replies, room)
+        return self._run(queries, deadline, room)
 
-    def _complete(self, families: Sequence[deque[Query]], work: Work[Query], room: int) -> bool:
-        """Run the queries, with `room` slots a row for replies. When memory runs out, halve it."""
-        while unfinished := [family for family in families if family]:
-            slots = room + max(len(query.prompt.tokens) for query in chain(*unfinished))
-            row_bytes, token_bytes = self.decoder.row_bytes(slots), self.decoder.token_bytes(slots)
-            rows = min(max(int(_CACHE_SHARE * self.memory / row_bytes), 1), len(unfinished))
-            limit = min(max(int(_PASS_SHARE * self.memory / token_bytes), 1), _MAX_PASS)
+    def _run(
+        self, queries: Sequence[Search | Scoring], deadline: float, room: int, more_room: int = 0
+    ) -> Iterator[Reply]:
+        """Run the queries with `room` slots a row for replies, and more if that is too little."""
+        families = _families(queries)
+        while any(families):
+            waiting = deque(family for family in families if family)
+            running: dict[int, _Running] = {}
+            sizes = self._sizes(waiting, room)
             try:
-                self._run(unfinished, work, self._allocate(rows, slots), limit)
-                break
-            except TimeoutError:
-                return False
+                self._allocate(sizes)
+                while waiting or running:
+                    self._admit(waiting, running)
+                    results = self._forward(running, sizes.pass_tokens, deadline)
+                    for row, log_probs in results.items():
+                        # The caller gets the replies first, as they make the best drafts.
+                        yield from self._read(row, running[row], log_probs)
+                        self._schedule(row, running)
+            except RowTooShort:
+                room += more_room
             except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error) or rows == limit == 1:
+                if not is_out_of_memory(error) or sizes.rows == sizes.pass_tokens == 1:
                     raise
-            # Outside the handler, whose traceback keeps the tensors alive.
-            tried = max(rows * row_bytes / _CACHE_SHARE, limit * token_bytes / _PASS_SHARE)
-            self.memory = int(min(self.memory, tried) / 2)
-            self._rows = None
-        return True
+                self._memory = int(min(self._memory, sizes.memory) / 2)
+                self._cache = None
 
-    def _allocate(self, rows: int, slots: int) -> Rows:
-        if not self._rows or self._rows.cache.rows < rows or self._rows.cache.slots < slots:
-            self._rows = None  # free the old cache first
-            self._rows = Rows(self.decoder.new_cache(rows, slots))
-        return self._rows
+    def _admit(self, waiting: deque[Family], running: dict[int, _Running]) -> None:
+        """Start waiting families in the free rows."""
+        assert self._cache
+        # The first prompt goes alone, and the others copy the opening that all have in common.
+        usable = 1 if self._cache.is_empty or self._is_scouting else self._cache.kv.rows
+        self._spare_tokens = self.model.spare_tokens // min(usable, len(running) + len(waiting))
+        while waiting and len(running) < usable:
+            family = waiting.popleft()
+            row = self._cache.choose_row(family[0].prompt.family, busy=running)
+            running[row] = self._start(row, family)
 
-    def _run(self, families: list[deque[Query]], work: Work[Query], rows: Rows, limit: int) -> None:
-        waiting = deque(families)
-        running: dict[int, tuple[RowJob, list[Span]]] = {}
-        while waiting or running:
-            # The first prompt goes alone: the others copy the opening that all have in common.
-            usable = 1 if rows.is_empty or self._scouting else rows.cache.rows
-            self._drafter.rows = min(usable, len(running) + len(waiting))
-            while waiting and len(running) < usable:
-                row = rows.choose(waiting[0][0].prompt.family, busy=running)
-                job = _in_turn(waiting.popleft(), work, rows, row)
-                running[row] = job, next(job)
-            spans = [span for _, wanted in running.values() for span in wanted]
-            results = iter(self.decoder.run(rows.cache, spans, limit, self.deadline))
-            for row, (job, wanted) in list(running.items()):
-                try:
-                    running[row] = job, job.send([next(results) for _ in wanted])
-                except StopIteration:
-                    del running[row]
+    def _forward(
+        self, running: dict[int, _Running], limit: int, deadline: float
+    ) -> dict[int, list[LogProbs]]:
+        """Feed the spans of all rows together, and return each row's results."""
+        assert self._cache
+        spans = [span for work in running.values() for span in work.prompt_spans + work.spans]
+        results: dict[int, list[LogProbs]] = {row: [] for row in running}
+        outputs = self.model.run(self._cache.kv, spans, limit, deadline)
+        for span, log_probs in zip(spans, outputs, strict=True):
+            results[span.row].append(log_probs)
+        return results
+
+    def _read(self, row: int, work: _Running, results: list[LogProbs]) -> list[Reply]:
+        assert self._cache
+        replies = work.job.read(results[len(work.prompt_spans) :])
+        if work.prompt_spans:
+            self._cache.mark_fed(row, work.family[0].prompt)
+            work.prompt_spans = []
+        if replies:
+            self._is_scouting = False
+        return replies
+
+    def _schedule(self, row: int, running: dict[int, _Running]) -> None:
+        """Give the row its next spans, or else its family's next query, or else free it."""
+        work = running[row]
+        work.spans = work.job.schedule(self._spare_tokens)
+        if work.spans:
+            return
+        self._is_scouting = False
+        work.family.popleft()
+        if work.family:
+            running[row] = self._start(row, work.family)
+        else:
+            del running[row]
+
+    def _start(self, row: int, family: Family) -> _Running:
+        assert self._cache
+        query = family[0]
+        prompt, prompt_spans = self._cache.load(row, query.prompt)
+        job = SearchJob(query, prompt) if isinstance(query, Search) else ScoringJob(query, prompt)
+        return _Running(family, job, prompt_spans, job.schedule(self._spare_tokens))
+
+    def _sizes(self, families: Sequence[Family], room: int) -> _Sizes:
+        slots = room + max(len(query.prompt.tokens) for family in families for query in family)
+        row_bytes = self.model.row_bytes(slots)
+        token_bytes = self.model.token_bytes(slots)
+        rows = min(max(int(_CACHE_SHARE * self._memory / row_bytes), 1), len(families))
+        tokens = min(max(int(_PASS_SHARE * self._memory / token_bytes), 1), _MAX_PASS)
+        memory = max(rows * row_bytes / _CACHE_SHARE, tokens * token_bytes / _PASS_SHARE)
+        return _Sizes(rows, slots, tokens, memory)
+
+    def _allocate(self, sizes: _Sizes) -> None:
+        if (
+            self._cache
+            and self._cache.kv.rows >= sizes.rows
+            and self._cache.kv.slots >= sizes.slots
+        ):
+            return
+        self._cache = None  # free the old cache first
+        self._cache = _PromptCache(self.model.new_cache(sizes.rows, sizes.slots))
 
 
-def _families(queries: Sequence[Query]) -> list[deque[Query]]:
-    families: dict[Hashable, deque[Query]] = defaultdict(deque)
+def _families(queries: Sequence[Search | Scoring]) -> list[Family]:
+    families: dict[Hashable, Family] = defaultdict(deque)
     for query in queries:
         families[query.prompt.family].append(query)
     return list(families.values())
 
 
-def _in_turn(family: deque[Query], work: Work[Query], rows: Rows, row: int) -> RowJob:
-    """A family's queries one after the other. Each leaves `family` only once it is finished."""
-    while family:
-        cached_prompt, prompt_spans = rows.load(row, family[0].prompt)
-        job = work(family[0], cached_prompt)
-        results = (yield prompt_spans + next(job))[len(prompt_spans) :]
-        rows.loaded(row, family[0].prompt)
-        with suppress(StopIteration):
-            while True:
-                results = yield job.send(results)
-        family.popleft()
+class _PromptCache:
+    """This knows which prompt each row of a KV cache holds."""
+
+    def __init__(self, kv: Cache) -> None:
+        self.kv = kv
+        self._held: list[Tokens] = [()] * kv.rows
+        self._families: dict[int, Hashable] = {}
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(self._held)
+
+    def choose_row(self, family: Hashable, busy: Container[int]) -> int:
+        """Take the row that this family last had, or else an unused one, or else any free one."""
+        free = [row for row in range(self.kv.rows) if row not in busy]
+        row = max(free, key=lambda r: (self._families.get(r) == family, r not in self._families))
+        self._families[row] = family
+        return row
+
+    def load(self, row: int, prompt: Prompt) -> tuple[CachedPrompt, list[Span]]:
+        """Take what any row has of the prompt, and return the span that is still to be fed."""
+        *positions, last_position = prompt.positions(prompt.tokens)
+        tokens = prompt.tokens[:-1]
+        shared = [common_prefix(held, tokens) for held in self._held]
+        kept = max(shared)
+        if shared[row] < kept:
+            self.kv.copy(shared.index(kept), row, kept)
+        self._held[row] = tokens[:kept]
+        rest = Span(row, tokens[kept:], positions[kept:], np.arange(len(tokens)), wanted=0)
+        cached = CachedPrompt(
+            row, len(tokens), self.kv.slots, prompt.tokens[-1], last_position, prompt.positions
+        )
+        return cached, [rest] if rest.tokens else []
+
+    def mark_fed(self, row: int, prompt: Prompt) -> None:
+        self._held[row] = prompt.tokens[:-1]

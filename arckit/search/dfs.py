@@ -12,9 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from arckit.llm.decoder import Decoder
-from arckit.search import Grammar, Policy, Prompt, Scoring, Search, Tokens, common_prefix
-from arckit.search.kv_cache import LogProbs, Span
+from arckit.search import (
+    Grammar,
+    LogProbs,
+    Policy,
+    Prompt,
+    Reply,
+    Scoring,
+    Search,
+    Span,
+    TokenModel,
+    Tokens,
+)
 from arckit.support.seeds import seeded
 
 Ids = Collection[int]
@@ -34,14 +43,15 @@ def dfs(
         if state is None:
             yield reply, log_prob
             continue
-        log_probs, moves = predict(reply), grammar.moves(state)
+        log_probs = predict(reply)
+        moves = grammar.moves(state)
         for token in policy(moves, log_probs, log_prob, len(reply)):
             stack.append(((*reply, token), moves[token], log_prob + log_probs[token]))
 
 
 @dataclass(frozen=True)
 class Threshold:
-    """The policy of Algorithm 1. No policy renormalises: probabilities stay the model's own."""
+    """This is Algorithm 1's policy. No policy renormalises: probabilities stay the model's own."""
 
     probability: float
 
@@ -67,60 +77,64 @@ class Sample:
         return greedy(allowed, noisy.tolist(), so_far, length)
 
 
+@dataclass
+class ReferenceEngine:
+    model: TokenModel
+
+    def search(self, queries: Sequence[Search], deadline: float = math.inf) -> Iterator[Reply]:
+        for query in queries:
+            room = query.grammar.max_length
+            best_guess = next(iter(query.guesses()), query.template)[:room]
+            predict = Predictor(self.model, query.prompt, best_guess[:-1], room, deadline)
+            for reply, log_prob in dfs(predict, query.grammar, query.policy):
+                yield Reply(query, reply, log_prob)
+
+    def score(self, queries: Sequence[Scoring], deadline: float = math.inf) -> Iterator[Reply]:
+        for query in queries:
+            for reply in query.replies:
+                if time.time() >= deadline:
+                    raise TimeoutError
+                log_probs = token_log_probs(self.model, query.prompt, reply)
+                yield Reply(query, reply, float(log_probs.sum(dtype=float)))
+
+
 class Predictor:
-    """Next-token log-probabilities after one prompt. Backtracking overwrites the KV cache."""
+    """This predicts the next token after one prompt. Backtracking overwrites the KV cache."""
 
     def __init__(
-        self, decoder: Decoder, prompt: Prompt, guess: Tokens, room: int, deadline: float = math.inf
+        self, model: TokenModel, prompt: Prompt, guess: Tokens, room: int, until: float = math.inf
     ) -> None:
-        self.decoder, self.prompt, self.guess, self._cached = decoder, prompt, guess, guess
-        self.cache, self.deadline = decoder.new_cache(1, len(prompt.tokens) + room), deadline
+        self._model = model
+        self._prompt = prompt
+        self._deadline = until
         self._positions = prompt.positions(prompt.tokens)
-        # The best guess so far is checked in the prompt's own pass.
+        self._cache = model.new_cache(1, len(prompt.tokens) + room)
+        self._guess = self._cached_reply = guess
+        # The guess is checked in the prompt's own pass.
         self.along_guess = self._feed(guess, len(prompt.tokens) + len(guess), len(guess) + 1)
 
     def __call__(self, reply: Tokens) -> list[float]:
-        if reply == self.guess[: len(reply)]:
+        if reply == self._guess[: len(reply)]:
             return list(self.along_guess[len(reply)].tolist())
-        new = len(reply) - common_prefix(self._cached, reply[:-1])
-        self._cached = reply
-        return list(self._feed(reply, new, 1)[0].tolist())
+        new = len(reply) - common_prefix(self._cached_reply, reply[:-1])
+        self._cached_reply = reply
+        return list(self._feed(reply, new, wanted=1)[0].tolist())
 
     def _feed(self, reply: Tokens, new: int, wanted: int) -> LogProbs:
-        tokens = self.prompt.tokens + reply
-        later = self.prompt.positions(reply, self._positions[-1], self.prompt.tokens[-1])
-        positions = (self._positions + later)[-new:]
-        span = Span(0, tokens[-new:], positions, np.arange(len(tokens)), wanted)
-        return self.decoder.run(self.cache, [span], deadline=self.deadline)[0]
+        tokens = self._prompt.tokens + reply
+        later = self._prompt.positions(reply, self._positions[-1], self._prompt.tokens[-1])
+        positions = self._positions + later
+        span = Span(0, tokens[-new:], positions[-new:], np.arange(len(tokens)), wanted)
+        return self._model.run(self._cache, [span], deadline=self._deadline)[0]
 
 
-def token_log_probs(decoder: Decoder, prompt: Prompt, reply: Tokens) -> LogProbs:
-    """Of each token of the reply, by one full pass."""
-    return Predictor(decoder, prompt, reply[:-1], len(reply)).along_guess[range(len(reply)), reply]
+def token_log_probs(model: TokenModel, prompt: Prompt, reply: Tokens) -> LogProbs:
+    """Return the log-probability of each token of the reply, from one full pass."""
+    return Predictor(model, prompt, reply[:-1], len(reply)).along_guess[range(len(reply)), reply]
 
 
-@dataclass
-class ReferenceEngine:
-    decoder: Decoder
-    deadline: float = math.inf
-
-    def search(self, queries: Sequence[Search]) -> bool:
-        for query in queries:
-            room = query.grammar.max_length
-            guess = next(iter(query.known()), query.template)[:room][:-1]
-            try:
-                predict = Predictor(self.decoder, query.prompt, guess, room, self.deadline)
-                for reply, log_prob in dfs(predict, query.grammar, query.policy):
-                    query.report(reply, log_prob)
-            except TimeoutError:
-                return False
-        return True
-
-    def score(self, queries: Sequence[Scoring]) -> bool:
-        for query in queries:
-            for reply in query.replies:
-                if time.time() >= self.deadline:
-                    return False
-                log_probs = token_log_probs(self.decoder, query.prompt, reply)
-                query.report(reply, float(log_probs.sum(dtype=float)))
-        return True
+def common_prefix(a: Sequence[int], b: Sequence[int]) -> int:
+    for index, (x, y) in enumerate(zip(a, b, strict=False)):
+        if x != y:
+            return index
+    return min(len(a), len(b))

@@ -1,63 +1,34 @@
-"""Scoring many continuations of one prompt in a single pass. What they share is fed once."""
+"""Scoring many replies to one prompt in one cache row, as many in a pass as the row holds."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
-from arckit.search import Scoring, Tokens, common_prefix
-from arckit.search.kv_cache import CachedPrompt, LogProbs, RowJob, Slots, Span
+from arckit.search import LogProbs, Reply, Scoring, Span
+from arckit.search.speculative import Branch, CachedPrompt, TokenTree
 
 
-class Continuation(NamedTuple):
-    """One continuation, after the pass."""
+class ScoringJob:
+    """The engine drives this just as it does a `SearchJob`."""
 
-    tokens: Tokens
-    slots: Slots  # of the trunk and then the tokens
-    log_probs: LogProbs  # after the trunk, and then after each token
+    def __init__(self, query: Scoring, prompt: CachedPrompt) -> None:
+        self._query = query
+        self._prompt = prompt
+        self._unscored = list(query.replies)
 
+    def schedule(self, spare_tokens: int) -> list[Span]:
+        root = Branch((self._prompt.last_token,))
+        inputs = [reply[:-1] for reply in self._unscored]  # nothing follows the end token
+        free = np.arange(self._prompt.length, self._prompt.slots)
+        self._tree = TokenTree(self._prompt, root, inputs, free)
+        return self._tree.spans
 
-class TokenTree:
-    """The `trunk` begins with the prompt's last token. `cached` has the slots of its start.
-
-    The tree takes as many of the continuations `ends` as fit the `free` slots.
-    """
-
-    def __init__(
-        self, prompt: CachedPrompt, trunk: Tokens, cached: Slots, ends: list[Tokens], free: Slots
-    ) -> None:
-        self.spans: list[Span] = []
-        self.free = free
-        self._prompt, self._parts = prompt, []
-        path = np.concatenate([np.arange(prompt.length), cached])
-        previous: Tokens | None = None
-        # Sorted, each shares most with the one before it.
-        for tokens in sorted(set(ends)):
-            whole = trunk + tokens
-            shared = 0 if previous is None else 1 + common_prefix(previous, tokens)
-            done = len(trunk) - 1 + shared if shared else len(cached)
-            if (new := len(whole) - done) > len(self.free):
-                continue
-            path = np.concatenate([path[: prompt.length + done], self.free[:new]])
-            wanted = 1 + len(tokens) - shared
-            positions = prompt.place(whole)[done:]
-            self.spans.append(Span(prompt.row, whole[done:], positions, path, wanted))
-            self._parts.append((tokens, shared))
-            self.free, previous = self.free[new:], tokens
-
-    def read(self, results: Sequence[LogProbs]) -> Iterator[Continuation]:
-        log_probs = results[0]
-        for (tokens, shared), span, new in zip(self._parts, self.spans, results, strict=True):
-            log_probs = np.concatenate([log_probs[:shared], new])
-            yield Continuation(tokens, span.path[self._prompt.length :], log_probs)
-
-
-def score_replies(query: Scoring, prompt: CachedPrompt) -> RowJob:
-    free, replies = np.arange(prompt.length, prompt.slots), list(query.replies)
-    while replies:
-        tree = TokenTree(prompt, (prompt.token,), free[:0], [reply[:-1] for reply in replies], free)
-        fed = {tokens: log_probs for tokens, _, log_probs in tree.read((yield tree.spans))}
-        for reply in replies:
-            if (log_probs := fed.get(reply[:-1])) is not None:
-                query.report(reply, float(log_probs[range(len(reply)), reply].sum(dtype=float)))
-        replies = [reply for reply in replies if reply[:-1] not in fed]
+    def read(self, results: Sequence[LogProbs]) -> list[Reply]:
+        fed = {each.tokens: each.log_probs for each in self._tree.read(results)}
+        scored = []
+        for reply in self._unscored:
+            if reply[:-1] in fed:
+                log_probs = fed[reply[:-1]][range(len(reply)), reply]
+                scored.append(Reply(self._query, reply, float(log_probs.sum(dtype=float))))
+        self._unscored = [reply for reply in self._unscored if reply[:-1] not in fed]
+        return scored

@@ -98,7 +98,8 @@ def reach_into_the_model():
     from arckit.llm import training
     from arckit.llm.decoder import Decoder
 
-    step, one_pass = training._Training._descend, Decoder._pass
+    step = training._LanguageModelLoop._descend
+    one_pass = Decoder._pass
 
     def faulty_step(self, *arguments):
         try:
@@ -111,7 +112,8 @@ def reach_into_the_model():
         visit("pass")
         return one_pass(*arguments)
 
-    training._Training._descend, Decoder._pass = faulty_step, faulty_pass
+    training._LanguageModelLoop._descend = faulty_step
+    Decoder._pass = faulty_pass
 
 
 def pretend_to_have_a_gpu():

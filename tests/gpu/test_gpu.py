@@ -11,14 +11,12 @@ import pytest
 import torch
 import transformers
 from helpers import QUICK, small_tasks, write
-from networks import full_pass, our_pass, save_base
+from networks import full_pass, load_plain, our_pass, save_base
 from safetensors.torch import save_file
 
 from arckit import solve
-from arckit.config import ModelConfig
 from arckit.format import Format
 from arckit.llm.model_files import ARCHITECTURES, Card
-from arckit.llm.transformer import Transformer
 from arckit.llm.vocabulary import special_ids
 
 on_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
@@ -45,7 +43,8 @@ def save_random_model(folder, shape):
 
 @pytest.fixture(scope="module")
 def model(request, tmp_path_factory):
-    save_random_model(folder := tmp_path_factory.mktemp("model"), request.param)
+    folder = tmp_path_factory.mktemp("model")
+    save_random_model(folder, request.param)
     yield folder
     for weights in folder.glob("*.safetensors"):
         weights.unlink()
@@ -74,12 +73,10 @@ def test_the_longest_work_fits_a_t4(model, backend, train, search):
 @pytest.mark.parametrize("kind", [pytest.param(kind, marks=on_gpu) for kind in ARCHITECTURES])
 def test_our_decoder_equals_transformers_in_float16(kind, nf4):
     save_base("m", kind)
-    network, tokens = (
-        Transformer.load("m", ModelConfig(nf4, "transformers", "float16")).network,
-        range(50),
-    )
-    ours = our_pass(network, list(tokens), list(tokens), torch.float16)
-    np.testing.assert_allclose(ours, full_pass(network, list(tokens), list(tokens)), atol=0.05)
+    network = load_plain("m", {"model.nf4": nf4, "model.dtype": "float16"}).network
+    tokens = list(range(50))
+    ours = our_pass(network, tokens, tokens, torch.float16)
+    np.testing.assert_allclose(ours, full_pass(network, tokens, tokens), atol=0.05)
 
 
 @pytest.mark.parametrize("dtype", [pytest.param(d, marks=on_gpu) for d in ("auto", "float16")])

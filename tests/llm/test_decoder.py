@@ -1,18 +1,17 @@
 import numpy as np
 import pytest
 import torch
-from networks import ALIGNED, LLAMA3_ROPE, full_pass, our_pass, save_base, tiny_network
+from networks import ALIGNED, LLAMA3_ROPE, full_pass, load_plain, our_pass, save_base, tiny_network
 
-from arckit.config import LoopConfig, ModelConfig
 from arckit.llm.decoder import Decoder
 from arckit.llm.model_files import ARCHITECTURES
-from arckit.llm.transformer import Transformer
-from arckit.search.kv_cache import Span
+from arckit.search import Span
 
 
 def assert_matches_transformers(network, limit=1024):
-    """Rows of different lengths, in scattered slots of a cache that is full of NaN."""
-    rng, decoder = np.random.default_rng(0), Decoder(network)
+    """Feed rows of different lengths into scattered slots of a cache that is full of NaN."""
+    rng = np.random.default_rng(0)
+    decoder = Decoder(network)
     cache = decoder.new_cache(rows=4, slots=64)
     with torch.inference_mode():
         cache.store.fill_(torch.nan)
@@ -33,6 +32,10 @@ def test_logits_equal_transformers(kind, limit):
     assert_matches_transformers(tiny_network(kind), limit)
 
 
+def test_another_activation():
+    assert_matches_transformers(tiny_network(hidden_act="gelu"))
+
+
 def test_llama3_rope_scaling():
     assert_matches_transformers(tiny_network(rope_parameters=LLAMA3_ROPE))
 
@@ -42,17 +45,17 @@ def test_llama3_rope_scaling():
 @pytest.mark.parametrize("kind", ARCHITECTURES)
 def test_loaded_models_with_and_without_adapters(kind, tied, nf4):
     save_base("m", kind, tie_word_embeddings=tied)
-    model = Transformer.load("m", ModelConfig(nf4))
-    assert model.quantization == ("nf4" if nf4 else None)
+    model = load_plain("m", {"model.nf4": nf4, "train.lora_rank": 4, "train.lora_alpha": 1})
+    assert model.describe()["quantization"] == ("nf4" if nf4 else None)
     assert_matches_transformers(model.network)
-    model.adapt(LoopConfig(lora_rank=4, lora_alpha=1), seed=0)
     for weight in model.trainable.values():
         torch.nn.init.normal_(weight, std=0.2)
     assert_matches_transformers(model.network)
 
 
 def test_half_precision_is_close():
-    network, tokens = tiny_network(initializer_range=0.1), list(range(20))
+    network = tiny_network(initializer_range=0.1)
+    tokens = list(range(20))
     expected = full_pass(network, tokens, tokens)
     ours = our_pass(network.half(), tokens, tokens, torch.float16)
     np.testing.assert_allclose(ours, expected, atol=0.02)

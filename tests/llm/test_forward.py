@@ -1,6 +1,7 @@
 """Our training pass against stock transformers with peft."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,22 +11,26 @@ from networks import ALIGNED, LLAMA3_ROPE, save_base
 from arckit import RunError
 from arckit.config import LoopConfig, ModelConfig
 from arckit.llm import training
-from arckit.llm.forward import Recompute, plan_recomputation
-from arckit.llm.model_files import ARCHITECTURES, Card
-from arckit.llm.test_time_training import demonstrations
-from arckit.llm.transformer import Transformer
+from arckit.llm.backends import plain
+from arckit.llm.demonstrations import SequenceMaker
+from arckit.llm.forward import Forward, Recompute
+from arckit.llm.model_files import ARCHITECTURES
+from arckit.llm.network import load_network, make_trainable
 from arckit.presets import configure
 from benchmarks.training import PLANS, gradient_error
 
-EXAMPLES = demonstrations(small_tasks(4), ALIGNED, configure(settings={"train.sequences": 2}), 0)
+STARTER = configure()
+EXAMPLES = SequenceMaker(ALIGNED, STARTER.views, STARTER.train).examples(
+    small_tasks(4), range(2), 0
+)
 LORA = LoopConfig(lora_rank=4, gradient_checkpointing=True, learning_rate=1e-2, accumulation=1)
 
 
 def adapted(config=LORA, kind="llama", nf4=False, dtype="float32"):
     save_base("m", kind, **{"rope_parameters": LLAMA3_ROPE} if kind == "llama" else {})
-    model = Transformer.load("m", ModelConfig(nf4, "transformers", dtype), config, Card(ALIGNED))
-    model.adapt(config, seed=0)
-    return model
+    loading = ModelConfig(nf4, dtype=dtype)
+    network = load_network(Path("m"), ALIGNED, plain, loading, config.max_tokens)
+    return make_trainable(network, ALIGNED, plain, getattr(torch, dtype), config, seed=0)
 
 
 @pytest.mark.parametrize(("rank", "nf4"), [(4, False), (4, True), (0, False)])
@@ -43,7 +48,7 @@ def test_they_agree_in_16_bits_too(dtype, rounding):
 
 def test_only_the_upper_layers_may_train():
     model = adapted(replace(LORA, layers=1))
-    assert all("layers.1." in name or "lm_head" in name for name in model.trainable)
+    assert all("layers.1." in name or "lm_head" in name for name in model.weights)
     assert gradient_error(model, [EXAMPLES.make(0)], PLANS) < 1e-4
 
 
@@ -54,18 +59,18 @@ def test_nvarc_keeps_its_adapter_in_bfloat16_where_there_is_any(dtype, kept):
     config = replace(configure("nvarc-2025").train, lora_rank=4, learning_rate=1e-2)
     model = adapted(config, dtype=dtype)
     losses = training.train(model, EXAMPLES, config)
-    assert {weight.dtype for weight in model.trainable.values()} == {kept}
+    assert {weight.dtype for weight in model.weights.values()} == {kept}
     assert losses[-1] < losses[0]
 
 
 def test_less_memory_never_recomputes_less():
     model = adapted()
-    plans = [plan_recomputation(model, 100, 1.1**-n * 1e7) for n in range(99)]
+    plans = [model.plan_recomputation(100, 1.1**-n * 1e7) for n in range(99)]
     assert plans == sorted(plans) and set(plans) == set(PLANS)
 
 
-def test_running_out_of_memory_retreats_and_changes_nothing(monkeypatch):
-    def cramped(model, batch, recompute, real=training.summed_loss):
+def test_running_out_of_memory_recomputes_more_and_changes_nothing(monkeypatch):
+    def cramped(model, batch, recompute, real=Forward.summed_loss):
         seen.append((len(batch), recompute))
         loss = real(model, batch, recompute)
         if recompute.layers < least:
@@ -73,17 +78,12 @@ def test_running_out_of_memory_retreats_and_changes_nothing(monkeypatch):
             raise torch.OutOfMemoryError
         return loss
 
-    expected, seen, least = training.train(adapted(), EXAMPLES, LORA), [], 2
-    monkeypatch.setattr(training, "summed_loss", cramped)
+    expected = training.train(adapted(), EXAMPLES, LORA)
+    seen = []
+    least = 2
+    monkeypatch.setattr(Forward, "summed_loss", cramped)
     assert training.train(adapted(), EXAMPLES, LORA) == pytest.approx(expected, rel=1e-3)
     assert seen[0] == (2, Recompute()) and set(seen[2:]) == {(1, Recompute(True, 2))}
     least = 3
     with pytest.raises(RunError, match="too little memory"):
         training.train(adapted(), EXAMPLES, LORA)
-
-
-@pytest.mark.parametrize("rank", [0, 4])
-def test_a_sequence_in_which_no_demonstration_fits_teaches_nothing(rank):
-    empty = training.Examples(4, lambda _: ALIGNED.example(small_tasks(1)[0].train, 1), 0)
-    config = replace(LORA, lora_rank=rank)
-    assert training.train(adapted(config), empty, config) == [0, 0]

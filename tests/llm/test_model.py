@@ -6,14 +6,13 @@ import pytest
 import torch
 from helpers import QUICK, read, small_tasks, write
 from huggingface_hub.utils import filter_repo_objects
-from networks import ALIGNED, FOREIGN, full_pass, save_base
+from networks import ALIGNED, FOREIGN, full_pass, load_plain, save_base
 
 from arckit import InputError, solve
 from arckit.config import LoopConfig, ModelConfig
 from arckit.format import VOCABULARY, Format
 from arckit.llm import backends
 from arckit.llm.model_files import STARTER, find_model
-from arckit.llm.transformer import Transformer
 from arckit.neural.devices import compute_dtype
 
 TOKENS = list(range(64))
@@ -24,7 +23,7 @@ def test_an_ordinary_model_keeps_the_rows_of_our_tokens(tied):
     base = save_base("base", tie_word_embeddings=tied)
     rows = [FOREIGN.ids[token] for token in VOCABULARY]
     before = torch.tensor(full_pass(base, rows, TOKENS))[:, rows].log_softmax(-1)
-    network = Transformer.load("base").network
+    network = load_plain("base").network
     np.testing.assert_allclose(full_pass(network, TOKENS, TOKENS), before, atol=1e-4)
     assert network.lm_head.weight.data_ptr() != network.model.embed_tokens.weight.data_ptr()
 
@@ -44,9 +43,10 @@ def test_our_attention_repeats_keys_itself(monkeypatch):
         return real(query, key, *arguments, **options)
 
     save_base("m")
-    heads, real = [], torch.nn.functional.scaled_dot_product_attention
+    heads = []
+    real = torch.nn.functional.scaled_dot_product_attention
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", spy)
-    full_pass(Transformer.load("m").network, TOKENS, TOKENS)
+    full_pass(load_plain("m").network, TOKENS, TOKENS)
     assert heads == [(4, 4)] * 2
 
 
@@ -129,4 +129,4 @@ def test_a_folder_that_does_not_fit_is_refused(file, change, cause):
     else:
         write(path, read(path) | change if isinstance(change, dict) else change)
     with pytest.raises(InputError, match=cause):
-        Transformer.load("m")
+        load_plain("m")

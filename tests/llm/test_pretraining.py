@@ -10,17 +10,16 @@ import pytest
 import torch
 import transformers
 from helpers import read, small_tasks, write
-from networks import full_pass, save_base, save_released_stand_in
+from networks import full_pass, load_plain, save_base, save_released_stand_in
 from safetensors.torch import load_file
 
-from arckit import Arc2D, InputError, RunError, TaskSet, load_tasks, solve
-from arckit.config import ModelConfig
+from arckit import Arc2D, InputError, RunError, TaskSet, load_model, load_tasks, solve
 from arckit.format import LETTERS, Format
 from arckit.llm import training
-from arckit.llm.pretraining import pretrain, questions, validate
+from arckit.llm.pretraining import pretrain
 from arckit.llm.pretraining.data import TrainingData, read_all
 from arckit.llm.pretraining.recipes import BASES, read_recipe
-from arckit.llm.transformer import Transformer
+from arckit.llm.pretraining.validation import questions, validate
 from arckit.neural.checkpoints import read_checkpoint
 from arckit.neural.devices import ProcessGroup
 
@@ -67,12 +66,8 @@ def test_the_recipes_are_tables_3_and_4(name, counts, papers_data):
         assert len(data.held_out) == (100 if "mix" in name else 0)
         assert all(sum(data.examples().make(end - 1).learn) for end in np.cumsum(counts).tolist())
     train = recipe.train
-    assert (train.batch_size, train.accumulation, train.lora_rank, train.lora_alpha) == (
-        4,
-        2,
-        256,
-        24,
-    )
+    assert (train.batch_size, train.accumulation) == (4, 2)
+    assert (train.lora_rank, train.lora_alpha) == (256, 24)
     assert (train.learning_rate, train.embedding_learning_rate, train.warmup) == (1e-4, 1e-5, 0.25)
     assert (train.schedule, train.weight_decay, train.first_output) == ("cosine", 0, False)
     assert recipe.model.nf4 and name.partition("-")[0] in BASES[name].lower()
@@ -86,7 +81,8 @@ def test_the_model_folder_tells_what_it_has_seen(papers_data):
     seen = {part["source"]: part["tasks"] for part in entry["data"]}
     assert entry["public"] == ["arc-agi-1:training"]  # whose rules RE-ARC has
     assert seen == {"re_arc": 4, "evaluation.json": 2, "corpus": 4}
-    held_out, everything = load_tasks("out/held-out.json"), load_tasks("evaluation.json")
+    held_out = load_tasks("out/held-out.json")
+    everything = load_tasks("evaluation.json")
     assert len(held_out) == 100 and all(task == everything[task.id] for task in held_out)
     options = {"model": "out/model", "settings": {"train.enabled": False, "search.views": 1}}
     options["settings"] |= {"search.greedy_fallback": False, "search.min_probability": 0.9}
@@ -115,22 +111,19 @@ def test_memory_does_not_grow_with_the_grids():
 def test_export_merges_into_16_bits_and_quantises_once(tied):
     save_base("base", tie_word_embeddings=tied)
     pretrain("out", small_tasks(2), base="base", recipe="llama-rearc", settings=LORA)
-    adapted = Transformer.load("base")
+    adapted = load_plain("base", {"train.lora_rank": 4, "train.lora_alpha": 24})
     untrained = full_pass(adapted.network, TOKENS, TOKENS)
-    adapted.adapt(read_recipe("llama-rearc", LORA).train, seed=0)
     read_checkpoint(Path("out/checkpoint.safetensors")).restore(adapted.trainable)
     expected = full_pass(adapted.network, TOKENS, TOKENS)
-    merged = full_pass(Transformer.load("out/model-16bit").network, TOKENS, TOKENS)
+    merged = full_pass(load_plain("out/model-16bit").network, TOKENS, TOKENS)
     assert abs(merged - expected).max() < 0.02 < 0.4 < abs(untrained - expected).max()
     assert {w.dtype for w in load_file("out/model-16bit/model.safetensors").values()} == {
         torch.half
     }
 
-    stored, once = (
-        Transformer.load("out/model"),
-        Transformer.load("out/model-16bit", ModelConfig(nf4=True)),
-    )
-    assert stored.quantization == "nf4"
+    stored = load_plain("out/model")
+    once = load_plain("out/model-16bit", {"model.nf4": True})
+    assert stored.describe()["quantization"] == "nf4"
     found = [full_pass(model.network, TOKENS, TOKENS) for model in (stored, once)]
     np.testing.assert_allclose(*found, atol=0.01)
     tokenizer = transformers.AutoTokenizer.from_pretrained("out/model")
@@ -145,14 +138,15 @@ def test_a_4_bit_base_is_refused_before_any_training():
 
 
 def test_an_interrupted_job_ends_like_an_unbroken_one(monkeypatch):
-    def step(*arguments, real=training._Training._descend):
+    def step(*arguments, real=training._LanguageModelLoop._descend):
         if next(steps) == 3:
             raise KeyboardInterrupt
         return real(*arguments)
 
-    settings, steps = TINY | {"train.checkpoint_seconds": 0}, iter(range(99))
+    settings = TINY | {"train.checkpoint_seconds": 0}
+    steps = iter(range(99))
     unbroken = pretrain("unbroken", settings=settings, seed=3)
-    monkeypatch.setattr(training._Training, "_descend", step)
+    monkeypatch.setattr(training._LanguageModelLoop, "_descend", step)
     with pytest.raises(KeyboardInterrupt):
         pretrain("out", settings=settings, seed=np.int64(3))
     assert pretrain("out", settings=TINY, seed=3) == unbroken and next(steps) == 7
@@ -166,12 +160,12 @@ def test_an_interrupted_job_ends_like_an_unbroken_one(monkeypatch):
 
 
 def test_running_out_of_memory_names_a_setting_to_go_on_with(monkeypatch):
-    def step(self, sequences, real=training._Training._descend):
+    def step(self, sequences, real=training._LanguageModelLoop._descend):
         if self.config.at_once != 1:
             raise torch.OutOfMemoryError("CUDA out of memory")
         return real(self, sequences)
 
-    monkeypatch.setattr(training._Training, "_descend", step)
+    monkeypatch.setattr(training._LanguageModelLoop, "_descend", step)
     with pytest.raises(RunError, match=r"set train\.at_once=1"):
         pretrain("out", settings=TINY)
     assert len(pretrain("out", settings=TINY | {"train.at_once": 1}).losses) == 6
@@ -185,8 +179,9 @@ def test_a_job_that_diverges_says_so_and_frees_its_folder():
 
 @pytest.mark.slow
 def test_the_solved_rate_is_greedy_decodings():
-    tasks, model = TaskSet([*small_tasks(4), *Arc2D().tasks(6, split="tests")]), Transformer.load()
-    check = validate(model, questions(tasks, model.card.format, 8192), 0, ProcessGroup())
+    tasks = TaskSet([*small_tasks(4), *Arc2D().tasks(6, split="tests")])
+    model = load_model()
+    check = validate(model.adapt(), questions(tasks, model.format, 8192), 0, ProcessGroup())
     views = {"symmetries": ["identity"], "colors": "none", "shuffle": False}
     settings = {
         "train.enabled": False,

@@ -11,17 +11,17 @@ from arckit import Pair, Task
 from arckit.format import LETTERS
 from arckit.llm.model_files import read_card
 from arckit.llm.solver import LanguageModelSolver
-from arckit.llm.transformer import Transformer
 from arckit.presets import configure
 from arckit.solver import Setup
 
-DEMONSTRATION, TEST = Pair(grid([1, 2], [3, 4]), grid([5])), Pair(grid([6, 7]), grid([8], [9]))
+DEMONSTRATION = Pair(grid([1, 2], [3, 4]), grid([5]))
+TEST = Pair(grid([6, 7]), grid([8], [9]))
 LLAMA = {"kind": "llama", "rope_parameters": LLAMA3_ROPE, "tie_word_embeddings": True}
 TOKENS = list(range(16))
 
 
 def example(folder):
-    format = Transformer.load(folder).card.format
+    format = read_card(Path(folder)).format
     return format.prompt([DEMONSTRATION], TEST.input, 999), format.reply(TEST.output)
 
 
@@ -53,12 +53,12 @@ def test_each_learns_a_task_under_its_preset(save, preset, quantization):
     settings |= {"train.learning_rate": 1e-3, "train.embedding_learning_rate": 1e-2}
     settings |= {"train.sequences": 24, "train.accumulation": 1, "search.views": 1}
     settings |= {"views.symmetries": ["identity"], "views.colors": "none", "score.views": 1}
-    # Room for one demonstration, so that the prompt is one that it has learnt.
+    # Room for one demonstration, so that the prompt is one that it was trained on.
     format = read_card(Path("m")).format
     settings["search.max_tokens"] = len(format.example([TEST, TEST], 999, True).tokens)
     config = configure(preset, settings)
     solver = LanguageModelSolver(Setup("m", config))
-    model = solver.model.transformer
+    model = solver.model
     task = Task("t", (TEST, TEST), (Pair(TEST.input),))
     solver.prepare([task])
     assert np.array_equal(solver.solve(task).candidates[0][0].grid, TEST.output)

@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 import torch
 from helpers import QUICK, grid, small_tasks
-from networks import full_pass, weights
+from networks import flattened, full_pass
 
-from arckit import Arc1D, Pair, Task
+from arckit import Arc1D, Pair, Task, load_model
 from arckit.llm.solver import LanguageModelSolver
-from arckit.llm.transformer import Transformer
 from arckit.presets import configure
 from arckit.solver import Budget, Setup
 
@@ -53,12 +52,15 @@ def test_the_engines_agree(task, method):
 
 
 def test_the_evidence_is_the_models_probability_under_each_view():
-    model, result = Transformer.load(), solved(PUZZLING)
-    format, best = model.card.format, result.candidates[1][0]
+    model = load_model()
+    format = model.format
+    result = solved(PUZZLING)
+    best = result.candidates[1][0]
     for views, table in ((result.search_views, best.found), (result.score_views, best.scores)):
         assert table
         for index, log_prob in table.items():
-            seen, reply = views[index].of(PUZZLING), format.reply(views[index].apply(best.grid))
+            seen = views[index].of(PUZZLING)
+            reply = format.reply(views[index].apply(best.grid))
             tokens = format.prompt(seen.train, seen.test[1].input, 9999) + reply
             log_probs = full_pass(model.network, tokens, format.positions(tokens))
             expected = log_probs[-len(reply) - 1 : -1][range(len(reply)), reply].sum()
@@ -101,7 +103,8 @@ def test_a_refined_result_equals_one_made_at_once():
     one = solver({"train.enabled": False, "search.greedy_fallback": False})
     first = one.solve(PUZZLING, Budget(effort=0.25))
     assert (len(first.search_views), len(first.score_views)) == (4, 4)
-    refined, at_once = one.solve(PUZZLING, previous=first), one.solve(PUZZLING)
+    refined = one.solve(PUZZLING, previous=first)
+    at_once = one.solve(PUZZLING)
     assert evidence(refined) == pytest.approx(evidence(at_once), abs=1e-3)
     assert evidence(refined) and refined.cost.tokens < at_once.cost.tokens
 
@@ -115,7 +118,7 @@ def weights_after(mode, order, checkpoints=None):
     for index in order:
         one.prepare(TASKS)
         one.solve(TASKS[index])
-    return weights(one.model.transformer)
+    return flattened(one.model.trainable)
 
 
 def test_joint_training_happens_once():
@@ -131,9 +134,9 @@ def test_per_task_training_starts_afresh():
 def test_a_task_that_the_model_knows_is_not_trained_on():
     def is_trained(task):
         one = solver(QUICK | {"train.mode": "per_task", "train.known_loss": 0.05})
-        before = weights(one.model.transformer)
+        before = flattened(one.model.trainable)
         one.solve(task)
-        return not torch.equal(weights(one.model.transformer), before)
+        return not torch.equal(flattened(one.model.trainable), before)
 
     assert is_trained(SQUARE) and not is_trained(TASKS[0])
 
@@ -153,14 +156,15 @@ def test_a_damaged_adapter_is_trained_anew():
 
 
 def test_a_discarded_adapter_leaves_the_base_model():
-    one, without = solver(QUICK), Budget(adapt=False)
+    one = solver(QUICK)
+    without = Budget(adapt=False)
     one.prepare(TASKS)
     one.prepare(TASKS, without)
     expected = evidence(solved(TASKS[0], **QUICK))
     assert evidence(one.solve(TASKS[0], without)) == pytest.approx(expected, abs=1e-4)
 
 
-def test_halvings_make_the_work_smaller():
+def test_retries_for_memory_make_the_work_smaller():
     task = Task(
         "long", tuple(Pair(*np.full((2, 1, 30), n, np.int8)) for n in range(9)), SQUARE.test
     )
@@ -174,7 +178,7 @@ TIMED = Budget(deadline=1e12)  # so that the run may come back to the task
 
 def test_a_kept_adapter_is_trained_further_by_another_worker():
     first = solver(OWN, Path()).solve(SQUARE, TIMED)
-    second = solver(OWN, Path()).solve(SQUARE, replace(TIMED, sequences=12), first)
+    second = solver(OWN, Path()).solve(SQUARE, replace(TIMED, training=12), first)
     assert (first.learnt.own, second.learnt.own) == (8, 12)
     assert second.cost.counts["training_sequences"] == 4
 
@@ -184,7 +188,7 @@ def test_scores_are_kept_only_while_the_adapter_is_the_same():
     first = one.solve(SQUARE, TIMED)
     first.candidates[0][0].scores[0] = marked = -123.0
     for sequences, is_kept in ((8, True), (12, False)):
-        later = one.solve(SQUARE, replace(TIMED, sequences=sequences), first)
+        later = one.solve(SQUARE, replace(TIMED, training=sequences), first)
         assert (marked in evidence(later).values()) == is_kept
 
 
@@ -197,11 +201,13 @@ def test_no_adapter_is_written_that_nothing_will_read(monkeypatch):
 
 def test_each_doubtful_task_is_refined_from_the_joint_adapter():
     def weights_after(order):
-        (one := solver(QUICK | {"train.refine": 4})).prepare(TASKS)
+        one = solver(QUICK | {"train.refine": 4})
+        one.prepare(TASKS)
         for index, sequences in order:
             one.solve(TASKS[index], Budget(training=sequences))
-        return weights(one.model.transformer)
+        return flattened(one.model.trainable)
 
     assert torch.equal(weights_after([(0, 4), (1, 4)]), weights_after([(1, 4)]))
-    assert torch.equal(weights_after([(0, 4), (1, 0)]), joint := weights_after([]))
+    joint = weights_after([])
+    assert torch.equal(weights_after([(0, 4), (1, 0)]), joint)
     assert not torch.equal(weights_after([(1, 4)]), joint)

@@ -9,26 +9,26 @@ from unittest.mock import Mock
 import pytest
 import torch
 from helpers import small_tasks
-from networks import ALIGNED, full_pass, tiny_model, weights
+from networks import ALIGNED, flattened, full_pass, tiny_forward
 from torch.autograd.graph import saved_tensors_hooks
 
 from arckit import InputError, load_tasks
 from arckit.config import LoopConfig
 from arckit.llm import training
-from arckit.llm.test_time_training import demonstrations
-from arckit.llm.training import summed_loss, train
+from arckit.llm.demonstrations import SequenceMaker
+from arckit.llm.training import train
 from arckit.neural.loop import rate_factor
 from arckit.neural.optimizers import Muon
 from arckit.presets import configure
 
 LORA = LoopConfig(lora_rank=4, learning_rate=1e-2, embedding_learning_rate=1e-2, accumulation=1)
 MUON = replace(LORA, lora_rank=0, optimizer="muon")
-EXAMPLES = demonstrations(small_tasks(4), ALIGNED, configure(settings={"train.sequences": 6}), 0)
+MAKER = SequenceMaker(ALIGNED, configure().views, configure().train)
+EXAMPLES = MAKER.examples(small_tasks(4), range(6), 0)
 
 
 def trained(config, **options):
-    model = tiny_model()
-    model.adapt(config, seed=0)
+    model = tiny_forward(config)
     return model, train(model, EXAMPLES, config, **options)
 
 
@@ -39,13 +39,14 @@ def test_the_loss_falls(config):
 
 
 def test_a_padded_batch_gives_the_loss_of_its_sequences():
-    model, batch = tiny_model(), [EXAMPLES.make(index) for index in range(4)]
+    model = tiny_forward(MUON)
+    batch = [EXAMPLES.make(index) for index in range(4)]
     assert len({len(example.tokens) for example in batch}) > 1
     expected = 0
     for tokens, positions, learn in batch:
         log_probs = full_pass(model.network, tokens, positions)
         expected -= sum(log_probs[i - 1, tokens[i]] for i in range(len(tokens)) if learn[i])
-    assert summed_loss(model, batch).item() == pytest.approx(expected, abs=0.01)
+    assert model.summed_loss(batch).item() == pytest.approx(expected, abs=0.01)
 
 
 @pytest.mark.parametrize(
@@ -53,19 +54,20 @@ def test_a_padded_batch_gives_the_loss_of_its_sequences():
     [LORA, replace(MUON, accumulation=2), replace(LORA, lora_rank=128, optimizer="adamw8bit")],
 )
 def test_a_resumed_run_equals_an_unbroken_one(config, monkeypatch):
-    def interrupt(share, loss):
-        if share > 0.4:
+    def interrupt(step):
+        if step.progress > 0.4:
             raise KeyboardInterrupt
 
     monkeypatch.setattr(training, "_POOL", 4)
-    config, checkpoint = replace(config, checkpoint_seconds=0), Path("c.safetensors")
+    config = replace(config, checkpoint_seconds=0)
+    checkpoint = Path("c.safetensors")
     with pytest.raises(KeyboardInterrupt):
         trained(config, checkpoint=checkpoint, on_step=interrupt)
-    shares = []
-    resumed, losses = trained(config, checkpoint=checkpoint, on_step=lambda s, _: shares.append(s))
+    steps = []
+    resumed, losses = trained(config, checkpoint=checkpoint, on_step=steps.append)
     unbroken, expected = trained(config)
-    assert shares[0] > 0.4 and losses == expected
-    assert torch.equal(weights(resumed), weights(unbroken))
+    assert steps[0].progress > 0.4 and losses == expected
+    assert torch.equal(flattened(resumed.weights), flattened(unbroken.weights))
 
 
 def test_a_damaged_checkpoint_is_named():
@@ -76,9 +78,8 @@ def test_a_damaged_checkpoint_is_named():
 
 def test_embeddings_have_their_own_rate_and_the_base_stays():
     def moved(config):
-        before = tiny_model()
-        before.adapt(config, seed=0)
-        old, new = before.network.state_dict(), trained(config)[0].network.state_dict()
+        old = tiny_forward(config).network.state_dict()
+        new = trained(config)[0].network.state_dict()
         return [name for name in old if not torch.equal(old[name], new[name])]
 
     assert len(moved(replace(LORA, learning_rate=0))) == 2
@@ -87,15 +88,14 @@ def test_embeddings_have_their_own_rate_and_the_base_stays():
 
 
 def test_float16_trains_float32_adapters_on_float16_activations():
-    model, seen = replace(tiny_model(), dtype=torch.float16), set()
-    model.network.half()
-    model.adapt(LORA, seed=0)
+    model = tiny_forward(LORA, torch.float16)
+    seen = set()
     with saved_tensors_hooks(
         lambda x: seen.add((x.dtype, x.shape[1:], x.is_leaf)) or x, lambda x: x
     ):
         losses = train(model, EXAMPLES, LORA)
     assert {dtype for dtype, *kind in seen if kind == [(48,), False]} == {torch.float16}
-    assert weights(model).dtype == torch.float32
+    assert flattened(model.weights).dtype == torch.float32
     assert losses[-1] < 0.8 * losses[0]
 
 
@@ -136,11 +136,12 @@ def test_a_deadline_shrinks_the_schedule_instead_of_cutting_it(monkeypatch):
         clock.append("a second")
         return 1.0
 
-    clock, shares = [], []
+    clock = []
+    steps = []
     monkeypatch.setattr("arckit.neural.loop.time", SimpleNamespace(time=clock.__len__))
-    monkeypatch.setattr(training._Training, "_descend", slow_step)
-    trained(LORA, deadline=4, on_step=lambda share, _: shares.append(share))
-    assert shares == pytest.approx([0.25, 0.5, 0.75, 1])
+    monkeypatch.setattr(training._LanguageModelLoop, "_descend", slow_step)
+    trained(LORA, deadline=4, on_step=steps.append)
+    assert [step.progress for step in steps] == pytest.approx([0.25, 0.5, 0.75, 1])
 
 
 def test_nan_is_an_error():
@@ -151,7 +152,7 @@ def test_nan_is_an_error():
 @pytest.mark.parametrize("share", [1, 50])
 def test_batches_cover_everything_with_little_padding(share, shared):
     tasks = load_tasks(shared / "data/arc-agi-1/evaluation")[:share]
-    examples = demonstrations(tasks, ALIGNED, configure(), 0)
+    examples = replace(MAKER, train=LORA).examples(tasks, range(48), 0)
     lengths = [[len(example.tokens) for example in batch] for batch in examples.batches(4)]
     assert len(list(chain(*lengths))) == examples.count
     assert sum(map(sum, lengths)) > 0.95 * sum(max(batch) * len(batch) for batch in lengths)
@@ -164,7 +165,8 @@ def test_a_checkpoint_is_written_only_if_it_is_worth_its_time(
     seconds, is_temporary, saves, monkeypatch
 ):
     monkeypatch.setattr("arckit.neural.loop._DISK_SPEED", 1)
-    monkeypatch.setattr("arckit.llm.training.save_checkpoint", save := Mock())
-    (model := tiny_model()).adapt(config := replace(LORA, checkpoint_seconds=seconds), seed=0)
-    train(model, EXAMPLES, config, Path("checkpoint"), is_temporary=is_temporary)
+    save = Mock()
+    monkeypatch.setattr("arckit.llm.training.save_checkpoint", save)
+    config = replace(LORA, checkpoint_seconds=seconds)
+    trained(config, checkpoint=Path("checkpoint"), is_temporary=is_temporary)
     assert save.call_count == saves

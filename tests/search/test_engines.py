@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cache
-from itertools import product
+from itertools import accumulate, product
 
 import numpy as np
 import pytest
@@ -18,7 +18,8 @@ from arckit.search.batched import BatchedEngine
 from arckit.search.dfs import ReferenceEngine, Sample, Threshold, greedy
 from benchmarks.meter import Meter
 
-END, LENGTH = 3, 6
+END = 3
+LENGTH = 6
 NETWORK = tiny_network(vocabulary=4)
 PROMPTS = [(0, 1, 2, 2, 1, 0, 1), (0, 1, 2, 2, 0), (2,), (0, 1, *[1, 0, 2] * 8), (0, 1, 2, 2, 0)]
 REPLIES = [(*body, END) for size in range(LENGTH) for body in product(range(END), repeat=size)]
@@ -28,7 +29,8 @@ guesses = st.lists(st.lists(st.integers(0, END), max_size=9).map(tuple), max_siz
 
 @dataclass
 class Short:
-    start, max_length = 0, LENGTH
+    start = 0
+    max_length = LENGTH
 
     def moves(self, state):
         return dict.fromkeys(range(END if state + 1 < LENGTH else 0), state + 1) | {END: None}
@@ -37,7 +39,7 @@ class Short:
 def positions(tokens, position=-1, previous=-1):
     """They jump after a 2, as they do after a newline."""
     before = (previous, *tokens)[:-1]
-    return [position := position + (5 if token == 2 else 1) for token in before]
+    return list(accumulate((5 if token == 2 else 1 for token in before), initial=position))[1:]
 
 
 @cache
@@ -49,15 +51,18 @@ def brute_force(prompt):
     return {reply: log_prob(reply) for reply in REPLIES}
 
 
+def by_query(queries, replies):
+    found = {query: {} for query in queries}
+    for query, tokens, log_prob in replies:
+        found[query][tokens] = log_prob
+    return list(found.values())
+
+
 def search(engine, policy, guesses=(), families=99):
-    found = [{} for _ in PROMPTS]
-    hints = lambda: guesses[1:], next(iter(guesses), ())
-    queries = [
-        Search(Prompt(p, positions, i % families), Short(), policy, f.__setitem__, *hints)
-        for i, (p, f) in enumerate(zip(PROMPTS, found, strict=True))
-    ]
-    assert engine.search(queries)
-    return found
+    template = next(iter(guesses), ())
+    prompts = [Prompt(tokens, positions, n % families) for n, tokens in enumerate(PROMPTS)]
+    queries = [Search(p, Short(), policy, lambda: guesses[1:], template) for p in prompts]
+    return by_query(queries, engine.search(queries))
 
 
 def assert_complete(found, probability):
@@ -81,7 +86,7 @@ def test_memory_budgets_and_batch_sizes_change_nothing(exponent, families, guess
 @pytest.mark.parametrize("slack", [1, 128])
 def test_more_branches_than_a_row_holds(slack, monkeypatch):
     monkeypatch.setattr("arckit.search.batched._SLACK", slack)
-    monkeypatch.setattr("arckit.search.kv_cache.ALIGNMENT", 1)
+    monkeypatch.setattr("arckit.llm.decoder.ALIGNMENT", 1)
     found = search(BatchedEngine(Decoder(NETWORK)), Threshold(1e-7))
     assert_complete(found, 1e-7)
     assert min(map(len, found)) > 100
@@ -90,12 +95,9 @@ def test_more_branches_than_a_row_holds(slack, monkeypatch):
 @engines
 @given(st.lists(st.sampled_from(REPLIES), min_size=1, max_size=30))
 def test_cached_scores_equal_full_passes(engine, replies):
-    scores = [{} for _ in PROMPTS]
-    queries = [
-        Scoring(Prompt(prompt, positions, index % 3), replies, scores[index].__setitem__)
-        for index, prompt in enumerate(PROMPTS)
-    ]
-    assert engine(Decoder(NETWORK)).score(queries)
+    prompts = [Prompt(tokens, positions, index % 3) for index, tokens in enumerate(PROMPTS)]
+    queries = [Scoring(prompt, replies) for prompt in prompts]
+    scores = by_query(queries, engine(Decoder(NETWORK)).score(queries))
     for prompt, scored in zip(PROMPTS, scores, strict=True):
         assert scored == pytest.approx({r: brute_force(prompt)[r] for r in replies}, abs=1e-3)
 
@@ -147,8 +149,8 @@ def test_real_allocations_stay_within_the_budget():
     def peak(memory):
         engine = BatchedEngine(Decoder(NETWORK), memory=memory)
         with Meter(is_dry=False) as meter:
-            engine.search([Search(p, Short(), Threshold(0.01), lambda *_: None) for p in prompts])
-            engine.score([Scoring(p, REPLIES[:60], lambda *_: None) for p in prompts])
+            list(engine.search([Search(p, Short(), Threshold(0.01)) for p in prompts]))
+            list(engine.score([Scoring(p, REPLIES[:60]) for p in prompts]))
         return meter.work.peak
 
     tokens = np.random.default_rng(0).integers(END, size=(16, 300)).tolist()
@@ -159,20 +161,23 @@ def test_real_allocations_stay_within_the_budget():
 
 @engines
 def test_the_deadline_stops_a_search_with_what_it_has(engine, monkeypatch):
-    def report(reply, log_prob):
-        found[reply] = log_prob
-        monkeypatch.setattr("time.time", lambda: 2)
-
     monkeypatch.setattr("time.time", lambda: 0)
-    found, running, prompt = {}, engine(Decoder(NETWORK), 1), Prompt(PROMPTS[0], positions, 0)
-    assert not running.search([Search(prompt, Short(), Threshold(1e-7), report)])
+    running = engine(Decoder(NETWORK))
+    prompt = Prompt(PROMPTS[0], positions, 0)
+    found = []
+    with pytest.raises(TimeoutError):
+        for reply in running.search([Search(prompt, Short(), Threshold(1e-7))], deadline=1):
+            found.append(reply)
+            monkeypatch.setattr("time.time", lambda: 2)
     assert 0 < len(found) < 50
-    assert not running.score([Scoring(prompt, REPLIES, report)])
+    with pytest.raises(TimeoutError):
+        next(running.score([Scoring(prompt, REPLIES)], deadline=1))
 
 
 def test_prompts_are_fed_once():
-    engine = BatchedEngine(decoder := Decoder(NETWORK))
-    opening, replies = (0, 1) * 20, [(0, 1, END), (0, 2, END)]
+    decoder = Decoder(NETWORK)
+    opening = (0, 1) * 20
     prompts = [Prompt((*opening, last, 0), positions, last) for last in range(3)]
-    assert engine.score([Scoring(prompt, replies, lambda *_: None) for prompt in prompts])
+    queries = [Scoring(prompt, [(0, 1, END), (0, 2, END)]) for prompt in prompts]
+    assert len(list(BatchedEngine(decoder).score(queries))) == 6
     assert decoder.tokens == len(opening) + 3 * (2 + 3)

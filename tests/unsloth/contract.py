@@ -22,7 +22,6 @@ from arckit import InputError, Pair, Task
 from arckit.llm.model_files import ARCHITECTURES
 from arckit.llm.pretraining import pretrain
 from arckit.llm.solver import LanguageModelSolver
-from arckit.llm.transformer import Transformer
 from arckit.neural.checkpoints import read_checkpoint
 from arckit.presets import configure
 from arckit.solver import Budget
@@ -47,8 +46,9 @@ SEARCH = {"search.views": 1, "search.greedy_fallback": True, "score.views": 1}
 CONFIG = configure("architects-2024", LOOP | SEARCH | {"train.sequences": 2})
 
 
-def load(name):
-    return Transformer.load(MODELS / name, CONFIG.model, CONFIG.train)
+def load(folder, settings=None):
+    settings = LOOP | {"train.sequences": 2} | (settings or {})
+    return load_model(MODELS / folder, preset="architects-2024", settings=settings)
 
 
 def test_unsloth_knows_every_argument_that_we_give(monkeypatch):
@@ -62,25 +62,26 @@ def test_unsloth_knows_every_argument_that_we_give(monkeypatch):
             return real(*arguments, **options)
 
         monkeypatch.setattr(FastLanguageModel, name, spy)
-    load("llama").adapt(CONFIG.train, seed=0)
+    load("llama").adapt()
     unnamed = [set(given[real]) - set(inspect.signature(real).parameters) for real in given]
     # It reads these two from `kwargs`. The stand-in with a long tokenizer shows the first at work.
     assert unnamed == [{"tokenizer_name", "local_files_only"}, set()]
 
 
-@pytest.mark.parametrize("name", [*ARCHITECTURES, "released", "nvarc"])
+@pytest.mark.parametrize("name", [*ARCHITECTURES, "released", "nvarc", "merged"])
 def test_our_decoder_gives_transformers_logits_beyond_the_training_length(name):
-    model, (tokens, positions, expected) = load(name), read(MODELS / f"{name}.json")
+    model = load(name)
+    tokens, positions, expected = read(MODELS / f"{name}.json")
     assert model.describe()["backend"] == "unsloth" and max(positions) > CONFIG.train.max_tokens
     ours = our_pass(model.network, tokens, positions, torch.float16)
     np.testing.assert_allclose(ours, expected, atol=0.03)
 
 
-@pytest.mark.parametrize("name", ["llama", "nvarc"])
+@pytest.mark.parametrize("name", ["llama", "nvarc", "merged"])
 def test_train_search_and_reset(name):
     files = sorted((MODELS / name).rglob("*"))
     solver = LanguageModelSolver(Setup(str(MODELS / name), CONFIG))
-    model = solver.model.transformer
+    model = solver.model
     trains = list(model.trainable)
     assert sum("lora_" in name for name in trains) == 2 * 7 * 2 == len(trains) - 2
     assert sum("modules_to_save" in name for name in trains) == 2
@@ -89,12 +90,13 @@ def test_train_search_and_reset(name):
     def scores():
         return [c.scores for c in solver.solve(TASK).candidates[0]]
 
-    before, untrained = {n: w.clone() for n, w in model.trainable.items()}, scores()
+    before = {name: weight.clone() for name, weight in model.trainable.items()}
+    untrained = scores()
     losses = solver.prepare([TASK])
     assert losses[-1] < losses[0] and scores() != untrained
     assert not any(torch.equal(before[name], weight) for name, weight in model.trainable.items())
     tokens = list(range(12))
-    with torch.no_grad(), model.autocast():
+    with torch.no_grad(), torch.autocast("cpu", torch.float16):
         theirs = model.network(input_ids=torch.tensor([tokens])).logits[0].float().log_softmax(-1)
     ours = our_pass(model.network, tokens, tokens, torch.float16)
     np.testing.assert_allclose(ours, theirs, atol=0.03)
@@ -104,9 +106,7 @@ def test_train_search_and_reset(name):
 
 
 def test_the_library_works_on_it():
-    model = load_model(
-        MODELS / "llama", preset="architects-2024", settings=LOOP | {"train.sequences": 2}
-    )
+    model = load("llama")
     before = model.score(TASK, [[[2]]])
     assert model.finetune(TASK) and model.score(TASK, [[[2]]]) > before
     model.reset()
@@ -120,26 +120,26 @@ def test_pretraining_exports_a_model_folder():
         "out", [task], base=MODELS / "llama", recipe="llama-rearc", settings=settings
     )
     assert history.losses[-1] < history.losses[0]
-    assert Transformer.load("out/model", CONFIG.model, CONFIG.train).network.config.vocab_size == 64
+    assert load(Path("out/model").resolve()).network.config.vocab_size == 64
 
 
 def test_inputs_that_unsloth_would_cut_are_refused():
     with pytest.raises(InputError, match=r"train\.max_tokens: unsloth takes at most 2048"):
-        Transformer.load(MODELS / "llama", CONFIG.model, replace(CONFIG.train, max_tokens=4096))
+        load("llama", {"train.max_tokens": 4096})
 
 
 def test_missing_weights_are_refused():
     shutil.copytree(MODELS / "llama", "short")
     write("short/config.json", read("short/config.json") | {"num_hidden_layers": 3})
     with pytest.raises(InputError, match=r"do not fit config\.json, first at model\.layers\.2"):
-        Transformer.load("short", CONFIG.model, CONFIG.train)
+        load(Path("short").resolve())
 
 
 @pytest.mark.parametrize("name", ["llama", "nvarc"])
 def test_an_adapter_of_the_plain_backend_loads(name):
     """The same names with the same meaning, so it loads the other way round too."""
-    model, expected = load(name), read(MODELS / f"{name}-adapted.json")
-    model.adapt(CONFIG.train, seed=1)
+    model = load(name)
+    expected = read(MODELS / f"{name}-adapted.json")
     path = MODELS / f"{name}.safetensors"
     assert set(read_checkpoint(path).restore(model.trainable).weights) == set(model.trainable)
     ours = our_pass(model.network, expected["tokens"], expected["tokens"], torch.float16)

@@ -5,11 +5,17 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import ROOT, write
-from networks import LLAMA3_ROPE, full_pass, save_base, save_nvarc_stand_in, save_released_stand_in
+from networks import (
+    LLAMA3_ROPE,
+    full_pass,
+    load_plain,
+    save_adapter_beside,
+    save_base,
+    save_nvarc_stand_in,
+    save_released_stand_in,
+)
 
-from arckit.config import LoopConfig
 from arckit.llm.model_files import ARCHITECTURES
-from arckit.llm.transformer import Transformer
 from arckit.neural.checkpoints import save_checkpoint
 
 PYTHON = ROOT / ".venv-unsloth/bin/python"
@@ -23,12 +29,15 @@ def test_the_contract_with_unsloth(tmp_path):
         save_base(f"models/{kind}", kind, **llama3 if kind == "llama" else {})
     save_released_stand_in("models/released", nf4=False)
     save_nvarc_stand_in("models/nvarc")
-    tokens, positions = list(range(16)), list(range(0, 1600, 100))
+    save_base("models/merged")
+    save_adapter_beside("models/merged")
+    tokens = list(range(16))
+    positions = list(range(0, 1600, 100))
     for folder in list(Path("models").iterdir()):
-        expected = full_pass(Transformer.load(folder).network, tokens, positions)
+        expected = full_pass(load_plain(folder).network, tokens, positions)
         write(f"{folder}.json", [tokens, positions, expected.tolist()])
     for name in ("llama", "nvarc"):
-        (model := Transformer.load(Path("models", name))).adapt(LoopConfig(lora_rank=4), seed=0)
+        model = load_plain(Path("models", name), {"train.lora_rank": 4})
         for weight in model.trainable.values():
             weight.data += torch.randn_like(weight) / 50
         save_checkpoint(Path(f"models/{name}.safetensors"), model.trainable, [])

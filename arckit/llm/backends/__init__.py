@@ -13,7 +13,7 @@ from arckit.support.errors import InputError
 
 
 def choose_backend(config: ModelConfig, format: Format, train: LoopConfig) -> ModuleType:
-    """Call it before transformers is imported, which unsloth wants to come after it."""
+    """Import the backend. Do so before transformers is imported, as unsloth must come first."""
     # We never use torchao, and the old one in Kaggle's image makes peft before 0.22 raise.
     sys.modules.setdefault("torchao", None)  # type: ignore[arg-type]
     obstacle = _against_unsloth(format, train)

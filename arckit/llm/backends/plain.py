@@ -18,7 +18,7 @@ NAME = "transformers"
 
 
 def load(folder: Path, format: Format, nf4: bool, dtype: torch.dtype, limit: int) -> Any:
-    """A checkpoint that is stored in 4 bits stays so, whatever `nf4` says."""
+    """Load a network. One that is stored in 4 bits stays so, whatever `nf4` says."""
     return load_on(best_device(), folder, nf4, dtype)
 
 
@@ -31,8 +31,8 @@ def load_on(device: torch.device, folder: Path, nf4: bool, dtype: torch.dtype) -
     loader: Any = transformers.AutoModelForCausalLM
     options |= {"device_map": {"": device}, "attn_implementation": attention()}
     with without_adapter(folder) as source:
-        network, problems = loader.from_pretrained(source, dtype=dtype, **options)
-    check_weights(folder, problems)
+        network, loading_info = loader.from_pretrained(source, dtype=dtype, **options)
+    check_weights(folder, loading_info)
     return network
 
 
@@ -45,14 +45,15 @@ def add_lora(network: Any, lora: dict[str, Any], checkpointing: bool) -> Any:
 
 
 def attention() -> str:
-    """The name under which transformers knows `_attend`."""
+    """Register `_attend` with transformers, and return its name there."""
     transformers.AttentionInterface.register("arckit", _attend)
     transformers.AttentionMaskInterface.register("arckit", sdpa_mask)
     return "arckit"
 
 
 def _attend(module: Any, query: Any, key: Any, value: Any, mask: Any, **options: Any) -> Any:
-    """Repeats the keys itself: with `enable_gqa`, a T4 builds the full score matrix."""
-    key, value = (repeat_kv(x, module.num_key_value_groups) for x in (key, value))
+    """Repeat the keys here, because with `enable_gqa`, a T4 builds the full score matrix."""
+    key = repeat_kv(key, module.num_key_value_groups)
+    value = repeat_kv(value, module.num_key_value_groups)
     ungrouped: Any = SimpleNamespace(is_causal=True)
     return sdpa_attention_forward(ungrouped, query, key, value, mask, **options)

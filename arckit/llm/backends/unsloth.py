@@ -38,7 +38,8 @@ NAME = "unsloth"
 def load(folder: Path, format: Format, nf4: bool, dtype: torch.dtype, limit: int) -> Any:
     config = read_json(folder / "config.json")
     # unsloth cuts a longer input without an error, and past this length it rescales positions.
-    if limit > (most := config.get("max_position_embeddings", limit)):
+    most = config.get("max_position_embeddings", limit)
+    if limit > most:
         raise InputError(f"setting train.max_tokens: unsloth takes at most {most} for {folder}")
     # A longer tokenizer, or one without a pad token, would make it add rows to the embedding.
     tokenizer = Path(_scratch.name, "tokenizer")
@@ -65,8 +66,8 @@ def _checking_weights(folder: Path) -> AbstractContextManager[object]:
 
     def checked(*arguments: Any, **options: Any) -> Any:
         options |= {"output_loading_info": True, "ignore_mismatched_sizes": True}
-        network, problems = load(*arguments, **options)
-        check_weights(folder, problems)
+        network, loading_info = load(*arguments, **options)
+        check_weights(folder, loading_info)
         return network
 
     return patch.object(AutoModelForCausalLM, "from_pretrained", checked)

@@ -14,7 +14,7 @@ from arckit.support.settings import Adjustable, Settings, preset_of
 
 @dataclass(frozen=True)
 class Shape:
-    """Of a model that is trained from nothing."""
+    """This is the size of a model that is trained from random weights."""
 
     width: PositiveInt = 128
     layers: PositiveInt = 4
@@ -41,6 +41,12 @@ class Mix:
     arc_heavy: Source = Source()
     arc1d: NonNegativeInt = 0  # generated sequences, like arc2d
     arc2d: NonNegativeInt = 0
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        """These are the files that have to be read, by the names of their settings."""
+        files = {name: part for name, part in vars(self).items() if isinstance(part, Source)}
+        return {name: file for name, file in files.items() if file.sequences or file.held_out}
 
 
 @dataclass(frozen=True)
@@ -137,7 +143,8 @@ RECIPES: dict[str, Settings] = {
 }
 
 # The base models of Table 3. The other recipes start from random weights.
-_LLAMA, _NEMO = "chuanli11/Llama-3.2-3B-Instruct-uncensored", "nvidia/Mistral-NeMo-Minitron-8B-Base"
+_LLAMA = "chuanli11/Llama-3.2-3B-Instruct-uncensored"
+_NEMO = "nvidia/Mistral-NeMo-Minitron-8B-Base"
 BASES = {name: _LLAMA if "llama" in name else _NEMO for name in RECIPES if "starter" not in name}
 
 
