@@ -1,8 +1,7 @@
 """A kernel carries only those files of arckit that its code can reach.
 
 The code reaches a module by importing it, by naming it in a string, or through an attribute that a
-package loads lazily. Such a package also imports the attribute under `if TYPE_CHECKING`, which
-says where it comes from. Nothing is run to find this out.
+package loads lazily from its table `_LAZY`. Nothing is run to find this out.
 """
 
 import ast
@@ -54,7 +53,7 @@ def _reached_through(name: str) -> list[str]:
     lazy = _lazy_attributes(parent)
     if attribute == "*":
         return names + list(lazy.values())
-    return names + [origin for own_name, origin in lazy.items() if own_name == attribute]
+    return [*names, lazy[attribute]] if attribute in lazy else names
 
 
 def _used_by_module(module: str) -> Iterator[str]:
@@ -106,33 +105,25 @@ def _imports(node: ast.AST, package: str) -> Iterator[tuple[str, str, str]]:
 def _running_nodes(node: ast.AST) -> Iterator[ast.AST]:
     """Walk the tree, but not into the body of an `if TYPE_CHECKING`."""
     yield node
-    skipped = node.body if isinstance(node, ast.If) and _is_type_checking(node) else []
+    skipped = []
+    if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
+        skipped = node.body
     for child in ast.iter_child_nodes(node):
         if child not in skipped:
             yield from _running_nodes(child)
 
 
-def _is_type_checking(node: ast.If) -> bool:
-    return ast.unparse(node.test) in ("TYPE_CHECKING", "typing.TYPE_CHECKING")
-
-
 @cache
 def _lazy_attributes(module: str) -> dict[str, str]:
-    """Return the dotted name of each attribute that the module's `__getattr__` gives."""
+    """Read the table from which a package's `__getattr__` imports each attribute, if it has one."""
     if module not in _modules():
         return {}
-    nodes = list(ast.walk(_parse(module)))
-    functions = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
-    if "__getattr__" not in functions:
-        return {}
-    blocks = [node for node in nodes if isinstance(node, ast.If) and _is_type_checking(node)]
-    return {
-        variable: imported
-        for block in blocks
-        for statement in block.body
-        for imported, variable, _ in _imports(statement, _package_of(module))
-        if imported.partition(".")[0] == "arckit"
-    }
+    for statement in _parse(module).body:
+        match statement:
+            case ast.Assign(targets=[ast.Name(id="_LAZY")], value=table):
+                origins = ast.literal_eval(table)
+                return {name: origin.replace(":", ".") for name, origin in origins.items()}
+    return {}
 
 
 def _imports_by_computed_name(tree: ast.AST) -> bool:
