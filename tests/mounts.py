@@ -24,21 +24,19 @@ LAYOUTS = {
 
 
 def mount(layout, save_model=lambda folder: shutil.copytree(STARTER, folder)):
-    """Returns the folders of the competition, the model and the wheels."""
-    data, model, wheels = folders = [
-        Path("kaggle/input", part).resolve() for part in LAYOUTS[layout]
-    ]
+    """Attach the competition, a model and an empty wheelhouse, and return their folders."""
+    data, model, wheels = (Path("kaggle/input", part).resolve() for part in LAYOUTS[layout])
     Path("kaggle/working").mkdir(parents=True)
     write(data / "arc-agi_test_challenges.json", TASKS.to_json())
     sample = {task.id: [{"attempt_1": [[0]], "attempt_2": [[0]]}] for task in TASKS}
     write(data / "sample_submission.json", sample)
     save_model(model)
     write(wheels / "wheelhouse.json", {"format_version": 1, "wheels": []})
-    return folders
+    return data, model, wheels
 
 
 def make_index():
-    """Stand-ins for unsloth's packages. Returns the environment that holds pip to them."""
+    """Make stand-ins for unsloth's packages, and return the environment that holds pip to them."""
     declared = ["unsloth_zoo", "torch<1", "torchao>=0.13", "xformers", "helper", "x; extra == 'y'"]
     for name, version in (pin.split("==") for pin in UNSLOTH):
         source = (ROOT / "tests/unsloth/stand_in.py").read_text() if name == "unsloth" else ""
@@ -48,7 +46,8 @@ def make_index():
 
 
 def make_wheel(folder, name, source="", tag="py3-none-any", requires=(), version="1.0"):
-    path, info = Path(folder, f"{name}-{version}-{tag}.whl"), f"{name}-{version}.dist-info"
+    path = Path(folder, f"{name}-{version}-{tag}.whl")
+    info = f"{name}-{version}.dist-info"
     path.parent.mkdir(parents=True, exist_ok=True)
     needs = "".join(f"Requires-Dist: {other}\n" for other in requires)
     with zipfile.ZipFile(path, "w") as wheel:

@@ -21,14 +21,13 @@ from arckit.kaggle.inputs import ROOT_VARIABLE, find_input, kaggle_root
 from arckit.kaggle.options import SolveOptions
 from arckit.kaggle.trial import commit_run
 from arckit.kaggle.wheels import WHEEL_LIST, install_wheelhouse
-from arckit.llm.model_files import default_preset
+from arckit.presets import dotted
 from arckit.run.report import Run
 from arckit.run.solvers import describe_solver
 from arckit.run.stages import read_stages
 from arckit.submission import FILLER, make_submission, read_submission
 from arckit.support.errors import InputError, OtherJob, warn
 from arckit.support.files import PathLike, read_json, read_notes, write_json
-from arckit.support.settings import flatten
 from arckit.tasks.load import load_tasks
 from arckit.tasks.task import Pair, Task, TaskSet
 
@@ -113,8 +112,7 @@ class Kernel:
         for stage in read_stages(options.stages, options.preset, options.model, options.settings):
             with self._forgiving():  # The other stages may do.
                 found = _with_attached_model(options.for_stage(stage))
-                changes = {"model": found.model, "preset": found.preset, "settings": found.settings}
-                stages.append(asdict(stage) | changes)
+                stages.append(asdict(stage) | {"model": found.model, "settings": found.settings})
         return replace(options, stages=stages, model="", preset=None, settings=None)
 
     def _evaluation(self, tasks: PathLike | None, options: SolveOptions) -> Run:
@@ -178,7 +176,7 @@ def _blank_tasks(path: Path, sample: Path) -> list[Task]:
 
 
 def _with_attached_model(options: SolveOptions) -> SolveOptions:
-    """Fill in the model's folder, its preset, and the settings that only Kaggle allows."""
+    """Fill in the model's folder, and the settings that only Kaggle allows."""
     solver = describe_solver(options.config)
     model = str(options.model)
     is_at_hand = not solver.needs_model and (model in ("", "starter") or Path(model).exists())
@@ -187,11 +185,9 @@ def _with_attached_model(options: SolveOptions) -> SolveOptions:
         model = str(found.parent if solver.marker else found)
     print(f"Model: {model or 'none'}")
 
-    preset = options.preset or (default_preset(model) if solver.name == "llm" else "starter")
     is_rehearsal = ROOT_VARIABLE in os.environ
     added = {} if is_rehearsal else solver.on_kaggle()
-    settings = added | flatten(options.settings or {})
-    return replace(options, model=model, preset=preset, settings=settings)
+    return replace(options, model=model, settings=added | dotted(options.settings))
 
 
 def _resume_or_restart(tasks: TaskSet, options: SolveOptions) -> Run:

@@ -7,13 +7,13 @@ from itertools import count
 from pathlib import Path
 
 from arckit.config import Config
-from arckit.presets import configure
+from arckit.presets import configure, dotted
 from arckit.run.folder import MANIFEST, OnPublish
 from arckit.run.report import Run
 from arckit.run.solve import solve
 from arckit.run.stages import Stage, StageSource
 from arckit.support.files import PathLike
-from arckit.support.settings import Settings, flatten
+from arckit.support.settings import Settings
 from arckit.tasks.task import Task
 
 
@@ -38,10 +38,11 @@ class SolveOptions:
 
     @property
     def config(self) -> Config:
+        """This does not read the model, so the preset may not be the one that a run takes."""
         return configure(self.preset, self.settings)
 
     def with_settings(self, changes: Settings) -> "SolveOptions":
-        return replace(self, settings=flatten(self.settings or {}) | dict(changes))
+        return replace(self, settings=dotted(self.settings) | dict(changes))
 
     def for_stage(self, stage: Stage) -> "SolveOptions":
         """Return the options for running this stage by itself."""

@@ -12,7 +12,7 @@ from arckit.run.journal import FELL_BACK, Incident
 from arckit.run.machine import Node, worker_environments
 from arckit.run.measurements import as_table, speed
 from arckit.run.report import Run
-from arckit.run.solvers import describe_solver
+from arckit.run.solvers import choose_method
 from arckit.run.stages import read_stages, time_share
 from arckit.support.errors import InputError, RunError, one_line, warn
 from arckit.support.settings import Settings, as_options
@@ -70,8 +70,9 @@ def _spread_by_size(tasks: TaskSet) -> list[Task]:
 def _try(tasks: list[Task], scenarios: Scenarios, options: SolveOptions) -> Run:
     startup_seconds = time.time() - options.started if options.started else 0
     time_limit = parse_duration(options.time_limit)
-    config = options.config
-    solver = describe_solver(config)
+    method = choose_method(options.model, options.preset, options.settings)
+    config = method.config
+    solver = method.description
 
     trial = options.with_settings(solver.trial(config) | {"run.max_effort": 1})
     trial = replace(trial, time_limit=min(time_limit, _MAX_SECONDS), limit=None)

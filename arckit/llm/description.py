@@ -127,7 +127,10 @@ def _is_from(stream: dict[str, Any], task: Task) -> bool:
     if not was_drawn or family not in stream["generator"]["families"]:
         return False
     name = _GENERATORS[stream["source"]]
-    kind = getattr(import_module(f"arckit.generators.{stream['source']}"), name)
+    try:
+        kind = getattr(import_module(f"arckit.generators.{stream['source']}"), name)
+    except ModuleNotFoundError:  # A kernel that gives no score does not carry the generators.
+        return False
     generator = TypeAdapter(kind).validate_python(stream["generator"])
     return bool(generator.task(int(index), stream["seed"], "training").train == task.train)
 

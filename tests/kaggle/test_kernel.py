@@ -35,9 +35,8 @@ def solve(monkeypatch):
             monkeypatch.syspath_prepend(Path(write("site/unsloth.py", "")).parent.resolve())
         monkeypatch.setenv("ARCKIT_FAULTS", environment["ARCKIT_FAULTS"])
         monkeypatch.setenv("KAGGLE_IS_COMPETITION_RERUN", rerun)
-        return Kernel("arc-prize-2024", "someone/arckit-wheels", evaluate).solve(
-            model=MODEL, **options or {}
-        )
+        kernel = Kernel("arc-prize-2024", "someone/arckit-wheels", evaluate)
+        return kernel.solve(model=MODEL, **(options or {}))
 
     monkeypatch.setenv("ARCKIT_KAGGLE_ROOT", "kaggle")
     return solve
@@ -53,8 +52,11 @@ def test_the_commit_run_is_short_and_tries_the_longest_task(solve, layout, capsy
     mount(layout)
     solve("")
     shown = capsys.readouterr().out
-    assert "is a trial on 4 of 7 tasks" in shown and "peak GiB" in shown and "hours used" in shown
-    assert len(answered()) == 4 and LONGEST in answered()
+    assert "is a trial on 4 of 7 tasks" in shown
+    assert "peak GiB" in shown
+    assert "hours used" in shown
+    assert len(answered()) == 4
+    assert LONGEST in answered()
 
 
 def test_the_named_model_is_picked_and_a_tie_is_an_error(solve):
@@ -79,7 +81,7 @@ def test_the_hrm_starts_from_random_weights_or_an_attached_model(rerun, attached
     _, folder, _ = mount("new", lambda folder: pretrain(folder, TASKS, **options))
     monkeypatch.setenv("ARCKIT_KAGGLE_ROOT", "kaggle")
     monkeypatch.setenv("KAGGLE_IS_COMPETITION_RERUN", rerun)
-    run = Kernel("arc-prize-2024").solve(model=MODEL if attached else "", workers=1, **options)
+    run = Kernel("arc-prize-2024").solve(model=MODEL if attached else "", workers=0, **options)
     assert run.report["model"] == (os.path.relpath(folder) if attached else None)
     assert len(run.results) == (7 if rerun else 4) and not run.report["warnings"]
     assert run.report["equivalent_steps"]["finetuning"] == (20 if rerun else 8)
@@ -149,7 +151,8 @@ def test_a_broken_unsloth_does_not_fail_the_commit_run(solve):
 @pytest.mark.parametrize("has_sample", [True, False])
 def test_a_malformed_hidden_task_costs_only_itself(solve, has_sample):
     data, *_ = mount("new")
-    tasks, pair = TASKS.to_json(), {"input": [[1]], "output": [[1]]}
+    tasks = TASKS.to_json()
+    pair = {"input": [[1]], "output": [[1]]}
     tasks["ragged"] = {"train": [pair], "test": [{"input": [[1, 2], [3]]}, {"input": [[1]]}]}
     tasks["ten"] = {"train": [pair | {"output": [[10]]}], "test": [pair] * 3}
     tasks |= {"bare": {"train": [], "test": [pair]}, "nothing": None}
@@ -157,10 +160,8 @@ def test_a_malformed_hidden_task_costs_only_itself(solve, has_sample):
     if not has_sample:
         (data / "sample_submission.json").unlink()
     solve("1")
-    submission, filler = (
-        read("kaggle/working/submission.json"),
-        {"attempt_1": [[0]], "attempt_2": [[0]]},
-    )
+    submission = read("kaggle/working/submission.json")
+    filler = {"attempt_1": [[0]], "attempt_2": [[0]]}
     for name, count in {"ragged": 2, "ten": 3, "bare": 1, "nothing": 1}.items():
         assert submission.pop(name) == [filler] * count
     assert list(submission) == TASKS.ids and [filler] not in submission.values()
@@ -209,7 +210,7 @@ def test_only_the_adapters_that_this_run_saved_stay_out_of_the_output(keep_adapt
     save_file({"weight": np.zeros(1)}, earlier, notes_header())
     Path("own.py").write_text(OWN_SOLVER)
     settings = {"solver": "own.py:SavesCheckpoints", "train.keep_adapters": keep_adapters}
-    Kernel("arc-prize-2024").solve(settings=settings, workers=1)
+    Kernel("arc-prize-2024").solve(settings=settings, workers=0)
     assert Path("kaggle/working/run/checkpoints/joint-0.safetensors").exists() == keep_adapters
     assert Path("kaggle/working/run/checkpoints/mine.safetensors").exists()
     assert earlier.exists()
@@ -224,7 +225,12 @@ def test_a_tasks_file_in_the_run_folder_is_kept(solve):
 
 def test_the_preset_follows_the_attached_model(solve):
     mount("new", save_released_stand_in)
-    assert solve("1", options={"workers": 1}).report["preset"] == "architects-plus"
+    trial = solve("", options={"workers": 1}).report
+    assert trial["preset"] == "architects-plus"
+    assert trial["config"]["train"]["refine"] == 12  # Only that preset's trial refines.
+    shutil.rmtree("kaggle")
+    mount("new")
+    assert solve("1", options={"workers": 1}).report["preset"] == "starter"
 
 
 def test_a_kernel_without_the_public_hashes_gives_no_score(solve, monkeypatch):

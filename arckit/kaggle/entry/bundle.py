@@ -71,7 +71,8 @@ class Bundle:
         """Yield the text of each collapsed cell."""
         own = {name: decode_source(path.read_bytes()) for name, path in self.own_files.items()}
         yield _UNPACKING_CELL.read_text("utf-8").rstrip()
-        yield from _library_cells(library_files([self.python, *own.values()], self.solvers))
+        programs = [self.python, *own.values()]
+        yield from _library_cells(library_files(programs, self.solvers, self.is_evaluation))
         if self.is_evaluation:
             yield _hashes_cell()
         for name, source in own.items():

@@ -19,12 +19,18 @@ PACKAGE = Path(__file__).parents[2]
 _MODULE_IN_TEXT = re.compile(r"(arckit(?:\.\w+)+)(?::\w+)?")
 _FILE_IN_TEXT = re.compile(r"[\w-]+\.(py|txt|json)")
 _SOLVER_TABLE = "arckit.run.solvers"  # It names every solver, but loads only the chosen one.
+# Only a score needs them, to tell which generated tasks a model has seen.
+_GENERATORS = "arckit.generators"
 
 
-def library_files(programs: Iterable[str | bytes], solvers: Iterable[Description]) -> list[Path]:
+def library_files(
+    programs: Iterable[str | bytes], solvers: Iterable[Description], is_evaluation: bool = False
+) -> list[Path]:
     """Return the files that the user's programs and these solvers need."""
     solvers = list(solvers)
     waiting = ["arckit"]
+    if is_evaluation:
+        waiting += _submodules(_GENERATORS)
     for program in programs:
         tree = ast.parse(program)
         waiting += _used_names(tree, package="")
@@ -62,9 +68,9 @@ def _used_by_module(module: str) -> Iterator[str]:
     if module == _SOLVER_TABLE or _lazy_attributes(module):
         return
     yield from _named_modules(tree)
-    if _imports_by_computed_name(tree):  # It may choose any module beside it, such as a backend.
-        folder = _modules()[module].parent
-        yield from (f"{_package_of(module)}.{file.stem}" for file in folder.glob("[!_]*.py"))
+    for package in _packages_chosen_from(tree, module):
+        if package != _GENERATORS:
+            yield from _submodules(package)
 
 
 def _used_names(tree: ast.AST, package: str) -> Iterator[str]:
@@ -126,13 +132,21 @@ def _lazy_attributes(module: str) -> dict[str, str]:
     return {}
 
 
-def _imports_by_computed_name(tree: ast.AST) -> bool:
+def _packages_chosen_from(tree: ast.AST, module: str) -> Iterator[str]:
+    """Find the calls like `import_module(f"arckit.package.{name}")`, and yield their packages."""
     for node in ast.walk(tree):
         match node:
-            case ast.Call(func=function, args=[ast.JoinedStr(), *_]):
-                if ast.unparse(function).endswith("import_module"):
-                    return True
-    return False
+            case ast.Call(func=function, args=[ast.JoinedStr(values=[start, *_]), *_]):
+                if not ast.unparse(function).endswith("import_module"):
+                    continue
+                if isinstance(start, ast.Constant):
+                    yield str(start.value).rpartition(".")[0]
+                else:  # It begins with `__name__` or `__package__`.
+                    yield _package_of(module)
+
+
+def _submodules(package: str) -> list[str]:
+    return [name for name in _modules() if name.rpartition(".")[0] == package]
 
 
 def _named_modules(tree: ast.AST) -> Iterator[str]:
@@ -149,6 +163,16 @@ def _named_solvers(tree: ast.AST) -> Iterator[Description]:
             yield describe_solver(configure(text))
         if text in SOLVERS:
             yield describe_solver(configure(settings={"solver": text}))
+    if any(map(_may_start_a_run, ast.walk(tree))):
+        yield describe_solver(configure())
+
+
+def _may_start_a_run(node: ast.AST) -> bool:
+    """Find the uses of `solve` and `sweep`, which take the default solver if none is named."""
+    match node:
+        case ast.Call(func=ast.Attribute(attr=name)) | ast.alias(name=name):
+            return name in ("solve", "sweep")
+    return False
 
 
 @cache

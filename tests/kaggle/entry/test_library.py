@@ -8,6 +8,7 @@ from helpers import ROOT, write
 
 import arckit
 from arckit.kaggle.entry.library import library_files
+from arckit.llm.model_files import STARTER
 
 # The carried package comes first on the path, and a package's modules all come from its folder.
 IMPORT_ALL = """
@@ -48,11 +49,22 @@ def test_the_default_kernel_is_small(built):
     assert BUILT.stat().st_size <= 520_000
 
 
+def test_the_default_kernel_takes_the_starter_and_generated_tasks_as_in_a_rehearsal(built):
+    write("empty/tasks.json", arckit.Arc1D().tasks(2).to_json())
+    code = f"""
+import arckit
+from arckit.run.solvers import choose_method
+choose_method({str(STARTER)!r}, None, None).find_model(arckit.load_tasks("tasks.json"))
+"""
+    done = unpack("empty", code)
+    assert done.returncode == 0, done.stderr
+
+
 def test_the_evaluation_kernel_has_the_hashes_and_the_lab(built):
     build("--evaluate")
     notebook = Path("build/evaluate/evaluate.ipynb")
     assert len(within(carried(notebook), "llm/public/")) == 3
-    assert "lab/misses.py" in carried(notebook)
+    assert {"lab/misses.py", "generators/arc1d.py", "generators/arc2d.py"} <= carried(notebook)
     assert "lab.misses(run)" in notebook.read_text()
     assert notebook.stat().st_size < 1_000_000
 
@@ -66,7 +78,7 @@ def test_the_wheels_kernel_needs_little(built):
 
 @pytest.mark.parametrize(
     ("preset", "has", "lacks"),
-    [("hrm", "hrm/solver.py", "programs/"), ("programs", "programs/child.py", "hrm/")],
+    [("hrm", "hrm/solver.py", "llm/solver.py"), ("programs", "programs/child.py", "hrm/")],
 )
 def test_a_kernel_has_its_own_solver_and_no_other(built, preset, has, lacks):
     build("--preset", preset)
@@ -84,14 +96,9 @@ def test_stages_and_own_code_get_what_they_import(built):
     assert solvers | {"generators/arc1d.py", "lab/misses.py", "plots.py"} <= carried()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "options",
-    [
-        pytest.param([], marks=pytest.mark.slow),
-        pytest.param(["--preset", "hrm"], marks=pytest.mark.slow),
-        pytest.param(["--preset", "programs"], marks=pytest.mark.slow),
-        ["--stages", "stages.json"],
-    ],
+    "options", [[], ["--preset", "hrm"], ["--preset", "programs"], ["--stages", "stages.json"]]
 )
 def test_every_carried_module_can_be_imported(built, options):
     write("stages.json", [{}, {"preset": "hrm"}, {"preset": "programs"}])
@@ -112,6 +119,8 @@ def test_every_public_name_can_be_used(name):
 @pytest.mark.parametrize(
     ("program", "file"),
     [
+        ("import arckit\narckit.solve([])", "llm/solver.py"),
+        ("from arckit import solve", "llm/solver.py"),
         ("import arckit.hrm.curriculum", "hrm/curriculum.py"),
         ("def f():\n    from arckit.llm import pretraining", "llm/pretraining/__init__.py"),
         ("import importlib\nimportlib.import_module('arckit.plots')", "plots.py"),

@@ -28,9 +28,10 @@ WITNESS = "import os, sys\nopen(os.environ['WITNESS'], 'a').write(' '.join(sys.o
 
 @pytest.fixture(scope="module")
 def python(tmp_path_factory):
-    if other := os.environ.get("ARCKIT_IMAGE_PYTHON"):
-        return other
-    venv.create(image := tmp_path_factory.mktemp("image"))
+    if os.environ.get("ARCKIT_IMAGE_PYTHON"):
+        return os.environ["ARCKIT_IMAGE_PYTHON"]
+    image = tmp_path_factory.mktemp("image")
+    venv.create(image)
     [site] = image.glob("lib/*/site-packages")
     (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))  # but not its .pth files
     python = image / "bin/python"
@@ -89,7 +90,7 @@ def test_rehearsal(built, python, layout, rerun):
     assert (report["tasks"], report["skipped"]) == (7 if rerun else 4, [])
     assert (report["quantization"], report["incidents"]) == ("nf4", [])
     assert report["training"] and snapshot() == before
-    assert REAL or "arckit.run.worker" in Path("witness").read_text()
+    assert REAL or "arckit.run.processes" in Path("witness").read_text()
     if layout == "new":
         assert sum(first.size > 1 for [(first, _)] in submission.values()) == report["tasks"]
 
@@ -106,7 +107,9 @@ def test_a_rerun_goes_on_with_the_adapter_that_unsloth_left(built, python):
     run_kernel(python, "1", **fault_environment(".", **plan))
 
     report = read("kaggle/working/run/report.json")
-    [incident], [training], [plain] = (report[k] for k in ("incidents", "training", "measurements"))
+    [incident] = report["incidents"]
+    [training] = report["training"]
+    [plain] = report["measurements"]
     assert "boom" in incident["message"] and plain["backend"] == "transformers"
     assert (report["tasks_answered"], training["steps"]) == (7, 7)
     assert Path("kaggle/working/run/logs/worker-0.log").read_text().count("%, loss ") == 7
