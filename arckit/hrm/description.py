@@ -50,9 +50,7 @@ class HrmDescription(Description):
         identity = f"weights with hash {sampled_hash([path])}" if path else "random weights"
         if training:
             identity += f", fine-tuned with {identify_pairs(training)}"
-        if not path:
-            return FoundModel("", identity, warnings)
-        return FoundModel(str(path), identity, warnings, seen=leaked, files=[path])
+        return FoundModel(str(path or ""), identity, warnings, seen=leaked)
 
     def plan(self, config: Config) -> Plan:
         hrm = config.hrm

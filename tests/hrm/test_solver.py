@@ -115,14 +115,17 @@ def test_the_command_chains_the_stages_and_reports_leakage_and_misfits(capsys):
     assert "was not trained on 1 of these 4 tasks, such as wide" in shown
     report = read("run/report.json")
     assert report["filler"] == ["wide"]
+    assert report["score_unseen"] is not None
     assert report["equivalent_steps"]["finetuning"] == 0
 
     for given in (TASKS, QUESTIONS):  # with and without the test outputs
         found = HrmDescription().find_model("two", configure("hrm-small"), given)
         assert found.seen == [TASKS[0].id]
-        assert found.files == [Path("two/hrm.safetensors").resolve()]
     assert main(["solve", tasks, "--model", "two"]) == 2
     assert "two: holds an HRM; give its preset" in capsys.readouterr().err
+
+    Path("two").rename("moved")
+    assert main([*command, "--model", "moved", *options, "hrm.finetune.steps=0"]) == 0
 
 
 def test_the_report_names_the_tasks_that_no_step_has_trained_on():
