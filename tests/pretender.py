@@ -35,6 +35,10 @@ class PretendedModel:
     def __init__(self, world):
         self.world = world
         self.trainable = {"weight": torch.zeros(1)}
+        self.steps = []
+
+    def describe(self):
+        return {}
 
     def adapt(self):
         pass

@@ -152,5 +152,5 @@ def _causal_attention(q: Tensor, k: Tensor, v: Tensor, read: Tensor | None) -> T
 
 
 def _attend(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:
-    by_head = (part.transpose(1, 2) for part in (q, k, v))
-    return scaled_dot_product_attention(*by_head, **options).transpose(1, 2).flatten(2)
+    q, k, v = (part.transpose(1, 2) for part in (q, k, v))
+    return scaled_dot_product_attention(q, k, v, **options).transpose(1, 2).flatten(2)

@@ -80,7 +80,7 @@ class Layer:
         self.mlp_norm = weight_of(module.post_attention_layernorm)
         self.q_norm = weight_of(getattr(attention, "q_norm", None))  # only Qwen3 has these two
         self.k_norm = weight_of(getattr(attention, "k_norm", None))
-        self.activation: Callable[..., Tensor] = gated if dtype else _SwiGlu.apply
+        self.activation = gated if dtype else _swiglu
         self.head_size: int = attention.head_dim
         self._epsilon: float = module.input_layernorm.variance_epsilon
 
@@ -175,7 +175,7 @@ def project(
         sources = (prepare(*sources),)
         prepare = _identity
     weights = [weight for each in linears for weight in each.trainable]
-    return list(_Project.apply(linears, prepare, len(sources), is_read, *sources, *weights))
+    return list(_project(linears, prepare, len(sources), is_read, *sources, *weights))
 
 
 def _identity(x: Tensor) -> Tensor:
@@ -231,7 +231,7 @@ class _Project(torch.autograd.Function):
 
 def rms_norm(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
     has_gradient = torch.is_grad_enabled()
-    y: Tensor = _RmsNorm.apply(x, epsilon) if has_gradient else x * _inverse_rms(x, epsilon)
+    y = _rms_norm(x, epsilon) if has_gradient else x * _inverse_rms(x, epsilon)
     return y * weight.to(x.dtype)
 
 
@@ -268,3 +268,8 @@ class _SwiGlu(torch.autograd.Function):
         gate, up = ctx.saved_tensors
         dup = silu(gate).mul_(dy)
         return torch.ops.aten.silu_backward(dy.mul_(up), gate, grad_input=dy), dup
+
+
+_project: Callable[..., Sequence[Tensor]] = _Project.apply
+_rms_norm: Callable[[Tensor, float], Tensor] = _RmsNorm.apply
+_swiglu: Callable[[Tensor, Tensor], Tensor] = _SwiGlu.apply
