@@ -36,6 +36,9 @@ _LAZY = {
 }
 
 if TYPE_CHECKING:
+    from arckit import kaggle as kaggle
+    from arckit import lab as lab
+    from arckit import plots as plots
     from arckit import prompting
     from arckit.generators.arc1d import Arc1D
     from arckit.generators.arc2d import Arc2D

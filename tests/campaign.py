@@ -4,6 +4,7 @@
 
 While a run goes on, its submission must be valid at every look, and no result that has been
 saved may change or vanish. Faults that lose no information must give the undisturbed answers.
+`own_faults.py` adds the faults of a user's own solver and files.
 """
 
 import os
@@ -18,6 +19,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+import own_faults
 import psutil
 from helpers import JOINT, fault_environment, is_gone, read, small_tasks, wait_for, write
 
@@ -30,7 +32,7 @@ SETTINGS += [f"{key}={value}" for key, value in JOINT.items()]
 IMPATIENT = ["run.hang_seconds=60"]
 EXACT = ("kill", "freeze", "truncate", "full disk", "kill supervisor")
 EXACT += ("quota", "deleted folder", "hang-up", "stopped display")
-FAULTS = (*EXACT, "oom in search", "oom in training", "nan", "crash")
+FAULTS = (*EXACT, "oom in search", "oom in training", "nan", "crash", *own_faults.FAULTS)
 
 
 class Trial:
@@ -136,6 +138,8 @@ def disturb(trial, fault, rng):
 
 def run(seed, expected):
     rng, fault = random.Random(seed), FAULTS[seed % len(FAULTS)]
+    if fault in own_faults.FAULTS:
+        return f"seed {seed}: {fault}, {own_faults.run(fault, rng)}"
     victim, workers = rng.choice(TASKS.ids), rng.choice(sorted(expected))
     staged = {
         "oom in search": [("pass", "oom", rng.sample(range(1, 12), 3))],

@@ -18,7 +18,16 @@ SUBMISSION = {"t": [{"attempt_1": [[4, 6]], "attempt_2": [[4, 5]]}]}
 
 def test_solve_then_score(capsys):
     write("tasks.json", small_tasks(4).to_json())
-    options = ["--limit", "2", "--set", "train.enabled=false", "--set", "search.views=2"]
+    options = [
+        "--limit",
+        "2",
+        "--workers",
+        "0",
+        "--set",
+        "train.enabled=false",
+        "--set",
+        "search.views=2",
+    ]
     assert main(["solve", "tasks.json", *options]) == 0
     [folder] = Path("runs").iterdir()
     assert f"Submission: {folder}/submission.json" in capsys.readouterr().out
@@ -58,7 +67,7 @@ def test_pictures_cross_wrong_cells_and_keep_ids_as_text():
         ("solve t.json --set train.enabled", "expected KEY=VALUE"),
         ("solve t.json --preset startr", "the nearest is starter"),
         ("solve t.json --model .", "not a model folder"),
-        ("solve t.json --model deeper", "deeper: the weights do not fit config.json"),
+        ("solve t.json --model deeper --workers 0", "deeper: the weights do not fit config.json"),
         ("solve t.json --workers -1", "workers: expected a whole number from 0"),
         ("solve t.json --time-limit soon", "such as 11h30m"),
         ("solve t.json --out t.json", "t.json: cannot write there"),

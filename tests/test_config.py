@@ -6,7 +6,7 @@ import pytest
 from helpers import ROOT
 
 from arckit import InputError
-from arckit.config import Config
+from arckit.config import Config, FormatConfig
 from arckit.presets import configure
 from arckit.run.clock import parse_duration
 from arckit.support.settings import flatten
@@ -84,3 +84,13 @@ def test_durations():
     for bad in ("", "soon", "0s", "-5", "30m1h", True):
         with pytest.raises(InputError, match="such as 11h30m"):
             parse_duration(bad)
+
+
+@pytest.mark.parametrize("none", ["None", "null", "none", None])
+def test_a_setting_goes_back_to_none(none):
+    keys = ["train.refine", "train.muon_rounds", "format", "format.pre_prompt", "views.extra"]
+    config = configure("architects-plus", dict.fromkeys(keys, none) | {"views.colors": "none"})
+    assert (config.train.refine, config.format, config.views.extra) == (None, FormatConfig(), ())
+    assert config.views.colors == "none"
+    with pytest.raises(InputError, match=r"search\.views"):
+        configure(settings={"search.views": none})

@@ -4,25 +4,26 @@ import sys
 from collections import Counter
 from graphlib import TopologicalSorter
 
+import pytest
 from helpers import ROOT
 
 # From the top down. Parts on one line do not import each other.
 LAYERS = [
     {"__main__"},
     {"cli"},
-    {"__init__", "kaggle", "lab"},
+    {"__init__"},
+    {"kaggle", "lab"},
     {"run", "plots"},
     {"llm", "prompting", "programs", "hrm"},
-    {"neural", "chat"},
-    {"search", "pictures"},
+    {"neural", "chat", "pictures"},
     {"solver", "ranking", "submission", "format"},
-    {"candidates"},
-    {"presets"},
+    {"candidates", "presets", "search"},
     {"config"},
     {"augmentations", "generators"},
     {"tasks"},
     {"support"},
 ]
+OPTIONAL = {"run", "kaggle", "lab", "hrm", "prompting", "programs", "chat", "generators", "cli"}
 SOURCES = sorted((ROOT / "arckit").rglob("*.py"))
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 
@@ -41,10 +42,8 @@ def test_imports_point_down_and_torch_stays_with_the_model():
         for package, *inside in imports(path):
             if package == "arckit" and inside and inside[0] != part:
                 assert DEPTH[inside[0]] > DEPTH[part], f"{path} imports {inside[0]}"
-            assert package != "torch" or part in ("llm", "hrm", "neural", "lab"), path
-            if path.parent.name == "search" and package == "arckit":
-                is_plain = inside[:2] in (["llm", "search"], ["llm", "layers"])
-                assert is_plain or inside[0] in ("neural", "support"), path
+                assert part != "search" or inside[0] == "support", f"{path} may know of grids"
+            assert package != "torch" or part in ("llm", "search", "hrm", "neural"), path
 
 
 def test_no_modules_import_each_other_in_a_circle():
@@ -67,10 +66,26 @@ def test_no_class_name_exists_twice():
     assert [name for name, count in names.items() if count > 1] == []
 
 
-def test_the_supervising_process_never_loads_torch():
-    program = """
-import sys, arckit, arckit.cli, arckit.lab
-run = arckit.solve(arckit.Arc1D().tasks(1), settings={"train.enabled": False})
-assert run.report["tasks_answered"] == 1 and "torch" not in sys.modules
+LIBRARY = """
+pair = arckit.Pair([[1]], [[2]])
+task = arckit.Task("t", [pair], [pair])
+model = arckit.load_model(settings={"train.sequences": 4})
+model.finetune(task)
+model.score(task, [each.grid for each in model.search(task)])
 """
-    subprocess.run([sys.executable, "-c", program], check=True)
+SUPERVISOR = """
+import arckit.cli, arckit.lab
+run = arckit.solve(arckit.Arc1D().tasks(1), settings={"train.enabled": False})
+assert run.report["tasks_answered"] == 1
+"""
+
+
+@pytest.mark.parametrize(
+    ("program", "unloaded"),
+    [("", {"torch", "llm", *OPTIONAL}), (LIBRARY, OPTIONAL), (SUPERVISOR, {"torch"})],
+    ids=["import", "library", "supervisor"],
+)
+def test_a_program_loads_only_what_it_uses(program, unloaded):
+    command = [sys.executable, "-c", f"import sys, arckit\n{program}\nprint(*sys.modules)"]
+    modules = subprocess.check_output(command, text=True).split()
+    assert {name.removeprefix("arckit.") for name in modules} & unloaded == set()

@@ -21,6 +21,7 @@ from arckit.run.messages import Beat, Began, Failed, Job, Listener, Message
 from arckit.run.reads import ReadLog, watching
 from arckit.run.worker import Worker
 from arckit.solver import Setup
+from arckit.support.imports import usual_path
 from arckit.support.logs import LOG_FORMAT, copy_to_log
 from arckit.tasks.task import Task
 
@@ -87,7 +88,8 @@ class Process:
         on_message: Callable[["Process", Message], None],
     ) -> None:
         self.marker = f"ARCKIT_WORKER_{uuid.uuid4().hex.upper()}"  # all that it starts inherit this
-        search_path = os.pathsep.join(map(os.path.abspath, sys.path))  # arckit may not be installed
+        # It gets our own path, because in a kernel arckit is unpacked and not installed.
+        search_path = os.pathsep.join(map(os.path.abspath, usual_path()))
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-u", "-c", _PROGRAM],
             stdin=subprocess.PIPE,

@@ -98,7 +98,7 @@ class Watch:
         self._unsaved: list[str] = []
         self._states: dict[Path, object] = {}  # of the files, when they were last hashed
         self._written: set[Path] = set()
-        self._handed_over: set[Path] = set()  # to a program or a database, which may write them
+        self._handed_over: dict[Path, object] = {}  # to a program or database, which may write them
         self._thread = threading.local()
         self._started = time.time()
         self._job_began = self._started
@@ -108,8 +108,8 @@ class Watch:
 
     def end_job(self) -> None:
         with self._unheard():
-            for given in self._handed_over:
-                if self._states.get(_absolute(given)) != _state(given):
+            for given, state in self._handed_over.items():
+                if _state(given) != state:
                     self._note("written", given)
             self._handed_over.clear()
             self._save()
@@ -154,7 +154,8 @@ class Watch:
 
     def _hand_over(self, name: Any) -> None:
         if name and os.path.isfile(name):  # noqa: PTH113 - it takes any text, however long
-            self._handed_over.add(Path(os.fsdecode(name)))
+            file = Path(os.fsdecode(name))
+            self._handed_over.setdefault(file, _state(file))
             self._note("read", name)
 
     def _note(self, kind: Kind, name: Any) -> None:
@@ -236,12 +237,14 @@ def watching(log: ReadLog | None) -> Iterator[Watch]:
         yield watch
         return
     _install_hook()
+    search_path = sys.path[:]
     _watches.append(watch)
     try:
         with fresh_imports():
             yield watch
     finally:
         _watches.remove(watch)
+        sys.path[:] = search_path
 
 
 @cache

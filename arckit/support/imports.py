@@ -15,6 +15,7 @@ from types import CodeType, ModuleType
 
 _LIBRARY_ROOTS = (f"{sysconfig.get_path('stdlib')}{sep}", f"{Path(__file__).parents[1]}{sep}")
 _LIBRARY_FOLDERS = (f"{sep}site-packages{sep}", f"{sep}dist-packages{sep}")
+_added_roots: set[str] = set()  # that `add_root` has put on `sys.path`
 
 
 def is_library(file: object) -> bool:
@@ -32,6 +33,19 @@ def own_modules() -> dict[str, ModuleType]:
         if is_source and not is_library(file) and name not in ("__main__", "__mp_main__"):
             found[name] = module
     return found
+
+
+def usual_path() -> list[str]:
+    """Return `sys.path` without the folders of the code that has been loaded by name."""
+    return [folder for folder in sys.path if folder not in _added_roots]
+
+
+def add_root(root: Path) -> None:
+    """Let code import from its folder: after the libraries, but before earlier code's folders."""
+    if str(root) not in usual_path():
+        earlier = [folder for folder in sys.path if folder in _added_roots - {str(root)}]
+        sys.path[:] = [*usual_path(), str(root), *earlier]
+        _added_roots.add(str(root))
 
 
 def imported_files(source: str | bytes, file: Path, root: Path) -> set[Path]:
@@ -54,16 +68,16 @@ def read_with_imports(files: Iterable[Path], root: Path) -> dict[Path, bytes]:
 def _direct_imports(source: str | bytes, file: Path, root: Path) -> Iterator[Path]:
     nodes = ast.walk(ast.parse(source, file))
     statements = [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
-    search_path = [root, *map(Path, sys.path)]
+    folders = [root, *map(Path, usual_path())]
     for statement in sorted(statements, key=lambda node: (node.lineno, node.col_offset)):
         names = [alias.name for alias in statement.names]
         if isinstance(statement, ast.Import):
             for name in names:
-                yield from _module_files(search_path, [name])
+                yield from _module_files(folders, [name])
         else:
             package = file.parents[statement.level - 1 : statement.level]
             members = [f"{statement.module or ''}.{name}" for name in names]
-            yield from _module_files(package or search_path, members)
+            yield from _module_files(package or folders, members)
 
 
 def _module_files(folders: Sequence[Path], dotted_names: Sequence[str]) -> Iterator[Path]:

@@ -20,10 +20,9 @@ from typing import Annotated, Any, Self
 from pydantic import PlainValidator
 
 from arckit.support.errors import InputError, one_line, unknown
-from arckit.support.imports import fresh_imports, is_library, read_with_imports
+from arckit.support.imports import add_root, fresh_imports, is_library, read_with_imports
 
 _first_digests: dict[str, str] = {}  # of objects, by their digest after they have run here
-_added_roots: set[str] = set()  # that we have put on `sys.path`
 
 
 class Plugin(str):
@@ -163,7 +162,7 @@ def _refuse_typo(name: str, path: Path, source: bytes) -> None:
 
 
 def _load_name(name: str, path: Path, source: bytes, root: Path, package: str) -> Any:
-    _add_root(str(root))
+    add_root(root)
     with fresh_imports():
         module = sys.modules.get(f"own_{path.stem}")
         if module is None or module.__file__ != str(path):  # else another setting has run it
@@ -171,16 +170,6 @@ def _load_name(name: str, path: Path, source: bytes, root: Path, package: str) -
     if name not in vars(module):
         raise InputError(f"{path}: {unknown('name', name, vars(module))}")
     return vars(module)[name]
-
-
-def _add_root(root: str) -> None:
-    """Put it behind the libraries, but ahead of the folders of code that was loaded earlier."""
-    if root in sys.path and root not in _added_roots:
-        return
-    _added_roots.add(root)
-    usual = [folder for folder in sys.path if folder not in _added_roots]
-    earlier = [folder for folder in sys.path if folder in _added_roots and folder != root]
-    sys.path[:] = [*usual, root, *earlier]
 
 
 def _run_module(path: Path, source: bytes, package: str) -> ModuleType:

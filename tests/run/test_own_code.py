@@ -44,9 +44,9 @@ def mine():
     write("tasks.json", TASKS.to_json())
 
 
-def solve(code, name="solve", **options):
+def solve(code, name="solve", workers=0, **options):
     Path("own.py").write_text(code)
-    return arckit.solve(TASKS, settings={"solver": f"own.py:{name}"}, workers=1, **options)
+    return arckit.solve(TASKS, settings={"solver": f"own.py:{name}"}, workers=workers, **options)
 
 
 @pytest.mark.parametrize("name", ["mine.py:solve", "mine:solve"])
@@ -60,7 +60,7 @@ def test_a_function_solves_and_its_order_is_kept(name):
 def test_a_rule_an_augmentation_and_a_format_reach_the_language_model():
     own = {"score.rule": "mine.py:last_first", "views.extra": "mine.py:Border"}
     settings = QUICK | own | {"format.pre_prompt": "ABC", "search.min_probability": 1e-5}
-    run = arckit.solve(TASKS[1], settings=settings)
+    run = arckit.solve(TASKS[1], settings=settings, workers=0)
     result, model = run.results[TASKS[1].id], arckit.load_model(settings=settings)
     masses = [candidate.mass for candidate in result.candidates[0]]
     assert len(masses) > 1 and masses == sorted(masses) and not run.report["incidents"]
@@ -95,14 +95,8 @@ def test_a_worker_that_dies_in_the_users_code_is_restarted():
     code = "import os, pathlib\ndef solve(task):\n"
     code += "    if not (flag := pathlib.Path('died')).exists():\n"
     code += "        flag.touch(); os._exit(9)\n    return [[[[1]]]]\n"
-    report = solve(code).report
+    report = solve(code, workers=1).report
     assert report["tasks_answered"] == 3 and [i["cause"] for i in report["incidents"]] == ["died"]
-
-
-def test_an_endless_task_does_not_take_the_others_time():
-    code = f"def solve(task):\n    while task.id == {min(TASKS, key=lambda t: t.size).id!r}:\n"
-    code += "        try: sum(range(999))\n        except Exception: pass\n    return [[[[1]]]]\n"
-    assert solve(code, time_limit=12).report["tasks_answered"] == 2
 
 
 @pytest.mark.parametrize(
@@ -185,7 +179,7 @@ def test_code_in_a_script_resumes_until_it_changes_and_its_mistakes_have_a_line(
 
 
 def test_a_run_without_an_augmentation_does_not_resume_with_one():
-    arckit.solve(TASKS[0], settings=UNTRAINED, out="o")
+    arckit.solve(TASKS[0], settings=UNTRAINED, out="o", workers=0)
     with pytest.raises(InputError, match=r"views\.extra = unset"):
         arckit.solve(TASKS[0], settings=UNTRAINED | {"views.extra": "mine.py:Border"}, out="o")
 

@@ -2,6 +2,7 @@
 
 import math
 import time
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,6 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from simulation import SPEEDS, Simulation, pace_of, sized_tasks
 
+from arckit import Candidate, Result, Solver
+from arckit.candidates import Cost
 from arckit.presets import configure
 from arckit.run.clock import Clock, parse_duration
 from arckit.run.messages import Failed
@@ -104,3 +107,44 @@ def test_a_retry_gets_no_more_training_time():
 def test_shards_cost_about_the_same():
     costs = [sum(task.size for task in shard) for shard in deal(TASKS, 2)]
     assert max(costs) < 1.05 * min(costs)
+
+
+class Stuck(Solver):
+    """It takes `seconds[id]` for a task whatever its budget, after preparing for `seconds[""]`."""
+
+    def __init__(self, world, seconds):
+        self.world, self.seconds = world, dict(seconds)
+
+    def prepare(self, tasks, budget):
+        self.world.now += self.seconds.pop("", 0)
+        return []
+
+    def solve(self, task, budget, previous):
+        self.world.now += (seconds := self.seconds.get(task.id, 60))
+        sure = [[Candidate([[1]], {0: 0.0})]]
+        return Result(task.id, sure, cost=Cost(search=seconds), effort=budget.effort)
+
+
+def run_stuck(seconds, workers=1):
+    config = configure(settings={"train.enabled": False})
+    world = Simulation(
+        TASKS, config, T4, Path(), workers, make_solver=partial(Stuck, seconds=seconds)
+    )
+    world.run(12 * HOUR)
+    return world
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_the_supervisor_stops_stuck_jobs_and_the_others_get_their_answers(workers):
+    stuck = {task.id for task in deal(TASKS, 1)[0][:40:10]}
+    world = run_stuck(dict.fromkeys(stuck, math.inf), workers)
+    assert {name for name, result in world.results.items() if not result.answered} == stuck
+    assert {(each.subject, each.cause) for each in world.incidents} == {
+        (f"task {name}", "out of time") for name in stuck
+    }
+    assert world.now < 12 * HOUR
+
+
+def test_a_long_preparation_does_not_count_against_the_first_task():
+    world = run_stuck({"": 5 * HOUR})
+    assert not world.incidents and all(world.results[task.id].answered for task in TASKS)

@@ -38,6 +38,12 @@ def test_a_run_leaves_its_files_and_report(run):
     assert len(report["training"]) == len(list(run.folder.glob("logs/*"))) == 2
 
 
+def test_this_process_gives_the_answers_of_a_worker_process(run):
+    shutil.copytree(run.folder, "here", ignore=shutil.ignore_patterns("candidates", "checkpoints"))
+    arckit.solve(TASKS, out="here", settings=QUICK, workers=0)
+    assert evidence("here") == evidence(run.folder)
+
+
 @pytest.mark.slow
 def test_the_same_seed_gives_the_same_answers_whatever_the_test_outputs(run):
     lies = [
@@ -79,9 +85,9 @@ def test_the_starter_solves_public_tasks(shared):
 @pytest.mark.parametrize("mode", ["joint", "per_task"])
 def test_a_sweep_takes_the_adapters_of_an_earlier_run(mode):
     tasks, settings = small_tasks(2), QUICK | {"train.mode": mode, "train.keep_adapters": True}
-    first = solve(tasks, settings=settings, out="a", workers=1)
+    first = solve(tasks, settings=settings, out="a", workers=0)
     more = settings | {"search.min_probability": 0.01}
-    second = solve(tasks, settings=more, out="b", workers=1, adapters="a")
+    second = solve(tasks, settings=more, out="b", workers=0, adapters="a")
     assert "training" in Path("a/logs/worker-0.log").read_text()
     assert "training" not in Path("b/logs/worker-0.log").read_text()
     for name, result in first.results.items():
@@ -96,7 +102,9 @@ def test_a_sweep_takes_the_adapters_of_an_earlier_run(mode):
 
 def test_a_task_that_cannot_fit_names_the_setting_and_costs_nothing():
     huge = Pair(*np.ones((2, 70, 70), np.int8))
-    run = solve([Task("huge", (huge,), (huge,)), *small_tasks(1)], settings=QUICK, out="out")
+    run = solve(
+        [Task("huge", (huge,), (huge,)), *small_tasks(1)], settings=QUICK, out="out", workers=0
+    )
     assert "such as huge" in str(run) and "raise search.max_tokens to at least 99" in str(run)
     assert run.report["filler"] == ["huge"] and not run.results["huge"].cost.search
     [checkpoint] = Path("out/checkpoints").glob("*.safetensors")

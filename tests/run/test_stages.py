@@ -37,7 +37,7 @@ def attempts(run):
 
 
 def test_a_stage_takes_the_least_certain_tasks():
-    run = solve(TASKS, stages=[stage("first"), stage("second", tasks=0.5)], workers=1)
+    run = solve(TASKS, stages=[stage("first"), stage("second", tasks=0.5)], workers=0)
     assert attempts(run) == [[1, 0], [1, 0], [2, 0], [2, 0]]
     assert [(x["tasks"], x["tasks_changed"]) for x in run.report["stages"]] == [(4, 2), (2, 2)]
     assert "Stage 2:" in str(run) and attempts(lab.open_run(run.folder, TASKS)) == attempts(run)
@@ -47,12 +47,12 @@ def test_a_stage_takes_the_least_certain_tasks():
 
 def test_a_failed_stage_leaves_its_time_and_weights_decide():
     stages = [stage("broken", time=0.9), stage("first"), stage("second", weight=2)]
-    run = solve(TASKS[:1], stages=stages, time_limit="10m", out="out")
+    run = solve(TASKS[:1], stages=stages, time_limit="10m", out="out", workers=0)
     assert [grid.item() for grid in run.submission["t0"][0]] == [2, 1]
     assert "mine.py, line 13" in run.report["stages"][0]["failure"] and "Lost:" in str(run)
     assert 240 < read("out/stages/2/report.json")["time_limit"] < 300
     with pytest.raises(RunError, match="no task was solved"):
-        solve(TASKS[:1], stages=stages[:1])
+        solve(TASKS[:1], stages=stages[:1], workers=0)
 
 
 def test_a_stage_without_results_may_be_mended_and_more_may_be_added():
@@ -61,7 +61,7 @@ def test_a_stage_without_results_may_be_mended_and_more_may_be_added():
         [stage("second", tasks=0.25)],
         [stage("second", tasks=0.25), stage("first")],
     ):
-        run = solve(TASKS[:1], stages=[stage("first"), *stages], out="out", workers=1)
+        run = solve(TASKS[:1], stages=[stage("first"), *stages], out="out", workers=0)
     assert Path("asked").read_text().split()[::2] == ["first", "second", "first"]
     assert not run.report["incidents"]
 
@@ -86,7 +86,7 @@ def test_a_kill_in_each_stage_loses_nothing():
 
 def test_a_language_model_scores_what_came_before():
     model = {"settings": {"train.enabled": False, "search.views": 2, "score.views": 2}}
-    run = solve(TASKS[:1], stages=[stage("first"), model])
+    run = solve(TASKS[:1], stages=[stage("first"), model], workers=0)
     [rivals] = lab.open_run(run.folder / "stages/2", TASKS).results["t0"].candidates
     assert rivals[-1].grid.tolist() == [[1]] and len(rivals[-1].scores) == 2 and run.score == 1
 
@@ -127,7 +127,7 @@ def test_the_order_of_programs_and_direct_answers():
 
 
 def test_folders_and_plain_submissions_merge():
-    run = solve(TASKS, **stage("first"), workers=1)
+    run = solve(TASKS, **stage("first"), workers=0)
     right = {t.id: [{"attempt_1": [[0]], "attempt_2": t.test[0].output.tolist()}] for t in TASKS}
     given = [run.folder, write("theirs.json", right)]
     assert lab.merge(given, "a").run.score is None

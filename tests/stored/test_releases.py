@@ -52,7 +52,7 @@ def contents(folder, pattern="**/*.safetensors"):
 def test_a_run_opens_and_resumes_with_its_checkpoint(name):
     before, checkpoints = lab.open_run(name, "tasks.json"), contents(name)
     min(Path(name).glob("candidates/*")).unlink()
-    after = arckit.solve("tasks.json", out=name, workers=1, **RUNS[name])
+    after = arckit.solve("tasks.json", out=name, workers=0, **RUNS[name])
     assert not after.report["incidents"] and checkpoints and contents(name) == checkpoints
     for task_id, result in before.results.items():
         [[old, *_]], [[new, *_]] = result.candidates, after.results[task_id].candidates
@@ -63,7 +63,7 @@ def test_a_run_opens_and_resumes_with_its_checkpoint(name):
 def test_stages_open_and_resume_with_their_adapters_and_programs():
     before, adapters = lab.open_run("staged-run", "tasks.json"), contents("staged-run")
     min(Path("staged-run/stages/1/candidates").iterdir()).unlink()
-    after = arckit.solve("tasks.json", stages=STAGED, out="staged-run", workers=1)
+    after = arckit.solve("tasks.json", stages=STAGED, out="staged-run", workers=0)
     assert after.submission.to_json() == before.submission.to_json()
     assert len(adapters) == 2 and contents("staged-run") == adapters
     assert "training" not in Path("staged-run/stages/1/logs/worker-0.log").read_text()
