@@ -96,7 +96,7 @@ class Kernel:
         by_id = {task.id: task for task in sound}
         tasks = [by_id.get(task.id, task) for task in blanks or sound]
         self._publish(tasks, {})
-        return tasks, TaskSet((task for task in tasks if task.id in sound), sound.faults)
+        return tasks, TaskSet((task for task in tasks if task.id in by_id), sound.faults)
 
     def _prepare(self, options: SolveOptions) -> SolveOptions:
         """Install the wheels, and find each stage's model."""

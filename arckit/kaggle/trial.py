@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from arckit.kaggle.options import SolveOptions
 from arckit.run.clock import parse_duration
@@ -88,7 +89,7 @@ def _try(tasks: list[Task], scenarios: Scenarios, options: SolveOptions) -> Run:
     print("What the trial measured:", as_table(run.report["measurements"]), sep="\n")
 
     workers = len(worker_environments(options.workers, Node(), config.run.threads))
-    rows = [
+    rows: list[dict[str, Any]] = [
         {"if as long as": name}
         | Forecast(run, config, time_limit, workers, startup_seconds).on(hidden)
         for name, hidden in scenarios.items()

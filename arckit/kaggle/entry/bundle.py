@@ -15,7 +15,7 @@ from typing import Any
 
 from arckit.kaggle.entry.extras import import_extra
 from arckit.kaggle.entry.library import PACKAGE, library_files
-from arckit.kaggle.entry.notebooks import as_python, has_tag, pushed_cells, with_parameters
+from arckit.kaggle.entry.notebooks import as_python, has_tag, pushed_cells
 from arckit.kaggle.entry.own_code import own_files
 from arckit.kaggle.entry.pairs import KERNELSPEC, unused_name
 from arckit.kaggle.entry.project import METADATA, Project
@@ -41,10 +41,8 @@ _IMAGE_KEYS = ("language", "kernel_type", "enable_gpu", "docker_image", "docker_
 class Bundle:
     """One kernel's notebook, and all that travels in it."""
 
-    script: Path
     cells: Sequence[Any]
     python: str  # This is the code of those cells, without magics.
-    parameters: Mapping[str, Any]
     own_files: Mapping[str, Path] = field(default_factory=dict)  # by path in the kernel
     solvers: Sequence[Description] = ()
     is_evaluation: bool = False
@@ -53,10 +51,6 @@ class Bundle:
         """Return the notebook as Kaggle's client sends it. The same inputs give the same text."""
         nbformat = import_extra("nbformat").v4
         cells = [_without_outputs(cell) for cell in self.cells]
-        for cell in cells:
-            if has_tag(cell, "parameters"):
-                cell.source = with_parameters(cell.source, self.parameters, self.script)
-
         about = nbformat.new_markdown_cell(_ABOUT, metadata={"tags": []})
         sources = [nbformat.new_code_cell(text, metadata=_COLLAPSED) for text in self._sources()]
         position = _position_of_sources(cells)
@@ -84,13 +78,11 @@ def solving_bundle(project: Project, changes: Mapping[str, Any] | None = None) -
     """Return the kernel that is submitted, or the one with these changes to its parameters."""
     parameters = {**project.parameters, **(changes or {})}
     is_evaluation = bool(parameters.get("evaluate") or parameters.get("solutions"))
-    cells = pushed_cells(project.script, is_evaluation)
+    cells = pushed_cells(project.script, parameters, is_evaluation)
     python = as_python(cells, project.script)
     return Bundle(
-        project.script,
         cells,
         python,
-        parameters,
         own_files=own_files(project, python),
         solvers=[describe_solver(stage.config) for stage in project.stages],
         is_evaluation=is_evaluation,
@@ -98,9 +90,8 @@ def solving_bundle(project: Project, changes: Mapping[str, Any] | None = None) -
 
 
 def wheels_bundle(project: Project) -> Bundle:
-    cells = pushed_cells(project.wheels_script)
-    python = as_python(cells, project.wheels_script)
-    return Bundle(project.wheels_script, cells, python, {"out": "."})
+    cells = pushed_cells(project.wheels_script, {"out": "."})
+    return Bundle(cells, as_python(cells, project.wheels_script))
 
 
 def build(project: Project, evaluation: Mapping[str, Any] | None = None) -> list[Path]:

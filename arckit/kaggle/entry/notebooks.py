@@ -45,9 +45,17 @@ def read_cells(script: Path) -> list[Any]:
     return cells
 
 
-def pushed_cells(script: Path, is_evaluation: bool = False) -> list[Any]:
-    """Leave out the cells tagged `local`, and those tagged `evaluation` from any other kernel."""
+def pushed_cells(
+    script: Path, parameters: Mapping[str, Any], is_evaluation: bool = False
+) -> list[Any]:
+    """Return a kernel's cells, with its parameters written in.
+
+    No kernel gets the cells tagged `local`, and only an evaluation gets those tagged `evaluation`.
+    """
     cells = [cell for cell in read_cells(script) if not has_tag(cell, "local")]
+    for cell in cells:
+        if has_tag(cell, "parameters"):
+            cell.source = _with_parameters(cell.source, parameters, script)
     return [cell for cell in cells if is_evaluation or not has_tag(cell, "evaluation")]
 
 
@@ -57,7 +65,7 @@ def has_tag(cell: Any, tag: str) -> bool:
 
 def as_python(cells: list[Any], script: Path) -> str:
     """Return the code cells as one plain Python program, in which to look for imports."""
-    pieces = []
+    pieces: list[str] = []
     for cell in cells:
         if cell.cell_type == "code":
             try:
@@ -103,7 +111,7 @@ def read_parameters(script: Path) -> dict[str, Any]:
     return values
 
 
-def with_parameters(source: str, values: Mapping[str, Any], script: Path) -> str:
+def _with_parameters(source: str, values: Mapping[str, Any], script: Path) -> str:
     """Return the parameters cell with these values in place of its own. Its comments stay."""
     lines = source.encode().split(b"\n")  # ast counts columns in bytes.
     assignments = _assignments(source, script)
