@@ -18,7 +18,6 @@ from arckit.solver import Description
 PACKAGE = Path(__file__).parents[2]
 _MODULE_IN_TEXT = re.compile(r"(arckit(?:\.\w+)+)(?::\w+)?")
 _FILE_IN_TEXT = re.compile(r"[\w-]+\.(py|txt|json)")
-_SOLVER_TABLE = "arckit.run.solvers"  # It names every solver, but loads only the chosen one.
 # Only a score needs them, to tell which generated tasks a model has seen.
 _GENERATORS = "arckit.generators"
 
@@ -34,7 +33,7 @@ def library_files(
     for program in programs:
         tree = ast.parse(program)
         waiting += _used_names(tree, package="")
-        waiting += _named_modules(tree)
+        waiting += _named_modules(_strings(tree))
         solvers += _named_solvers(tree)
     for solver in solvers:
         waiting += [type(solver).__module__, solver.solver.partition(":")[0]]
@@ -65,9 +64,9 @@ def _reached_through(name: str) -> list[str]:
 def _used_by_module(module: str) -> Iterator[str]:
     tree = _parse(module)
     yield from _used_names(tree, _package_of(module))
-    if module == _SOLVER_TABLE or _lazy_attributes(module):
-        return
-    yield from _named_modules(tree)
+    if not _lazy_attributes(module):
+        # A string like `module:Class` names a solver, which is loaded only if it is chosen.
+        yield from _named_modules(text for text in _strings(tree) if ":" not in text)
     for package in _packages_chosen_from(tree, module):
         if package != _GENERATORS:
             yield from _submodules(package)
@@ -149,16 +148,17 @@ def _submodules(package: str) -> list[str]:
     return [name for name in _modules() if name.rpartition(".")[0] == package]
 
 
-def _named_modules(tree: ast.AST) -> Iterator[str]:
-    for text in _strings(tree):
+def _named_modules(strings: Iterable[str]) -> Iterator[str]:
+    for text in strings:
         match = _MODULE_IN_TEXT.fullmatch(text)
         if match:
             yield match[1]
 
 
 def _named_solvers(tree: ast.AST) -> Iterator[Description]:
-    """A cell may choose a solver by itself, as in `solve(tasks, preset="hrm")`."""
-    for text in _strings(tree):
+    """Find the solvers that the user's code names, as in `preset="hrm"` or `arckit.hrm`."""
+    subpackages = {name.split(".")[1] for name in _used_names(tree, package="") if "." in name}
+    for text in _strings(tree) | subpackages:
         if text in PRESETS:
             yield describe_solver(configure(text))
         if text in SOLVERS:

@@ -120,6 +120,7 @@ def test_every_public_name_can_be_used(name):
     ("program", "file"),
     [
         ("import arckit\narckit.solve([])", "llm/solver.py"),
+        ("from arckit.hrm import experiment", "hrm/solver.py"),
         ("from arckit import solve", "llm/solver.py"),
         ("import arckit.hrm.curriculum", "hrm/curriculum.py"),
         ("def f():\n    from arckit.llm import pretraining", "llm/pretraining/__init__.py"),
