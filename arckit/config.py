@@ -1,4 +1,7 @@
-"""Every setting. The defaults are the papers', the ARChitects' being those for a local run."""
+"""This file has every setting, and `docs/settings.md` explains them.
+
+The defaults are those of the papers. For the ARChitects, they are those of a local run.
+"""
 
 import re
 import shlex
@@ -31,7 +34,7 @@ class ModelConfig:
 
 @dataclass(frozen=True)
 class FormatConfig:
-    """Changes to the model's own format. None leaves a field as the model has it."""
+    """These change the model's own format. None leaves a field as the model has it."""
 
     own: OwnCode | None = None  # a whole `Format`; the key `format` alone sets it
     pre_prompt: str | None = None
@@ -44,7 +47,7 @@ class FormatConfig:
 
 @dataclass(frozen=True)
 class LoopConfig:
-    """The training loop, which pre-training and test-time training share."""
+    """Pre-training and test-time training share these settings of the training loop."""
 
     lora_rank: NonNegativeInt = 64  # 0 trains all weights
     lora_alpha: PositiveAmount = 16
@@ -69,7 +72,7 @@ class LoopConfig:
 
     @property
     def step_size(self) -> int:
-        """In sequences."""
+        """One optimizer step takes this many sequences."""
         return self.batch_size * self.accumulation
 
 
@@ -190,7 +193,7 @@ class HrmConfig:
     overfit: StageConfig = StageConfig(1707, batch_size=384, learning_rate=5e-5, warmup=0)
 
     def equivalent_steps(self, overfitting_steps: int) -> float:
-        """The fine-tuning steps that cost as much as these, which are summed over the tasks."""
+        """Return the fine-tuning steps that cost as much as these, summed over the tasks."""
         return overfitting_steps * self.overfit.batch_size / self.finetune.batch_size
 
 

@@ -52,8 +52,10 @@ def rank(
     if task is not None:
         task = as_task(task).without_answers()
 
+    shown = list(rivals)  # a rule may sort or change this copy
+
     def sort_key(candidate: Candidate) -> tuple[object, ...]:
-        value: Any = merit(candidate, rivals, task, test)
+        value: Any = merit(candidate, shown, task, test)
         if not hasattr(value, "__float__") or np.ndim(value) or math.isnan(value):
             raise InputError(f"{defined_at(merit)}: expected a number, got {value!r}")
         return -float(value), -search_prob(candidate), candidate.grid.tolist()

@@ -19,7 +19,8 @@ LAYERS = [
     {"solver", "ranking", "submission", "format"},
     {"candidates", "presets", "search"},
     {"config"},
-    {"augmentations", "generators"},
+    {"generators"},
+    {"augmentations"},
     {"tasks"},
     {"support"},
 ]

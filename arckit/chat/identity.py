@@ -4,7 +4,6 @@ A model that lies here is known by the content of its files, and not by their na
 weights therefore never get old replies, and a copy of a model keeps its cache.
 """
 
-import hashlib
 import os
 import re
 import shlex
@@ -16,11 +15,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from arckit.config import PromptingConfig
-from arckit.support.errors import InputError
-from arckit.support.files import cache_folder, content_hash, files_in, read_json, write_json
+from arckit.support.files import cache_folder, content_hash, read_json
 from arckit.support.seeds import stable_hash
 
-_SLOW_TO_HASH = 2**26  # bytes
 _LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|0\.0\.0\.0|::1?")
 # A path may be a part of a word, as in `--lora=a.gguf,b.gguf` or `sh -c "python server.py"`.
 _SEPARATORS = re.compile(r"""[\s=,:;&"']+""")
@@ -47,7 +44,7 @@ def endpoint_identity(model: str, config: PromptingConfig) -> object:
     if not config.server:
         return config.endpoint, weights
     # The command stands for our own server, whose port varies.
-    hashes = {name: _hash(path) for name, path in command_files(model, config).items()}
+    hashes = {name: content_hash(path) for name, path in command_files(model, config).items()}
     command = [hashes.get(word, word) for word in shlex.split(config.server)]
     return command, list(hashes.values()), weights
 
@@ -139,26 +136,4 @@ def _output_mark(path: Path) -> Path:
 
 
 def _hashes(paths: Iterable[Path]) -> list[str]:
-    return [_hash(path) for path in paths]
-
-
-def _hash(path: Path) -> str:
-    """Hash every byte, as `content_hash` goes by a large file's time, which a copy does not keep.
-
-    Weights take long to read, so their hash is remembered for as long as the file is untouched.
-    """
-    if path.is_dir():
-        return stable_hash({str(file.relative_to(path)): _hash(file) for file in files_in(path)})
-    status = path.stat()
-    if status.st_size < _SLOW_TO_HASH:
-        return content_hash(path)
-    state = stable_hash(str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    memo = cache_folder() / "file-hashes" / f"{state}.json"
-    with suppress(InputError):  # it is not there, or damaged
-        return str(read_json(memo))
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    with suppress(OSError):
-        memo.parent.mkdir(parents=True, exist_ok=True)
-        write_json(memo, digest)
-    return digest
+    return [content_hash(path) for path in paths]

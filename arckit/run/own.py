@@ -75,7 +75,7 @@ class OwnSolver:
         self._shard: list[str] = []
 
     def describe(self) -> dict[str, Any]:
-        description = getattr(self._own, "describe", dict)()
+        description: Any = getattr(self._own, "describe", dict)()
         return {str(key): _as_json(value) for key, value in dict(description).items()}
 
     def prepare(self, tasks: Sequence[Task], budget: Budget) -> list[float]:

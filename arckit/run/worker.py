@@ -61,7 +61,7 @@ class Worker:
                 self.send(Began(deadline))
                 budget = replace(job.budget, deadline=deadline)
                 result = self.solver.solve(job.task, budget, job.previous)
-            totals = getattr(self.solver, "measure", dict)()
+            totals: dict[str, float] = getattr(self.solver, "measure", dict)()
             self._measurement = self._measurement.after(result.cost if result else Cost(), **totals)
             self._finish(Done(result, losses, self.now() - began, self._measurement))
 

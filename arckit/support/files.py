@@ -15,13 +15,14 @@ from pydantic import ValidationError
 from safetensors import safe_open
 
 from arckit.support.errors import InputError, NewerFormat
+from arckit.support.seeds import stable_hash
 from arckit.support.settings import adapter_of, describe
 
 PathLike = str | os.PathLike[str]
 T = TypeVar("T")
 
 _SAMPLE = 2**14  # bytes
-_LARGE = 2**28  # bytes; a larger file takes too long to hash whole
+_SLOW_TO_HASH = 2**26  # bytes
 _NOT_JSON = {
     r"\s*+$": "the file is empty",
     r"version https://git-lfs": "a Git LFS pointer, not the data; run `git lfs pull`",
@@ -76,13 +77,26 @@ def sampled_hash(paths: Iterable[Path]) -> str:
 def content_hash(path: Path) -> str:
     """Hash a file, or all the files in a folder with their names."""
     if path.is_dir():
-        parts = [f"{file.relative_to(path)} {content_hash(file)}" for file in files_in(path)]
-        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
+        hashes = {file.relative_to(path).as_posix(): content_hash(file) for file in files_in(path)}
+        return stable_hash(hashes)
     status = path.stat()
-    if status.st_size > _LARGE:  # the time stands in for what the samples miss
-        return f"{sampled_hash([path])}-{status.st_size}-{int(status.st_mtime)}"
+    if status.st_size < _SLOW_TO_HASH:
+        return _file_hash(path)
+    # Weights take long to read, so their hash is remembered for as long as the file is untouched.
+    state = stable_hash(str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    memo = cache_folder() / "file-hashes" / f"{state}.json"
+    with suppress(InputError):  # it is not there, or damaged
+        return str(read_json(memo))
+    digest = _file_hash(path)
+    with suppress(OSError):
+        memo.parent.mkdir(parents=True, exist_ok=True)
+        write_json(memo, digest)
+    return digest
+
+
+def _file_hash(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def files_in(folder: Path) -> Iterator[Path]:
