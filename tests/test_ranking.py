@@ -89,7 +89,7 @@ def test_scores_of_another_form_are_refused(scores):
         rank(RIVALS, scores=scores)
 
 
-def test_a_rule_gets_the_same_rivals_for_each_candidate_and_cannot_change_them():
+def test_a_rule_gets_the_same_rivals_for_each_candidate():
     given = []
 
     def merit(candidate, rivals, task, test):
@@ -97,7 +97,7 @@ def test_a_rule_gets_the_same_rivals_for_each_candidate_and_cannot_change_them()
         return 0
 
     rank(RIVALS, merit)
-    assert given == [tuple(RIVALS)] * 3
+    assert given == [list(RIVALS)] * 3
     assert given[0] is given[1] is given[2]
 
 

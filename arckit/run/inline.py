@@ -12,7 +12,8 @@ from pathlib import Path
 from unittest.mock import patch
 
 from arckit.run.messages import Beat, Job, Listener, Message
-from arckit.run.reads import ReadLog, watching
+from arckit.run.reads import ReadLog
+from arckit.run.watch import watching
 from arckit.run.worker import Worker
 from arckit.solver import Setup
 from arckit.support.logs import LOG_FORMAT

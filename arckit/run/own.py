@@ -17,7 +17,7 @@ from pydantic import ValidationError
 from arckit.augmentations import View, with_extra
 from arckit.candidates import CandidateSet, Cost, Result
 from arckit.config import Config
-from arckit.llm.description import LanguageModelDescription
+from arckit.llm.description import seen_tasks
 from arckit.ranking import rank_all
 from arckit.solver import Budget, Description, FoundModel, Plan, Setup, leak_warning
 from arckit.support.errors import InputError
@@ -41,21 +41,14 @@ class OwnDescription(Description):
         path = Path(model).expanduser()
         if model in ("", "starter") or not path.exists():
             return FoundModel(str(model), str(model))
-        seen = seen_by([path], config, tasks)
+        seen = []
+        with suppress(InputError):  # it is not a language model
+            seen = seen_tasks(path, tasks)
         warning = leak_warning("pairs", seen, tasks)
         return FoundModel(str(model), str(model), [warning], seen, files=[path])
 
     def plan(self, config: Config) -> Plan:
         return Plan()
-
-
-def seen_by(folders: Iterable[Path], config: Config, tasks: TaskSet) -> list[str]:
-    """Return the ids of the tasks that any language model in these folders was trained on."""
-    seen: set[str] = set()
-    for folder in folders:
-        with suppress(InputError):  # it is some other kind of model
-            seen.update(LanguageModelDescription().find_model(folder, config, tasks).seen)
-    return [name for name in tasks.ids if name in seen]
 
 
 class _OutOfTime(BaseException):

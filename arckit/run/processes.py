@@ -18,7 +18,8 @@ from typing import Any
 import psutil
 
 from arckit.run.messages import Beat, Began, Failed, Job, Listener, Message
-from arckit.run.reads import ReadLog, watching
+from arckit.run.reads import ReadLog
+from arckit.run.watch import watching
 from arckit.run.worker import Worker
 from arckit.solver import Setup
 from arckit.support.imports import usual_path

@@ -1,27 +1,27 @@
 """One method is run on the tasks, from choosing its folder to writing its report."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from arckit.llm.description import seen_tasks
 from arckit.run.budget import Pace
 from arckit.run.clock import Clock
 from arckit.run.display import displaying
 from arckit.run.folder import MANIFEST, OUTPUTS, OnPublish, RunFolder, has_work, release
 from arckit.run.identity import Identity, choose_folder
-from arckit.run.inline import InlinePool
 from arckit.run.journal import GAVE_UP
 from arckit.run.machine import Node, worker_environments
 from arckit.run.messages import Done, Failed, Message, Pool
-from arckit.run.own import seen_by
 from arckit.run.processes import ProcessPool
-from arckit.run.reads import ReadLog, Watch
+from arckit.run.reads import ReadLog
 from arckit.run.report import Run, make_report
 from arckit.run.schedule import Schedule, deal
 from arckit.run.solvers import Method
 from arckit.run.supervisor import NoWorker, Supervisor
+from arckit.run.watch import Watch
 from arckit.solver import Setup, leak_warning
 from arckit.support.errors import InputError, RunError, warn
 from arckit.support.files import discard
@@ -75,7 +75,7 @@ def run_method(method: Method, options: RunOptions, adapters: Path | None = None
         def report() -> dict[str, Any]:
             seen = model.seen
             if not seen:  # the user's code may have loaded a model by itself
-                seen = seen_by(reads.models(), config, options.tasks)
+                seen = _seen_by_loaded_models(reads, options.tasks)
                 warnings.append(leak_warning("pairs", seen, options.tasks))
             entries = {
                 "model": method.model if model.source else None,  # an HRM from random weights
@@ -126,6 +126,14 @@ def _begin_reads(identity: Identity, folder: Path) -> ReadLog:
     return reads
 
 
+def _seen_by_loaded_models(reads: ReadLog, tasks: TaskSet) -> list[str]:
+    seen: set[str] = set()
+    for model in reads.models():
+        with suppress(InputError):  # its folder has gone since
+            seen.update(seen_tasks(model, tasks))
+    return [name for name in tasks.ids if name in seen]
+
+
 def _shards(folder: RunFolder, tasks: list[Task], workers: int) -> list[list[Task]]:
     """A resumed run keeps its first shards, because its adapters belong to them."""
     journal = folder.journal
@@ -144,6 +152,8 @@ def _pool(
     reads: ReadLog | None,
 ) -> Pool:
     if workers == 0:
+        from arckit.run.inline import InlinePool
+
         threads = int(environments[0]["OMP_NUM_THREADS"])
         return InlinePool(shards, threads, folder.log(0), reads)
     return ProcessPool(shards, environments, folder.log, reads)

@@ -10,7 +10,6 @@ from arckit.run.machine import Node
 from arckit.run.report import Run
 from arckit.run.runner import RunOptions, run_method
 from arckit.run.solvers import choose_method
-from arckit.run.staged import run_stages
 from arckit.run.stages import StageSource, read_stages
 from arckit.support.errors import InputError
 from arckit.support.files import PathLike
@@ -70,4 +69,6 @@ def solve(
         return run_method(method, options, Path(adapters).expanduser() if adapters else None)
     if adapters or Node.current().count > 1:
         raise InputError("stages: they work neither with adapters nor on several machines")
+    from arckit.run.staged import run_stages
+
     return run_stages(read_stages(stages, preset, model, settings), options)

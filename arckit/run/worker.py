@@ -16,7 +16,7 @@ from arckit.ranking import find_rule
 from arckit.run import solvers
 from arckit.run.measurements import Measurement
 from arckit.run.messages import Beat, Began, Done, Failed, Job, Message, Ready
-from arckit.run.reads import Watch
+from arckit.run.watch import Watch
 from arckit.solver import Setup
 from arckit.support.errors import InputError, Refused, is_out_of_memory, one_line
 from arckit.support.plugins import mistake

@@ -12,6 +12,7 @@ from arckit import InputError
 from arckit.chat import identity
 from arckit.chat.identity import dependencies, endpoint_identity
 from arckit.config import PromptingConfig
+from arckit.support import files
 
 LOOPBACK = PromptingConfig(endpoint="http://localhost:8000/v1")
 OWN_SERVER = PromptingConfig(server="sh serve.sh {model} {port}")
@@ -47,9 +48,9 @@ def test_large_weights_are_read_once_and_every_byte_counts(monkeypatch):
         return file_digest(*arguments)
 
     reads = []
-    file_digest = identity.hashlib.file_digest
-    monkeypatch.setattr(identity.hashlib, "file_digest", counted_digest)
-    monkeypatch.setattr(identity, "_SLOW_TO_HASH", 100)
+    file_digest = files.hashlib.file_digest
+    monkeypatch.setattr(files.hashlib, "file_digest", counted_digest)
+    monkeypatch.setattr(files, "_SLOW_TO_HASH", 100)
     weights = Path("weights")
     weights.write_bytes(bytes(1000))
     before = endpoint_identity("weights", LOOPBACK)
