@@ -135,7 +135,13 @@ def _solver(model: Model, settings: Settings) -> Callable[[Task], Result]:
     """Return a function that searches and scores with these weights, without training."""
     setup = Setup("", configure(settings={**settings, "train.enabled": False}))
     solver = LanguageModelSolver(setup, Model(model.network, model.card, model.backend, setup))
-    return lambda task: solver.solve(task.without_answers())
+
+    def solve(task: Task) -> Result:
+        result = solver.solve(task.without_answers())
+        solver.model.reset()  # Its cache would otherwise hide a part of the next peak.
+        return result
+
+    return solve
 
 
 def _figures(cost: Cost) -> dict[str, object]:

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 import transformers
 
+from arckit import load_model
 from arckit.config import ModelConfig
 from arckit.llm.decoder import Decoder
-from arckit.llm.model import load_model
 from arckit.neural.devices import best_device, compute_dtype
 from arckit.search import Span
 from arckit.support.table import Table
