@@ -272,6 +272,6 @@ def test_a_save_that_is_cut_off_does_not_open_and_can_be_repeated(monkeypatch):
 def test_solve_refuses_the_folder_of_a_derived_run():
     lab.rerank(plain_run(), "votes", "again")
     before = contents("again")
-    with pytest.raises(InputError, match="again: .*rerank"):
+    with pytest.raises(InputError, match=r"again: .*rerank"):
         solve(TASKS, settings=SCORED, out="again", workers=0)
     assert before.items() <= contents("again").items()
