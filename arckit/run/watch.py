@@ -31,7 +31,7 @@ _MAKE_SECOND = ("os.rename", "os.link", "os.symlink")
 _EVENTS = frozenset(
     ("open", "os.listdir", "os.scandir", "os.mkdir", "os.remove", "os.rmdir", *_MAKE_SECOND)
 ) | {"ctypes.dlopen", "sqlite3.connect", "subprocess.Popen", "os.system", "arckit.load_model"}
-_watches: list[Watch] = []
+_watches: list["Watch"] = []
 
 
 class Watch:
