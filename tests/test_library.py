@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from helpers import QUICK, ROOT, small_tasks
-from networks import full_pass, save_base, save_nvarc_stand_in, save_released_stand_in
+from networks import save_base, save_nvarc_stand_in, save_released_stand_in
 
 import arckit
 from arckit import Candidate, InputError, Pair, Symmetry, Task, View, lab, plots
@@ -26,32 +27,41 @@ def model():
 def test_the_readmes_example_solves_a_real_task(shared):
     Path("mini-arc").symlink_to(shared.resolve() / "data/mini-arc")
     example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    exec(example, names := {})
+    names = {}
+    exec(example, names)
     assert len(example.splitlines()) <= 15
     assert np.array_equal(names["best"].grid, names["task"].test[0].output)
 
 
 def test_the_docstrings_examples_run(model):
-    views = arckit.augment(task := small_tasks(1)[0], 2)
-    names = vars(arckit) | {"task": task, "model": model, "views": views}
+    task = small_tasks(1)[0]
+    views = arckit.augment(task, 2)
+    names = {name: getattr(arckit, name) for name in arckit.__all__}
+    names |= {"task": task, "model": model, "views": views}
     names["candidates"] = model.search(task, views)
     things = [arckit.load_model, arckit.augment, arckit.rank, arckit.Format, View, arckit.Solver]
     for thing in [*things, model.search, model.score, model.finetune, model.reset]:
-        given = names | {"load_model": arckit.load_model}
-        test = doctest.DocTestParser().get_doctest(thing.__doc__, given, thing.__name__, None, 0)
+        test = doctest.DocTestParser().get_doctest(thing.__doc__, names, thing.__name__, None, 0)
         failed, attempted = doctest.DocTestRunner().run(test)
         assert attempted and not failed
 
 
+@torch.no_grad()
 def brute_force(model, prompt, cutoff):
-    """Every token after every likely prefix, by a whole forward pass of transformers."""
-    likely, whole = {(): 0.0}, {}
-    while likely:
-        reply, so_far = likely.popitem()
-        positions = model.format.positions(tokens := prompt + reply)
-        log_probs = so_far + full_pass(model.network, tokens, positions)[-1]
-        for token in np.flatnonzero(log_probs > math.log(cutoff)).tolist():
-            (whole if token == model.format.eos else likely)[*reply, token] = log_probs[token]
+    """Try every token after every likely prefix, by whole forward passes of transformers."""
+    likely = {(): 0.0}
+    whole = {}
+    while likely:  # these prefixes are equally long, so one batch takes them all
+        sequences = [prompt + reply for reply in likely]
+        positions = torch.tensor([model.format.positions(tokens) for tokens in sequences])
+        ids = torch.tensor(sequences)
+        logits = model.network(ids, position_ids=positions, attention_mask=ids >= 0).logits
+        longer = {}
+        for (reply, so_far), row in zip(likely.items(), logits[:, -1], strict=True):
+            log_probs = so_far + row.log_softmax(-1).numpy()
+            for token in np.flatnonzero(log_probs > math.log(cutoff)).tolist():
+                (whole if token == model.format.eos else longer)[*reply, token] = log_probs[token]
+        likely = longer
     return whole
 
 
@@ -86,7 +96,8 @@ def test_score_agrees_with_search_and_reset_undoes_finetune(save, preset):
         settings |= {"train.lora_rank": 4, "train.learning_rate": 1e-3}
         settings["train.embedding_learning_rate"] = 1e-2
     model = arckit.load_model("m" if save else "starter", preset=preset, settings=settings)
-    views, before = arckit.augment(TASK, 2), model.score(TASK, [[[2]], [[4]]])
+    views = arckit.augment(TASK, 2)
+    before = model.score(TASK, [[[2]], [[4]]])
     losses = model.finetune(TASK)
     found = model.search(TASK, views, min_probability=0.002)
     scores = model.score(TASK, [c.grid for c in found], views)
@@ -100,8 +111,9 @@ def test_score_agrees_with_search_and_reset_undoes_finetune(save, preset):
 
 def test_the_library_finds_what_solve_finds():
     settings = QUICK | {"train.mode": "per_task", "search.greedy_fallback": False}
-    result = arckit.solve(PUZZLING, settings=settings).results[PUZZLING.id]
-    (model := arckit.load_model(settings=settings)).finetune(PUZZLING)
+    result = arckit.solve(PUZZLING, settings=settings, workers=0).results[PUZZLING.id]
+    model = arckit.load_model(settings=settings)
+    model.finetune(PUZZLING)
     found = model.search(PUZZLING, result.search_views, test=1)
     scores = model.score(PUZZLING, [c.grid for c in found], result.score_views, test=1)
     ranked = arckit.rank(found, "consistent", PUZZLING, 1, scores=scores)
@@ -109,6 +121,29 @@ def test_the_library_finds_what_solve_finds():
     for ours, theirs in zip(ranked, result.candidates[1], strict=True):
         assert np.array_equal(ours.grid, theirs.grid)
         assert ours.scores == pytest.approx(theirs.scores, abs=1e-3)
+
+
+def test_all_test_inputs_at_once_give_what_each_gives_alone(model):
+    views = arckit.augment(PUZZLING, 2)
+    found = model.search(PUZZLING, views, 0.02, test="all")
+    scored = model.score(PUZZLING, found, views)
+    assert scored.complete and 0 < found.cost.tokens < scored.cost.tokens
+    assert not any(c.scores for rivals in found.candidates for c in rivals)
+    for test, rivals in enumerate(scored.candidates):
+        alone = model.search(PUZZLING, views, 0.02, test)
+        scores = model.score(PUZZLING, [c.grid for c in alone], views, test)
+        together = sorted(rivals, key=lambda c: c.mass, reverse=True)
+        assert alone and [c.grid.tolist() for c in together] == [c.grid.tolist() for c in alone]
+        np.testing.assert_allclose([list(c.scores.values()) for c in together], scores, atol=1e-3)
+
+
+def test_a_deadline_is_never_passed_in_silence(model):
+    assert not model.search(TASK, test="all", deadline=0).complete
+    assert not model.score(TASK, arckit.Result("t", [[Candidate([[1]])], []]), deadline=0).complete
+    with pytest.raises(TimeoutError):
+        model.search(TASK, deadline=0)
+    with pytest.raises(TimeoutError):
+        model.score(TASK, [[[1]]], deadline=0)
 
 
 def test_a_view_without_an_order_keeps_every_demonstration():
@@ -133,7 +168,7 @@ def test_numpy_integers_mean_what_plain_ones_do():
 
 def test_what_people_have_at_hand():
     task = Task("one", [Pair([[1]], [[2]])], [Pair([[1]], [[2]])])
-    run = arckit.solve(task, settings={"train.enabled": False})
+    run = arckit.solve(task, settings={"train.enabled": False}, workers=0)
     run.submission.save("saved.json")
     loaded = json.loads(Path("saved.json").read_text())
     assert (
@@ -176,6 +211,10 @@ def test_what_people_have_at_hand():
         (lambda m: m.search(TASK, []), "views: there are none"),
         (lambda m: m.search(TASK, 8), "views: expected arckit.View"),
         (lambda m: m.search(TASK, min_probability=5), "min_probability"),
+        (lambda m: m.search(TASK, method="beam"), "method"),
+        (lambda m: m.search(TASK, previous=arckit.Result("t", [[], []])), "previous"),
+        (lambda m: m.search(TASK, max_tokens=5), "task t: its test input is over"),
+        (lambda m: m.finetune(TASK, sequences=4), "sequences: expected a range"),
         (lambda m: m.score(TASK, [[1, 2]]), r"grids\[0\]: expected a list of rows"),
         (lambda m: m.finetune([TASK, None]), "tasks: expected arckit.Task"),
         (lambda m: m.format.prompt(TASK, [[1]]), "train: expected arckit.Pair"),

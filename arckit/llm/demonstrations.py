@@ -54,13 +54,11 @@ class SequenceMaker:
         left_out = {task.id: task for task in tasks if not self.fits(task)}
         if not left_out:
             return list(tasks)
-        needed = max(
-            min((length for _, length in self._pair_lengths(task)), default=0)
-            for task in left_out.values()
+        needed = max(min(n for _, n in self._pair_lengths(task)) for task in left_out.values())
+        message = (
+            f"cannot train on task {', '.join(left_out)}: no demonstration fits "
+            f"train.max_tokens ({self.train.max_tokens}); raise it to at least {needed}"
         )
-        cause = f"no demonstration fits train.max_tokens ({self.train.max_tokens})"
-        cause = f"{cause}; raise it to at least {needed}" if needed else "no demonstrations"
-        message = f"cannot train on task {', '.join(left_out)}: {cause}"
         if len(left_out) == len(tasks):
             raise InputError(message)
         warn([message])
@@ -72,9 +70,8 @@ class SequenceMaker:
             for symmetry in self.views.symmetries_for(task):
                 view = View(symmetry, extra=extra)
                 for pair in task.train:
-                    if pair.output is not None:
-                        seen = Pair(view.apply(pair.input), view.apply(pair.output))
-                        yield view, len(self.format.example([seen]).tokens)
+                    seen = Pair(*map(view.apply, pair.grids))
+                    yield view, len(self.format.example([seen]).tokens)
 
 
 def with_schedule_for(sequences: range, train: TrainConfig) -> TrainConfig:

@@ -43,7 +43,7 @@ from arckit.ranking import find_rule
 from arckit.search.batched import BatchedEngine
 from arckit.search.dfs import ReferenceEngine, token_log_probs
 from arckit.solver import Setup
-from arckit.support.errors import InputError, if_out_of_memory
+from arckit.support.errors import InputError, OutOfMemory, is_out_of_memory
 from arckit.support.files import PathLike, discard
 from arckit.support.settings import Settings, as_whole, override
 from arckit.tasks.load import TaskSource, as_tasks
@@ -341,11 +341,12 @@ class Model:
         return maps
 
     def can_train_on(self, task: Task) -> bool:
+        """Tell whether one of the task's demonstrations fits `train.max_tokens`."""
         return self._sequences.fits(task)
 
     def demonstration_loss(self, task: Task) -> float:
         """Return the loss for each token of the demonstrations' outputs, under a few views."""
-        tasks = self._sequences.trainable([task])
+        tasks = self._sequences.trainable(as_tasks(task))
         examples = self._sequences.examples(tasks, range(_PROBES), self.setup.seed)
         probes = [examples.make(index) for index in range(_PROBES)]
         forward = self.adapt()
@@ -374,6 +375,7 @@ class Model:
 
     @property
     def trainable(self) -> dict[str, torch.nn.Parameter]:
+        """These are the weights that train, by name."""
         return self.adapt().weights
 
     def describe(self) -> dict[str, Any]:
@@ -386,10 +388,16 @@ class Model:
     def _decoding(self, part: Literal["search", "score"]) -> Iterator[tuple[Engine, Cost]]:
         """Yield the engine, and a cost that has the work of the block once that has ended."""
         cost = Cost()
-        with cost.timing(part), if_out_of_memory(_MEMORY_ADVICE):
-            engine = self._engine = self._engine or self._new_engine()
-            engine.model.calls = engine.model.tokens = 0
-            yield engine, cost
+        try:
+            with cost.timing(part):
+                engine = self._engine = self._engine or self._new_engine()
+                engine.model.calls = engine.model.tokens = 0
+                yield engine, cost
+        except Exception as error:
+            self._engine = None  # whoever goes on after the error needs its memory
+            if is_out_of_memory(error):
+                raise OutOfMemory(_MEMORY_ADVICE) from error
+            raise
         cost.model_calls = engine.model.calls
         cost.tokens = engine.model.tokens
 

@@ -94,23 +94,19 @@ class LanguageModelSolver:
         cost.counts["training_sequences"] = training.sequences
 
         if previous and not self._has_same_weights(previous, training, budget):
-            unscored = [[replace(c, scores={}) for c in rivals] for rivals in previous.candidates]
-            previous = replace(previous, candidates=unscored)
+            previous = _without_scores(previous)
         result = self.answer(task, config, budget, previous)
 
         result.cost += cost
         result.warnings = self._warnings(task)
-        if training.losses is not None:
-            result.losses = [round(loss, 5) for loss in training.losses if math.isfinite(loss)]
-        elif previous:
-            result.losses = previous.losses
+        result.losses = _losses(training, previous)
         if training.record:
             may_return = math.isfinite(budget.deadline) and not result.is_sure
             is_wanted = may_return or config.train.keep_adapters
             result.learnt = self.adapters.keep(task, training.record, is_wanted)
         if previous and previous.baselines:
             result.baselines = previous.baselines
-        elif config.search.baselines and budget.training != 0:  # or they would not be fair
+        elif config.search.baselines and budget.training != 0:  # untrained, they would be unfair
             result.baselines = self._baselines(task, config, budget)
         return result
 
@@ -151,6 +147,7 @@ class LanguageModelSolver:
         return draw_views(task, count, self.config.views, seeded(self.setup.seed, task.id, purpose))
 
     def train_jointly(self, shard: Sequence[Task], budget: Budget) -> list[float]:
+        """Train one adapter on all the tasks of a shard."""
         self.model.reset()
         tasks = [task for task in shard if self.model.can_train_on(task)]
         if not tasks:
@@ -168,15 +165,16 @@ class LanguageModelSolver:
         """Give the model the weights with which to answer the task."""
         if not (self.config.train.enabled and budget.adapt):
             self.model.reset()
-        elif not self.model.can_train_on(task):
+            return TaskTraining(_UNTRAINABLE)
+        if not self.model.can_train_on(task):
             self.adapters.load_shared()
-        elif self.config.train.mode == "sequential":
+            return TaskTraining(_UNTRAINABLE, losses=[])
+        if self.config.train.mode == "sequential":
             return self._train_in_sequence(task, budget)
-        else:
-            return self._train_own_adapter(task, budget)
-        return TaskTraining(_UNTRAINABLE)
+        return self._train_own_adapter(task, budget)
 
     def _train_own_adapter(self, task: Task, budget: Budget) -> TaskTraining:
+        """Go on from the task's kept adapter, or else from the joint or the initial weights."""
         train = self.config.train
         record = self.adapters.load(task)
         configured = train.sequences if train.mode == "per_task" else 0
@@ -197,6 +195,7 @@ class LanguageModelSolver:
         return TaskTraining(record, losses, done)
 
     def _train_in_sequence(self, task: Task, budget: Budget) -> TaskTraining:
+        """Go on from the weights that the task before left, once for each task."""
         self.adapters.load_shared()
         if task.id in self.adapters.in_sequence or budget.training == 0 or self._knows(task):
             return TaskTraining(None)
@@ -233,6 +232,7 @@ class LanguageModelSolver:
         return bool(earlier and training.record and earlier.total == training.record.total)
 
     def _config_within(self, budget: Budget, task: Task) -> Config:
+        """Scale the views by the budget's effort, and the prompts by its retries for memory."""
         search = self.config.search
         score = self.config.score
         search = replace(search, views=max(round(search.views * budget.effort), 1))
@@ -266,3 +266,15 @@ class LanguageModelSolver:
         for name, changes in _UNTRAINED_BASELINES.items():
             results[name] = self.answer(task, override(config, changes), budget)
         return results
+
+
+def _without_scores(result: Result) -> Result:
+    unscored = [[replace(each, scores={}) for each in rivals] for rivals in result.candidates]
+    return replace(result, candidates=unscored)
+
+
+def _losses(training: TaskTraining, previous: Result | None) -> list[float]:
+    """Return the losses of the task's last training, as a result stores them."""
+    if training.losses is None:
+        return previous.losses if previous else []
+    return [round(loss, 5) for loss in training.losses if math.isfinite(loss)]

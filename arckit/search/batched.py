@@ -46,7 +46,7 @@ class BatchedEngine:
     def __init__(self, model: TokenModel, memory: int = 0) -> None:
         self.model = model
         self._memory = memory or int(0.8 * model.free_bytes())
-        self._cache: _PromptCache | None = None
+        self._free_cache()
         self._is_scouting = False
         self._spare_tokens = 0  # for each running row
 
@@ -89,11 +89,10 @@ class BatchedEngine:
                 if not is_out_of_memory(error) or sizes.rows == sizes.pass_tokens == 1:
                     raise
                 self._memory = int(min(self._memory, sizes.memory) / 2)
-                self._cache = None
+                self._free_cache()
 
     def _admit(self, waiting: deque[Family], running: dict[int, _Running]) -> None:
         """Start waiting families in the free rows."""
-        assert self._cache
         # The first prompt goes alone, and the others copy the opening that all have in common.
         usable = 1 if self._cache.is_empty or self._is_scouting else self._cache.kv.rows
         self._spare_tokens = self.model.spare_tokens // min(usable, len(running) + len(waiting))
@@ -106,7 +105,6 @@ class BatchedEngine:
         self, running: dict[int, _Running], limit: int, deadline: float
     ) -> dict[int, list[LogProbs]]:
         """Feed the spans of all rows together, and return each row's results."""
-        assert self._cache
         spans = [span for work in running.values() for span in work.prompt_spans + work.spans]
         results: dict[int, list[LogProbs]] = {row: [] for row in running}
         outputs = self.model.run(self._cache.kv, spans, limit, deadline)
@@ -115,7 +113,6 @@ class BatchedEngine:
         return results
 
     def _read(self, row: int, work: _Running, results: list[LogProbs]) -> list[Reply]:
-        assert self._cache
         replies = work.job.read(results[len(work.prompt_spans) :])
         if work.prompt_spans:
             self._cache.mark_fed(row, work.family[0].prompt)
@@ -138,7 +135,6 @@ class BatchedEngine:
             del running[row]
 
     def _start(self, row: int, family: Family) -> _Running:
-        assert self._cache
         query = family[0]
         prompt, prompt_spans = self._cache.load(row, query.prompt)
         job = SearchJob(query, prompt) if isinstance(query, Search) else ScoringJob(query, prompt)
@@ -154,14 +150,12 @@ class BatchedEngine:
         return _Sizes(rows, slots, tokens, memory)
 
     def _allocate(self, sizes: _Sizes) -> None:
-        if (
-            self._cache
-            and self._cache.kv.rows >= sizes.rows
-            and self._cache.kv.slots >= sizes.slots
-        ):
-            return
-        self._cache = None  # free the old cache first
-        self._cache = _PromptCache(self.model.new_cache(sizes.rows, sizes.slots))
+        if self._cache.kv.rows < sizes.rows or self._cache.kv.slots < sizes.slots:
+            self._free_cache()
+            self._cache = _PromptCache(self.model.new_cache(sizes.rows, sizes.slots))
+
+    def _free_cache(self) -> None:
+        self._cache = _PromptCache(self.model.new_cache(rows=0, slots=0))
 
 
 def _families(queries: Sequence[Search | Scoring]) -> list[Family]:

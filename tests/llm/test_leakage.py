@@ -40,8 +40,9 @@ def test_single_pairs_are_found_under_any_id_and_through_later_trainings(capsys)
     )
     assert not warning("first/model", [later, unseen])
 
-    tasks, quick = write("t.json", {"renamed": renamed.to_json()}), ["train.enabled=false"]
-    main(["solve", tasks, "--model", "first/model", "--out", "run", "--set", *quick])
+    tasks = write("t.json", {"renamed": renamed.to_json()})
+    quick = ["--workers", "0", "--set", "train.enabled=false"]
+    main(["solve", tasks, "--model", "first/model", "--out", "run", *quick])
     main(["score", "run/submission.json", tasks])
     assert capsys.readouterr().out.count("trained on pairs of 1 of these 1 tasks") == 2
 
@@ -55,6 +56,12 @@ def test_generated_training_tasks_are_recognised():
 def test_damaged_fingerprints_do_not_stop_a_run():
     Path(shutil.copytree(STARTER, "m"), "trained-pairs.npy").write_text("cut")
     assert "leakage is unknown" in warning("m", small_tasks(1))
+
+
+def test_the_public_fingerprints_may_be_missing(monkeypatch):
+    monkeypatch.setattr("arckit.llm.description._PUBLIC", Path("absent"))
+    save_nvarc_stand_in("nvarc")
+    assert not warning("nvarc", small_tasks(1))
 
 
 def test_what_public_checkpoints_have_seen(shared):

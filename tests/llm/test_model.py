@@ -6,14 +6,25 @@ import pytest
 import torch
 from helpers import QUICK, read, small_tasks, write
 from huggingface_hub.utils import filter_repo_objects
-from networks import ALIGNED, FOREIGN, full_pass, load_plain, save_base
+from networks import (
+    ALIGNED,
+    FOREIGN,
+    full_pass,
+    load_plain,
+    save_adapter_beside,
+    save_base,
+    save_nvarc_stand_in,
+    save_released_stand_in,
+)
 
-from arckit import InputError, solve
+from arckit import InputError, Setup, load_model, solve
 from arckit.config import LoopConfig, ModelConfig
 from arckit.format import VOCABULARY, Format
 from arckit.llm import backends
-from arckit.llm.model_files import STARTER, find_model
+from arckit.llm.model_files import STARTER, default_preset, find_model, fingerprint
+from arckit.llm.pretraining import pretrain
 from arckit.neural.devices import compute_dtype
+from arckit.presets import configure
 
 TOKENS = list(range(64))
 
@@ -32,9 +43,91 @@ def test_an_ordinary_model_keeps_the_rows_of_our_tokens(tied):
 def test_a_run_warns_of_an_ordinary_model_and_leaves_its_folder_alone():
     save_base("base")
     before = sorted(Path("base").iterdir())
-    run = solve(small_tasks(1), model="base", preset="poe-2025", settings=QUICK)
+    run = solve(small_tasks(1), model="base", preset="poe-2025", settings=QUICK, workers=0)
     assert "not been pre-trained on ARC" in str(run) and "transformers, nf4" in str(run)
     assert sorted(Path("base").iterdir()) == before and not run.report["incidents"]
+
+
+def test_an_adapter_beside_merged_weights_is_left_out():
+    save_base("m")
+    expected = full_pass(load_plain("m").network, TOKENS, TOKENS)
+    identity = fingerprint(Path("m"))
+    save_adapter_beside("m")
+    files = sorted(Path("m").iterdir())
+    np.testing.assert_array_equal(full_pass(load_plain("m").network, TOKENS, TOKENS), expected)
+    assert sorted(Path("m").iterdir()) == files and fingerprint(Path("m")) == identity
+    Path("m/model.safetensors").unlink()
+    with pytest.raises(InputError, match="m: no weights but an adapter's"):
+        load_plain("m")
+
+
+def test_the_default_preset_follows_the_model():
+    save_base("base")
+    save_released_stand_in("released", nf4=False)
+    save_nvarc_stand_in("nvarc")
+    shutil.copytree(STARTER, "copy")
+    presets = {
+        "copy": "starter",
+        "nvarc": "nvarc-2025",
+        "released": "architects-plus",
+        "base": "architects-plus",
+    }
+    tiny = {"sequences": 2, "shape.width": 8, "shape.layers": 1, "validation.tasks": 0}
+    tiny |= {"model.nf4": False, "train.lora_rank": 0, "train.optimizer": "adamw"}
+    for name, preset in {None: "starter", **presets}.items():
+        pretrain(
+            f"from-{name}",
+            small_tasks(1),
+            base=name,
+            recipe="llama-rearc" if name else "starter",
+            settings=tiny,
+        )
+        assert default_preset(f"from-{name}/model") == preset
+    for name, preset in presets.items():
+        assert load_model(name).config == configure(preset)
+    with pytest.raises(InputError, match="not a model folder"):
+        default_preset("from-base")
+
+
+def test_the_preset_of_a_hub_model_takes_no_weights(monkeypatch):
+    def download(name, allow_patterns, ignore_patterns):
+        names = [path.name for path in Path("remote").iterdir()]
+        for name in filter_repo_objects(names, allow_patterns=allow_patterns):
+            shutil.copy(Path("remote", name), "hub")
+        return "hub"
+
+    save_nvarc_stand_in("remote")
+    Path("hub").mkdir()
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    assert default_preset("owner/model") == "nvarc-2025"
+    assert not list(Path("hub").glob("*.safetensors"))
+    assert load_model("owner/model").format.chat
+
+
+def echo(task):
+    return [[pair.input] for pair in task.test]
+
+
+def test_a_setup_gives_the_runs_model(monkeypatch):
+    events = []
+    notes = []
+    monkeypatch.setattr("sys.audit", lambda *event: events.append(event))
+    shutil.copytree(STARTER, "m")
+    config = configure("starter", {"train.sequences": 8, "solver": echo})
+    setup = Setup("m", config, seed=5, on_progress=lambda note, _: notes.append(note.split()[0]))
+    model = load_model(setup)
+    assert ("arckit.load_model", str(Path("m").resolve())) in events
+    task = small_tasks(1)[0]
+    losses = model.finetune(task)
+    model.search(task)
+    assert set(notes) == {"training", "searching"}
+    assert losses == load_model(settings={"train.sequences": 8}, seed=5).finetune(task)
+
+    changed = load_model(setup, settings={"search.views": 3}, seed=6)
+    assert (changed.config.search.views, changed.config.train.sequences) == (3, 8)
+    assert changed.setup.seed == 6
+    with pytest.raises(InputError, match="preset: a Setup has the run's"):
+        load_model(setup, preset="poe-2025")
 
 
 def test_our_attention_repeats_keys_itself(monkeypatch):

@@ -10,10 +10,10 @@ import pytest
 import torch
 import transformers
 from helpers import read, small_tasks, write
-from networks import full_pass, load_plain, save_base, save_released_stand_in
+from networks import full_pass, load_plain, save_adapter_beside, save_base, save_released_stand_in
 from safetensors.torch import load_file
 
-from arckit import Arc2D, InputError, RunError, TaskSet, load_model, load_tasks, solve
+from arckit import Arc2D, InputError, Pair, RunError, Task, TaskSet, load_model, load_tasks, solve
 from arckit.format import LETTERS, Format
 from arckit.llm import training
 from arckit.llm.pretraining import pretrain
@@ -86,7 +86,7 @@ def test_the_model_folder_tells_what_it_has_seen(papers_data):
     assert len(held_out) == 100 and all(task == everything[task.id] for task in held_out)
     options = {"model": "out/model", "settings": {"train.enabled": False, "search.views": 1}}
     options["settings"] |= {"search.greedy_fallback": False, "search.min_probability": 0.9}
-    assert "pairs of 2 of these 102 tasks" in str(solve(everything, **options))
+    assert "pairs of 2 of these 102 tasks" in str(solve(everything, workers=0, **options))
 
 
 def test_arc_heavy_must_be_named(papers_data):
@@ -110,6 +110,7 @@ def test_memory_does_not_grow_with_the_grids():
 @pytest.mark.parametrize("tied", [False, True])
 def test_export_merges_into_16_bits_and_quantises_once(tied):
     save_base("base", tie_word_embeddings=tied)
+    save_adapter_beside("base")  # which is no part of the weights
     pretrain("out", small_tasks(2), base="base", recipe="llama-rearc", settings=LORA)
     adapted = load_plain("base", {"train.lora_rank": 4, "train.lora_alpha": 24})
     untrained = full_pass(adapted.network, TOKENS, TOKENS)
@@ -173,8 +174,48 @@ def test_running_out_of_memory_names_a_setting_to_go_on_with(monkeypatch):
 
 def test_a_job_that_diverges_says_so_and_frees_its_folder():
     with pytest.raises(RunError, match=r"NaN .* lower train\.learning_rate"):
-        pretrain("out", settings=TINY | {"train.learning_rate": 1e30})
+        pretrain("out", settings=TINY | {"train.learning_rate": 1e30, "validation.times": 6})
     assert pretrain("out", settings=TINY).losses
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["checks.json", "held-out.json", "checkpoint.safetensors", "model/notes", "model-16bit/notes"],
+)
+def test_a_users_file_is_not_overwritten(name):
+    write(f"out/{name}", "mine")
+    with pytest.raises(InputError, match=f"would overwrite {Path(name).parts[0]}"):
+        pretrain("out", settings=TINY)
+    assert read(f"out/{name}") == "mine"
+
+
+def test_no_input_is_overwritten_even_in_our_own_folder():
+    pretrain("out", settings=TINY)
+    tasks = write("out/held-out.json", small_tasks(2).to_json())
+    for inputs in ({"base": "out/model"}, {"tasks": tasks}):
+        with pytest.raises(InputError, match="would overwrite its input"):
+            pretrain("out", settings=TINY, **inputs)
+
+
+def test_tasks_that_do_not_fit_are_left_out_or_refused(caplog):
+    small = Pair([[1]], [[2]])
+    large = Pair(*np.ones((2, 9, 9), int))
+    mostly_large = Task("mixed", (*[large] * 9, small), (large,))
+    too_large = Task("large", (large,), (large,))
+    settings = TINY | {"train.max_tokens": 99, "data.pairs": 2}
+    assert min(pretrain("out", [mostly_large, too_large], settings=settings).losses) > 0
+    assert "left out 1 tasks of tasks in memory, such as large" in caplog.text
+    assert read("out/model/arckit.json")["trained_on"][0]["data"][0]["tasks"] == 1
+    with pytest.raises(InputError, match=r"no task is left .* train\.max_tokens \(99\)"):
+        pretrain("none", [too_large], settings=settings)
+
+
+def test_generated_tasks_that_do_not_fit_are_replaced_or_refused(caplog):
+    settings = TINY | {"train.batch_size": 1, "train.max_tokens": 90}
+    assert min(pretrain("out", settings=settings).losses) > 0
+    assert caplog.text.count("arc1d in which no pair fits train.max_tokens (90)") == 1
+    with pytest.raises(InputError, match=r"train\.max_tokens: hardly a pair of arc1d fits 50"):
+        pretrain("none", settings=settings | {"train.max_tokens": 50})
 
 
 @pytest.mark.slow
@@ -189,7 +230,7 @@ def test_the_solved_rate_is_greedy_decodings():
         "search.views": 1,
         "views": views,
     }
-    assert 0 < check.solved == solve(tasks, settings=settings).score < 1
+    assert 0 < check.solved == solve(tasks, settings=settings, workers=0).score < 1
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ import torch
 from helpers import QUICK, grid, small_tasks
 from networks import flattened, full_pass
 
-from arckit import Arc1D, Pair, Task, load_model
+from arckit import Arc1D, Pair, Task, load_model, solve
 from arckit.llm.solver import LanguageModelSolver
 from arckit.presets import configure
 from arckit.solver import Budget, Setup
@@ -211,3 +211,52 @@ def test_each_doubtful_task_is_refined_from_the_joint_adapter():
     joint = weights_after([])
     assert torch.equal(weights_after([(0, 4), (1, 0)]), joint)
     assert not torch.equal(weights_after([(1, 4)]), joint)
+
+
+MODES = ["per_task", "joint", "sequential"]
+HUGE = Task("huge", (Pair(*np.ones((2, 19, 19), np.int8)),), (Pair([[1]]),))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_task_in_which_no_pair_fits_is_searched_untrained_and_named(mode):
+    settings = QUICK | {"train.mode": mode, "search.greedy_fallback": False}
+    run = solve([HUGE, SQUARE], settings=settings, workers=0)
+    huge = run.results["huge"]
+    assert huge.learnt.is_final and huge.learnt.total == 0 and huge.cost.model_calls
+    assert not huge.losses and not run.results["square"].warnings
+    [warning] = [text for text in run.report["warnings"] if "train.max_tokens" in text]
+    assert "huge" in warning and "square" not in warning
+    if mode == "joint":
+        assert run.report["training"][0]["first_loss"] > 0
+    else:
+        assert min(run.results["square"].losses) > 0
+
+
+def test_a_shard_in_which_no_pair_fits_has_no_joint_training():
+    assert solver(QUICK).prepare([HUGE]) == []
+
+
+@pytest.mark.parametrize("place", ["training", "searching"])
+@pytest.mark.parametrize("mode", MODES)
+def test_a_job_that_raises_leaves_nothing_behind(mode, place):
+    def on_progress(note, progress):
+        if note.startswith(place) and faults:
+            raise faults.pop()
+
+    def job(one, task):
+        one.prepare(TASKS[:2])
+        return evidence(one.solve(task))
+
+    settings = QUICK | {"train.mode": mode, "train.sequences": 8, "train.batch_size": 4}
+    faults = [ZeroDivisionError]
+    disturbed = LanguageModelSolver(
+        Setup("starter", configure(None, settings), 0, None, on_progress)
+    )
+    with pytest.raises(ZeroDivisionError):
+        job(disturbed, TASKS[0])
+
+    undisturbed = solver(settings)
+    if (mode, place) == ("sequential", "searching"):  # its training had ended
+        job(undisturbed, TASKS[0])
+    for task in (TASKS[1], TASKS[0]):
+        assert job(disturbed, task) == job(undisturbed, task)

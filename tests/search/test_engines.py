@@ -139,14 +139,18 @@ def test_out_of_memory_splits_the_batch():
 def test_out_of_memory_for_good_is_raised():
     class Full(Decoder):
         def new_cache(self, rows, slots):
-            raise torch.OutOfMemoryError
+            if rows:
+                raise torch.OutOfMemoryError
+            return super().new_cache(rows, slots)
 
+    engine = BatchedEngine(Full(NETWORK))
     with pytest.raises(torch.OutOfMemoryError):
-        search(BatchedEngine(Full(NETWORK)), greedy)
+        search(engine, greedy)
 
 
 def test_real_allocations_stay_within_the_budget():
     def peak(memory):
+        prompts = all_prompts[: memory // 2**18]  # more than the budget has rows for
         engine = BatchedEngine(Decoder(NETWORK), memory=memory)
         with Meter(is_dry=False) as meter:
             list(engine.search([Search(p, Short(), Threshold(0.01)) for p in prompts]))
@@ -154,7 +158,7 @@ def test_real_allocations_stay_within_the_budget():
         return meter.work.peak
 
     tokens = np.random.default_rng(0).integers(END, size=(16, 300)).tolist()
-    prompts = [Prompt(tuple(row), positions, index) for index, row in enumerate(tokens)]
+    all_prompts = [Prompt(tuple(row), positions, index) for index, row in enumerate(tokens)]
     assert all(memory / 3 < peak(memory) <= memory for memory in (2**20, 2**21, 2**22))
     assert peak(2**30) > 2**22
 
