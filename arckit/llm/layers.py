@@ -45,7 +45,9 @@ def _self_attention(
         query_rotation = rotation
     else:
         normed = layer.norm(x, layer.input_norm)
-        q, k, v = layer.q(normed[shortcuts.queries]), layer.k(normed), layer.v(normed)
+        q = layer.q(normed[shortcuts.queries])
+        k = layer.k(normed)
+        v = layer.v(normed)
         query_rotation = rotation[:, shortcuts.queries]
     if shortcuts.inputs is not None:
         x, q, k, v = (embedding(shortcuts.inputs, table) for table in (x, q, k, v))
