@@ -44,6 +44,7 @@ def test_an_installed_copy_solves(source, tmp_path):
 
 def an_entry_of_ones_own(arckit):
     arckit("init", "entry")
+    assert Path("entry/notebooks/.synced/submit.json").exists()
     Path("entry/mine.py").write_text("import seven\nsolve = lambda task: [[seven.GRID]]")
     Path("entry/seven.py").write_text("GRID = [[7]]")
     options = ["--owner", "someone", "--model", "", "--set", "solver=mine.py:solve"]

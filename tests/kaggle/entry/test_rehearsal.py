@@ -7,10 +7,10 @@ wheelhouse for it.
 import os
 import shutil
 import subprocess
-import sysconfig
 import venv
 from pathlib import Path
 
+import papermill
 import pytest
 from helpers import TINY_HRM, fault_environment, read, write
 from mounts import LAYOUTS, TASKS, make_index, make_wheel, mount
@@ -33,7 +33,8 @@ def python(tmp_path_factory):
     image = tmp_path_factory.mktemp("image")
     venv.create(image)
     [site] = image.glob("lib/*/site-packages")
-    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))  # but not its .pth files
+    packages = Path(papermill.__file__).parents[1]
+    (site / "borrowed.pth").write_text(str(packages))  # Its own .pth files are not read.
     python = image / "bin/python"
     assert subprocess.run([python, "-c", "import arckit"], cwd=image, env={}).returncode == 1
     return python
@@ -50,6 +51,7 @@ def execute(python, notebook, folder, *parameters, **environment):
 
 
 def fill(python, wheels, parameters):
+    (wheels / "wheelhouse.json").unlink()
     if REAL:
         shutil.copytree(REAL, wheels, dirs_exist_ok=True)
     else:
@@ -76,7 +78,8 @@ def test_rehearsal(built, python, layout, rerun):
         *_, wheels = mount(layout)
     suits_the_starter = ["views.keep_rows=true", "views.colors=keep_black", "train.sequences=4"]
     brief = ["train.refine=4", "run.max_effort=1"]
-    assert main(["kaggle", "build", "--set", *suits_the_starter, *brief]) == 0
+    preset = [] if layout == "old" else ["--preset", "architects-plus"]
+    assert main(["kaggle", "build", *preset, "--set", *suits_the_starter, *brief]) == 0
     make_wheel("index", "sitecustomize", WITNESS)
     fill(python, wheels, "requirements: [sitecustomize]\nunsloth: false")
     before = snapshot()  # root may write anywhere, so permissions alone would prove nothing
@@ -89,7 +92,9 @@ def test_rehearsal(built, python, layout, rerun):
     report = read("kaggle/working/run/report.json")
     assert (report["tasks"], report["skipped"]) == (7 if rerun else 4, [])
     assert (report["quantization"], report["incidents"]) == ("nf4", [])
-    assert report["training"] and snapshot() == before
+    assert report["preset"] == "architects-plus"
+    assert report["training"]
+    assert snapshot() == before
     assert REAL or "arckit.run.processes" in Path("witness").read_text()
     if layout == "new":
         assert sum(first.size > 1 for [(first, _)] in submission.values()) == report["tasks"]
