@@ -1,8 +1,8 @@
 """Search and scoring, on token ids alone. This file says what an engine takes and gives.
 
 `dfs` is the plain algorithm, and `batched` is the fast engine that gives the same results.
-An engine yields each `Reply` as it comes, perhaps more than once, and raises `TimeoutError` at
-the deadline.
+An engine yields each `ScoredReply` as it comes, perhaps more than once, and raises `TimeoutError`
+at the deadline.
 """
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
@@ -61,7 +61,7 @@ class Scoring:
     replies: Sequence[Tokens]
 
 
-class Reply(NamedTuple):
+class ScoredReply(NamedTuple):
     query: Search | Scoring
     tokens: Tokens
     log_prob: float

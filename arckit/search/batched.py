@@ -8,7 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arckit.search import Cache, LogProbs, Prompt, Reply, Scoring, Search, Span, TokenModel, Tokens
+from arckit.search import (
+    Cache,
+    LogProbs,
+    Prompt,
+    ScoredReply,
+    Scoring,
+    Search,
+    Span,
+    TokenModel,
+    Tokens,
+)
 from arckit.search.dfs import common_prefix
 from arckit.search.scoring import ScoringJob
 from arckit.search.speculative import CachedPrompt, RowTooShort, SearchJob
@@ -46,11 +56,13 @@ class BatchedEngine:
     def __init__(self, model: TokenModel, memory: int = 0) -> None:
         self.model = model
         self._memory = memory or int(0.8 * model.free_bytes())
-        self._free_cache()
+        self._cache = _PromptCache(model.new_cache(rows=0, slots=0))
         self._is_scouting = False
         self._spare_tokens = 0  # for each running row
 
-    def search(self, queries: Sequence[Search], deadline: float = math.inf) -> Iterator[Reply]:
+    def search(
+        self, queries: Sequence[Search], deadline: float = math.inf
+    ) -> Iterator[ScoredReply]:
         # One view goes ahead until it has a reply, which the others can check in a single pass.
         self._is_scouting = not any(query.guesses() for query in queries)
         # Room for the longest possible reply would often be most of a row, and is seldom needed.
@@ -58,7 +70,9 @@ class BatchedEngine:
         longest = max((query.grammar.max_length for query in queries), default=0)
         return self._run(queries, deadline, room, longest)
 
-    def score(self, queries: Sequence[Scoring], deadline: float = math.inf) -> Iterator[Reply]:
+    def score(
+        self, queries: Sequence[Scoring], deadline: float = math.inf
+    ) -> Iterator[ScoredReply]:
         self._is_scouting = False
         queries = [query for query in queries if query.replies]
         lengths = [[len(reply) for reply in query.replies] for query in queries]
@@ -67,7 +81,7 @@ class BatchedEngine:
 
     def _run(
         self, queries: Sequence[Search | Scoring], deadline: float, room: int, more_room: int = 0
-    ) -> Iterator[Reply]:
+    ) -> Iterator[ScoredReply]:
         """Run the queries with `room` slots a row for replies, and more if that is too little."""
         families = _families(queries)
         while any(families):
@@ -112,7 +126,7 @@ class BatchedEngine:
             results[span.row].append(log_probs)
         return results
 
-    def _read(self, row: int, work: _Running, results: list[LogProbs]) -> list[Reply]:
+    def _read(self, row: int, work: _Running, results: list[LogProbs]) -> list[ScoredReply]:
         replies = work.job.read(results[len(work.prompt_spans) :])
         if work.prompt_spans:
             self._cache.mark_fed(row, work.family[0].prompt)

@@ -17,7 +17,7 @@ from arckit.search import (
     LogProbs,
     Policy,
     Prompt,
-    Reply,
+    ScoredReply,
     Scoring,
     Search,
     Span,
@@ -81,21 +81,25 @@ class Sample:
 class ReferenceEngine:
     model: TokenModel
 
-    def search(self, queries: Sequence[Search], deadline: float = math.inf) -> Iterator[Reply]:
+    def search(
+        self, queries: Sequence[Search], deadline: float = math.inf
+    ) -> Iterator[ScoredReply]:
         for query in queries:
             room = query.grammar.max_length
             best_guess = next(iter(query.guesses()), query.template)[:room]
             predict = Predictor(self.model, query.prompt, best_guess[:-1], room, deadline)
             for reply, log_prob in dfs(predict, query.grammar, query.policy):
-                yield Reply(query, reply, log_prob)
+                yield ScoredReply(query, reply, log_prob)
 
-    def score(self, queries: Sequence[Scoring], deadline: float = math.inf) -> Iterator[Reply]:
+    def score(
+        self, queries: Sequence[Scoring], deadline: float = math.inf
+    ) -> Iterator[ScoredReply]:
         for query in queries:
             for reply in query.replies:
                 if time.time() >= deadline:
                     raise TimeoutError
                 log_probs = token_log_probs(self.model, query.prompt, reply)
-                yield Reply(query, reply, float(log_probs.sum(dtype=float)))
+                yield ScoredReply(query, reply, float(log_probs.sum(dtype=float)))
 
 
 class Predictor:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from arckit.search import LogProbs, Reply, Scoring, Span
+from arckit.search import LogProbs, ScoredReply, Scoring, Span
 from arckit.search.speculative import Branch, CachedPrompt, TokenTree
 
 
@@ -23,12 +23,12 @@ class ScoringJob:
         self._tree = TokenTree(self._prompt, root, inputs, free)
         return self._tree.spans
 
-    def read(self, results: Sequence[LogProbs]) -> list[Reply]:
+    def read(self, results: Sequence[LogProbs]) -> list[ScoredReply]:
         fed = {each.tokens: each.log_probs for each in self._tree.read(results)}
         scored = []
         for reply in self._unscored:
             if reply[:-1] in fed:
                 log_probs = fed[reply[:-1]][range(len(reply)), reply]
-                scored.append(Reply(self._query, reply, float(log_probs.sum(dtype=float))))
+                scored.append(ScoredReply(self._query, reply, float(log_probs.sum(dtype=float))))
         self._unscored = [reply for reply in self._unscored if reply[:-1] not in fed]
         return scored

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arckit.search import Grammar, LogProbs, Positions, Reply, Search, Slots, Span, Tokens
+from arckit.search import Grammar, LogProbs, Positions, ScoredReply, Search, Slots, Span, Tokens
 from arckit.search.dfs import common_prefix
 
 _NO_SLOTS: Slots = np.empty(0, np.int64)
@@ -118,7 +118,7 @@ class SearchJob:
             raise RowTooShort
         return [span for tree in self._trees for span in tree.spans]
 
-    def read(self, results: Sequence[LogProbs]) -> list[Reply]:
+    def read(self, results: Sequence[LogProbs]) -> list[ScoredReply]:
         """Advance the branches by the results of their spans, and return the finished replies."""
         advanced: list[Branch] = []
         for tree in self._trees:
@@ -128,7 +128,7 @@ class SearchJob:
         unfinished = [branch for branch in advanced if branch.state is not None]
         finished = [branch for branch in advanced if branch.state is None]
         self._branches = unfinished + self._postponed
-        return [Reply(self._query, branch.tokens[1:], branch.log_prob) for branch in finished]
+        return [ScoredReply(self._query, branch.tokens[1:], branch.log_prob) for branch in finished]
 
     def _draft(self, spare_tokens: int) -> None:
         is_free = np.arange(self._prompt.slots) >= self._prompt.length
