@@ -63,7 +63,7 @@ def test_the_published_presets(keys, values):
 
 
 def test_every_setting_is_documented():
-    names = "settings", "prompting", "programs", "hrm"
+    names = "settings", "prompting", "hrm"
     pages = "".join((ROOT / f"docs/{name}.md").read_text() for name in names)
     stage = re.compile(r"hrm\.(pretrain|finetune|overfit)")
     keys = [

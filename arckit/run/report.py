@@ -79,7 +79,8 @@ class Run:
             yield f"Stage {number}", f"{did.format(**stage)}{score}"
         how = [str(report[key]) for key in _HOW_IT_RAN if report[key]]
         if how:
-            yield "Ran with", ", ".join([*how, f"preset {report['preset']}"])
+            preset = [f"preset {report['preset']}"] if report["preset"] else []
+            yield "Ran with", ", ".join([*how, *preset])
         if report["equivalent_steps"]:
             parts = (f"{part} {count:,.0f}" for part, count in report["equivalent_steps"].items())
             yield "Compute", f"{', '.join(parts)} (in fine-tuning steps)"
@@ -91,7 +92,9 @@ class Run:
             yield "Faulty", f"{len(report['faulty'])} left out, listed in {self.folder / REPORT}"
         if report["skipped"]:
             advice = "the same command goes on with them"
-            if report["time_limit"] and not self.results:
+            if report["merged"]:
+                advice = "its sources have no result for them"
+            elif report["time_limit"] and not self.results:
                 advice = "none got its turn; give more time, or a lighter model or preset"
             yield "Skipped", f"{len(report['skipped'])}; {advice}"
         incidents = [Incident(**entry) for entry in report["incidents"]]
