@@ -24,8 +24,7 @@ def model():
     return arckit.load_model(settings={"train.sequences": 8})
 
 
-def test_the_readmes_example_solves_a_real_task(shared):
-    Path("mini-arc").symlink_to(shared.resolve() / "data/mini-arc")
+def test_the_readmes_example_solves_its_task_without_a_download():
     example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
     names = {}
     exec(example, names)

@@ -19,6 +19,7 @@ from arckit.kaggle.entry.notebooks import as_python, has_tag, pushed_cells
 from arckit.kaggle.entry.own_code import own_files
 from arckit.kaggle.entry.pairs import KERNELSPEC, unused_name
 from arckit.kaggle.entry.project import METADATA, Project
+from arckit.kaggle.entry.template import template_folder
 from arckit.kaggle.kernel import PUBLIC_HASHES
 from arckit.kaggle.written import WrittenFiles, writing_into
 from arckit.run.solvers import describe_solver
@@ -46,6 +47,7 @@ class Bundle:
     own_files: Mapping[str, Path] = field(default_factory=dict)  # by path in the kernel
     solvers: Sequence[Description] = ()
     is_evaluation: bool = False
+    is_plain: bool = False  # It only runs one built-in solver, by the cells that we ship.
 
     def text(self) -> str:
         """Return the notebook as Kaggle's client sends it. The same inputs give the same text."""
@@ -66,7 +68,8 @@ class Bundle:
         own = {name: decode_source(path.read_bytes()) for name, path in self.own_files.items()}
         yield _UNPACKING_CELL.read_text("utf-8").rstrip()
         programs = [self.python, *own.values()]
-        yield from _library_cells(library_files(programs, self.solvers, self.is_evaluation))
+        files = library_files(programs, self.solvers, self.is_evaluation, self.is_plain)
+        yield from _library_cells(files)
         if self.is_evaluation:
             yield _hashes_cell()
         for name, source in own.items():
@@ -86,7 +89,24 @@ def solving_bundle(project: Project, changes: Mapping[str, Any] | None = None) -
         own_files=own_files(project, python),
         solvers=[describe_solver(stage.config) for stage in project.stages],
         is_evaluation=is_evaluation,
+        is_plain=_has_plain_parameters(project) and _code_of(cells) <= _shipped_code(),
     )
+
+
+def _has_plain_parameters(project: Project) -> bool:
+    parameters = project.parameters
+    has_own_code = any(stage.config.plugins for stage in project.stages)
+    return not (has_own_code or parameters.get("stages") or parameters.get("workers") == 0)
+
+
+def _code_of(cells: Sequence[Any]) -> set[str]:
+    code = (cell for cell in cells if cell.cell_type == "code")
+    return {cell.source for cell in code if not has_tag(cell, "parameters")}
+
+
+def _shipped_code() -> set[str]:
+    script = template_folder() / "notebooks" / "submit.py"
+    return _code_of(import_extra("jupytext").read(script).cells)
 
 
 def wheels_bundle(project: Project) -> Bundle:

@@ -20,12 +20,25 @@ _MODULE_IN_TEXT = re.compile(r"(arckit(?:\.\w+)+)(?::\w+)?")
 _FILE_IN_TEXT = re.compile(r"[\w-]+\.(py|txt|json)")
 # Only a score needs them, to tell which generated tasks a model has seen.
 _GENERATORS = "arckit.generators"
+# A run loads these only for stages, for the user's own code, or to work in the calling process.
+_RUN_EXTRAS = {
+    "arckit.run.staged",
+    "arckit.run.own",
+    "arckit.run.inline",
+    "arckit.support.pickling",
+}
 
 
 def library_files(
-    programs: Iterable[str | bytes], solvers: Iterable[Description], is_evaluation: bool = False
+    programs: Iterable[str | bytes],
+    solvers: Iterable[Description],
+    is_evaluation: bool = False,
+    is_plain: bool = False,
 ) -> list[Path]:
-    """Return the files that the user's programs and these solvers need."""
+    """Return the files that the user's programs and these solvers need.
+
+    With `is_plain`, the programs do nothing but run one built-in solver in worker processes.
+    """
     solvers = list(solvers)
     waiting = ["arckit"]
     if is_evaluation:
@@ -41,9 +54,12 @@ def library_files(
     reached = set()
     while waiting:
         name = waiting.pop()
-        if name not in reached:
+        is_spared = is_plain and name.startswith(tuple(f"{extra}." for extra in _RUN_EXTRAS))
+        if name not in reached and not is_spared:
             reached.add(name)
             waiting += _reached_through(name)
+        if name == "arckit.run.solve" and not is_plain:
+            waiting += _RUN_EXTRAS
     modules = reached & _modules().keys()
     return sorted({file for module in modules for file in _files_of(module)})
 

@@ -29,7 +29,7 @@ def init(folder: PathLike) -> list[Path]:
     as it would not be the same notebook.
     """
     folder = Path(folder).expanduser()
-    template = _template_folder()
+    template = template_folder()
     for name in ("notebooks/.synced", "runs"):
         make_folder(folder / name)
 
@@ -55,7 +55,7 @@ def init(folder: PathLike) -> list[Path]:
     return list(new)
 
 
-def _template_folder() -> Path:
+def template_folder() -> Path:
     """An installed arckit has the template beside its package. A clone is its own template."""
     root = Path(__file__).parents[3]
     installed = root / "arckit_template"

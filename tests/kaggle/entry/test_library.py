@@ -44,9 +44,24 @@ def test_the_default_kernel_is_small(built):
     paths = carried()
     assert {"llm/solver.py", "llm/backends/plain.py", "llm/backends/unsloth.py"} <= paths
     optional = ("hrm/", "prompting/", "programs/", "chat/", "generators/", "llm/pretraining/")
-    local = ("lab/", "plots.py", "cli.py", "kaggle/entry/", "llm/public/")
+    local = ("lab/", "plots.py", "cli/", "kaggle/entry/", "llm/public/")
     assert within(paths, *optional, *local) == []
     assert BUILT.stat().st_size <= 520_000
+
+
+@pytest.mark.parametrize("change", ["stages", "rule", "cell"])
+def test_stages_or_own_code_bring_the_rest_of_the_runner(built, change):
+    extras = {"run/staged.py", "run/merging.py", "run/own.py", "support/pickling.py"}
+    assert not extras & carried()
+    Path("mine.py").write_text("merit = lambda *arguments: 0")
+    if change == "cell":
+        add_cell("solve([], settings={'solver': print})")
+    options = {
+        "stages": ["--stages", write("stages.json", [{}])],
+        "rule": ["--set", "score.rule=mine.py:merit"],
+    }
+    build(*options.get(change, []))
+    assert extras <= carried()
 
 
 def test_the_default_kernel_takes_the_starter_and_generated_tasks_as_in_a_rehearsal(built):
