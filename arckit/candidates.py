@@ -74,13 +74,6 @@ def grid_key(grid: Grid) -> tuple[tuple[int, ...], bytes]:
     return grid.shape, grid.tobytes()
 
 
-def candidate_for(grid: Grid, rivals: list[Candidate]) -> Candidate:
-    known = next((rival for rival in rivals if np.array_equal(rival.grid, grid)), None)
-    if known is None:
-        rivals.append(known := Candidate(grid))
-    return known
-
-
 @dataclass
 class Cost:
     train: float = 0  # seconds, like search and score
