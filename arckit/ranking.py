@@ -118,6 +118,7 @@ def architects(candidate: Candidate, *_: object) -> float:
 
 
 def nvarc(candidate: Candidate, *_: object) -> float:
+    """Count the views that found it and add its mean score, as the team NVARC does."""
     return len(candidate.found) + fmean(_scores(candidate))
 
 

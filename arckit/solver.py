@@ -1,4 +1,4 @@
-"""The seam between a run and whatever solves its tasks. No task here has its test outputs.
+"""A run and its solver meet here. No task that a solver sees has its test outputs.
 
 A `Solver` does the work, in a worker. Its `Description` tells a run beforehand, and without torch,
 what the solver is and what its work costs.
@@ -49,7 +49,7 @@ class Budget:
     effort: float = 1  # a factor on the configured search
     memory_retries: int = 0  # each time that memory has run out, the work should be half as large
     adapt: bool = True  # false once test-time training has failed
-    training: int | None = None  # the task's own training in total; None is as configured
+    training: int | None = None  # train the task up to this total; None trains as configured
 
 
 class Solver(Protocol):

@@ -148,7 +148,7 @@ def time_lora(name: str, tasks: Sequence[Task], count: int) -> Table:
         ends: list[float] = []
         model.reset()
         method(
-            model.adapt(),
+            model.add_adapter(),
             examples,
             model.config.train,
             on_step=lambda *_: ends.append(perf_counter()),

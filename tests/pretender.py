@@ -40,7 +40,7 @@ class PretendedModel:
     def describe(self):
         return {}
 
-    def adapt(self):
+    def add_adapter(self):
         pass
 
     def reset(self, weights=None):

@@ -1,6 +1,5 @@
 """The real supervisor, schedule, budget and solver on a simulated clock, with a pretended model."""
 
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 from unittest.mock import patch
 
@@ -70,11 +69,7 @@ class Simulation:
             assert not isinstance(message, Failed), message
 
         supervisor.on_message = on_message
-        with ExitStack() as stack:
-            for name, fake in {
-                "arckit.candidates.perf_counter": lambda: self.now,
-            }.items():
-                stack.enter_context(patch(name, fake))
+        with patch("arckit.candidates.perf_counter", self):
             supervisor.run()
         self.incidents = supervisor.journal.incidents
         return sum(busy) / self.workers

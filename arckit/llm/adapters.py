@@ -1,4 +1,4 @@
-"""The solver's bookkeeping of trained weights, in memory and in the run's checkpoints.
+"""The solver keeps track of its trained weights here, in memory and in the run's checkpoints.
 
 An adapter is the weights that train, be they LoRA's or all. The tasks of a shard share one, and a
 task may have its own on top of that. Every job begins by loading the adapter that it needs, and
@@ -31,14 +31,14 @@ class Adapters:
 
     def forget_shard(self) -> None:
         self.shard: Sequence[Task] = ()
-        self.in_sequence: list[str] = []  # the tasks that sequential training has gone through
+        self.chain: list[str] = []  # the tasks that sequential training has gone through
         self._joint_sequences = 0.0  # for each task
         self._shared: Weights | None = None  # None stands for the initial weights
 
     def is_for(self, shard: Sequence[Task]) -> bool:
         return [task.id for task in shard] == [task.id for task in self.shard]
 
-    def share(self, joint_sequences: float = 0) -> None:
+    def set_shared(self, joint_sequences: float = 0) -> None:
         """Make the model's present weights those from which each task of the shard starts."""
         self._shared = snapshot(self._model.trainable)
         self._joint_sequences = joint_sequences
@@ -71,20 +71,20 @@ class Adapters:
     def has_room(self, path: Path) -> bool:
         return has_room(path, sum(weight.nbytes for weight in self._model.trainable.values()))
 
-    def resume_sequence(self) -> None:
+    def resume_chain(self) -> None:
         """Catch up with sequential training, which another worker may have taken further."""
         path = self.checkpoint("sequence", self.shard)
         if path and path.exists():
             saved = read_checkpoint(path)
             self._shared = saved.weights
-            self.in_sequence = saved.notes["learnt"]
+            self.chain = saved.notes["learnt"]
 
-    def extend_sequence(self, task: Task) -> None:
-        self.share()
-        self.in_sequence.append(task.id)
+    def extend_chain(self, task: Task) -> None:
+        self.set_shared()
+        self.chain.append(task.id)
         path = self.checkpoint("sequence", self.shard)
         if path:
-            save_checkpoint(path, self._model.trainable, [], learnt=self.in_sequence)
+            save_checkpoint(path, self._model.trainable, [], learnt=self.chain)
 
     def checkpoint(self, kind: str, tasks: Sequence[Task]) -> Path | None:
         return checkpoint_in(self._folder, kind, tasks)

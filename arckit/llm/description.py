@@ -1,4 +1,4 @@
-"""What a run knows of a language model without torch: its folder, leakage and use of time."""
+"""A run learns here, without torch, where a language model is, what it has seen and costs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -154,7 +154,7 @@ class Model:
         examples = maker.examples(fitting, sequences, self.setup.seed)
         self._engine = None
         losses = train(
-            self.adapt(),
+            self.add_adapter(),
             examples,
             config,
             checkpoint,
@@ -349,14 +349,14 @@ class Model:
         tasks = self._sequences.trainable(as_tasks(task))
         examples = self._sequences.examples(tasks, range(_PROBES), self.setup.seed)
         probes = [examples.make(index) for index in range(_PROBES)]
-        forward = self.adapt()
+        forward = self.add_adapter()
         with torch.no_grad():
             total = sum(forward.summed_loss([probe]).item() for probe in probes)
         tokens = sum(sum(probe.learn) for probe in probes)
         outputs = sum(list(pairwise(probe.learn)).count((False, True)) for probe in probes)
         return total / min(tokens, _COUNTED_TOKENS * outputs)
 
-    def adapt(self) -> Forward:
+    def add_adapter(self) -> Forward:
         """Add the adapter, unless that has been done, and return the forward pass of training."""
         if not self._forward:
             self._engine = None
@@ -376,7 +376,7 @@ class Model:
     @property
     def trainable(self) -> dict[str, torch.nn.Parameter]:
         """These are the weights that train, by name."""
-        return self.adapt().weights
+        return self.add_adapter().weights
 
     def describe(self) -> dict[str, Any]:
         return describe_network(self.network, self.backend, self.dtype)

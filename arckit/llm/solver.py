@@ -42,7 +42,7 @@ class TaskTraining(NamedTuple):
 
 
 class LanguageModelSolver:
-    """It trains on a whole shard at once, on each task, on both in turn, or in one sequence.
+    """It trains on a whole shard at once, on each task, on both in turn, or from task to task.
 
     The run decides how much time and work each job gets, and says so in its `Budget`.
     """
@@ -53,7 +53,7 @@ class LanguageModelSolver:
         self.model = model or load_model(setup)
         self.adapters = Adapters(self.model, setup.checkpoints)
         if self.config.train.enabled:
-            self.model.adapt()  # a mistake in the settings shows now
+            self.model.add_adapter()  # a mistake in the settings shows now
 
     def describe(self) -> dict[str, Any]:
         return self.model.describe()
@@ -76,7 +76,7 @@ class LanguageModelSolver:
                 losses = self.train_jointly(shard, budget)
             self.adapters.shard = shard
         if train.mode == "sequential":
-            self.adapters.resume_sequence()
+            self.adapters.resume_chain()
         return losses
 
     def solve(
@@ -158,7 +158,7 @@ class LanguageModelSolver:
             checkpoint=self.adapters.checkpoint("joint", shard),
             memory_retries=budget.memory_retries,
         )
-        self.adapters.share(len(losses) * self.config.train.step_size / len(tasks))
+        self.adapters.set_shared(len(losses) * self.config.train.step_size / len(tasks))
         return losses
 
     def train(self, task: Task, budget: Budget) -> TaskTraining:
@@ -170,21 +170,25 @@ class LanguageModelSolver:
             self.adapters.load_shared()
             return TaskTraining(_UNTRAINABLE, losses=[])
         if self.config.train.mode == "sequential":
-            return self._train_in_sequence(task, budget)
+            return self._train_in_chain(task, budget)
         return self._train_own_adapter(task, budget)
 
     def _train_own_adapter(self, task: Task, budget: Budget) -> TaskTraining:
         """Go on from the task's kept adapter, or else from the joint or the initial weights."""
         train = self.config.train
         record = self.adapters.load(task)
-        configured = train.sequences if train.mode == "per_task" else 0
+        if train.mode == "per_task":
+            configured = train.sequences
+            seen_jointly = 0
+        else:  # after joint training, a task has its own only if the budget asks for it
+            configured = 0
+            seen_jointly = train.sequences
         wanted = configured if budget.training is None else budget.training
         if record.is_final or wanted <= record.own:
             return TaskTraining(record)
         if not record.own and self._knows(task):
             return TaskTraining(replace(record, is_final=True))
 
-        seen_jointly = train.sequences - configured
         sequences = range(seen_jointly + record.own, seen_jointly + wanted)
         losses = self._finetune(task, sequences, budget)
         done = min(len(losses) * train.step_size, len(sequences))
@@ -194,13 +198,13 @@ class LanguageModelSolver:
             record = TrainingRecord(record.joint, record.own + done, is_kept=False)
         return TaskTraining(record, losses, done)
 
-    def _train_in_sequence(self, task: Task, budget: Budget) -> TaskTraining:
+    def _train_in_chain(self, task: Task, budget: Budget) -> TaskTraining:
         """Go on from the weights that the task before left, once for each task."""
         self.adapters.load_shared()
-        if task.id in self.adapters.in_sequence or budget.training == 0 or self._knows(task):
+        if task.id in self.adapters.chain or budget.training == 0 or self._knows(task):
             return TaskTraining(None)
         losses = self._finetune(task, range(self.config.train.sequences), budget)
-        self.adapters.extend_sequence(task)
+        self.adapters.extend_chain(task)
         return TaskTraining(None, losses)
 
     def _finetune(self, task: Task, sequences: range, budget: Budget) -> list[float]:

@@ -18,8 +18,10 @@ from arckit.tasks.task import Task
 
 _DECAY = 0.8  # of earlier measurements; tasks grow as the run goes, so recent ones count most
 _FIRST_ANSWER_SHARE = 0.6  # of a task's time; refinements get the rest
-_SEARCH_RESERVE = 1.5  # times its expected seconds are kept free for the search after a training
-_OVERRUN = 3  # times its share a job may take: the deadline only keeps one task from eating the run
+_SEARCH_RESERVE = 1.5  # a training leaves this many times the expected seconds for its search
+# A job may take this many times its part. Its deadline only keeps one task from eating the run.
+_OVERRUN = 3
+_AS_CONFIGURED = None  # as a budget's training
 
 
 @dataclass
@@ -47,6 +49,19 @@ class Urgency(NamedTuple):
 class Refinement(NamedTuple):
     budget: Budget
     previous: Result  # the job builds on this
+
+
+class TrainingOption(NamedTuple):
+    """A job could train a task up to this total, and then search it with this effort."""
+
+    total: int
+    effort: float
+    training_seconds: float
+    search_seconds: float
+
+    @property
+    def seconds(self) -> float:
+        return self.training_seconds + self.search_seconds
 
 
 class Pace:
@@ -85,31 +100,18 @@ class Pace:
         return Budget(self.clock.deadline, train_deadline=self.clock.now() + seconds)
 
     def first_answer(self, task: Task, waiting_cost: float) -> Budget:
-        """Allow as much effort as still lets every waiting task have its answer."""
+        """Give the task its part of the time, by its cost among the tasks that have no answer."""
         if not self.clock.is_limited:
             return Budget()
         plan = self.plan
         seconds = self.clock.left * min(self.workers * plan.search_cost(task) / waiting_cost, 1)
-        part_seconds = self._search_seconds(task) / plan.effort_parts
-        training_seconds = (plan.task_share or 1) * seconds
-        is_too_short_to_train = 0 < training_seconds < part_seconds * plan.least_training
-
-        if plan.required_training and is_too_short_to_train:
-            # The training may never come, so this answer must be worth having.
-            affordable = (1 - _FIRST_ANSWER_SHARE) * seconds / part_seconds
-            parts = min(affordable, plan.effort_parts / 2)
-            trains = False
-        elif plan.required_training:
-            parts = 1  # the answer after training will replace this one
-            trains = False
-        else:
-            trains = not (plan.is_sequential and is_too_short_to_train)
-            search_share = 1 - plan.task_share if trains else 1
-            search_seconds = _FIRST_ANSWER_SHARE * search_share * seconds
-            parts = search_seconds / part_seconds if part_seconds else plan.effort_parts
-
-        effort = min(max(math.floor(parts), 1), plan.effort_parts) / plan.effort_parts
-        return self._budget(seconds, effort, training=None if trains else 0)
+        if plan.required_training:
+            return self._budget(seconds, self._effort_before_training(task, seconds), training=0)
+        if plan.is_sequential and self._is_too_short_to_train(task, plan.task_share * seconds):
+            effort = self._effort_within(task, _FIRST_ANSWER_SHARE * seconds)
+            return self._budget(seconds, effort, training=0)
+        search_seconds = _FIRST_ANSWER_SHARE * (1 - plan.task_share) * seconds
+        return self._budget(seconds, self._effort_within(task, search_seconds), _AS_CONFIGURED)
 
     def urgency(self, task: Task, result: Result, finished_jobs: int) -> Urgency | None:
         """Say when the task should be refined. None means that it is finished."""
@@ -159,39 +161,68 @@ class Pace:
     def has_less_training(self, new: Result, old: Result) -> bool:
         return new.learnt is not None and new.learnt.total < self._training_behind(old).total
 
+    def _effort_before_training(self, task: Task, seconds: float) -> float:
+        """Search as little as possible, unless the training that is to follow may never come."""
+        if self._is_too_short_to_train(task, seconds):
+            return self._effort_within(task, (1 - _FIRST_ANSWER_SHARE) * seconds, most=0.5)
+        return 1 / self.plan.effort_parts
+
+    def _effort_within(self, task: Task, seconds: float, most: float = 1) -> float:
+        """Return the effort that fits into so many seconds, in whole parts and at least one."""
+        full_search = self._search_seconds(task)
+        effort = min(seconds / full_search, most) if full_search else most
+        parts = max(math.floor(effort * self.plan.effort_parts), 1)
+        return parts / self.plan.effort_parts
+
+    def _is_too_short_to_train(self, task: Task, seconds: float) -> bool:
+        return seconds < self.plan.least_training * self._part_seconds(task)
+
     def _more_training(
         self, task: Task, trained: TrainingRecord, seconds: float, effort: float
     ) -> Budget | None:
-        """Choose the longest training that fits into `seconds` with the search after it.
+        """Choose the longest training that fits into `seconds`, together with the search after it.
 
-        It at most doubles the training so far. If none fits, it is the shortest that is useful.
+        If none does, choose the shortest that is useful, provided that the run has time for it.
+        """
+        options = [self._training_option(task, trained, more) for more in self._additions(trained)]
+        if not options or not self.config.train_share:
+            return None
+        most_training_seconds = self.config.train_share * seconds
+        fitting = (
+            option
+            for option in options
+            if option.seconds <= seconds and option.training_seconds <= most_training_seconds
+        )
+        chosen = next(fitting, options[-1])
+
+        free_seconds = self.clock.left - _SEARCH_RESERVE * chosen.search_seconds
+        if chosen.training_seconds > free_seconds:
+            return None
+        allowed_seconds = min(max(2 * chosen.training_seconds, seconds), free_seconds)
+        budget = self._budget(max(seconds, chosen.seconds), effort + chosen.effort, chosen.total)
+        return replace(budget, train_deadline=self.clock.now() + allowed_seconds)
+
+    def _additions(self, trained: TrainingRecord) -> list[int]:
+        """List the amounts of training that one job may add, from the most to the least.
+
+        A job may complete the configured training, or else double the training so far.
         """
         plan = self.plan
-        doubling = max(trained.own, plan.own_training - trained.own)
-        most = min(doubling, _missing(trained, self._most_training))
-        least = max(plan.least_training, trained.own // 2 if trained.is_kept else trained.own)
-        if not most or not self.config.train_share:
-            return None
+        most = max(plan.own_training - trained.own, trained.own)
+        most = min(most, _missing(trained, self._most_training))
+        worthwhile = trained.own // 2 if trained.is_kept else trained.own
+        least = min(max(worthwhile, plan.least_training), most)
+        return [*range(most, least, -plan.training_increment), least] if most else []
 
-        full_search = self._search_seconds(task)
+    def _training_option(self, task: Task, trained: TrainingRecord, more: int) -> TrainingOption:
+        total = trained.own + more
+        to_do = more if trained.is_kept else total
         # Until training has been measured, a unit of it counts as much as a part of the search.
-        unit_seconds = self._training.seconds_for(plan.training_cost(task))
-        unit_seconds = unit_seconds or full_search / plan.effort_parts
-        for more in [*range(most, least, -plan.training_increment), min(least, most)]:
-            total = trained.own + more
-            training_seconds = unit_seconds * (more if trained.is_kept else total)
-            added_effort = self._effort_after(total)
-            search_seconds = full_search * added_effort
-            needed = training_seconds + search_seconds
-            if needed <= seconds and training_seconds <= self.config.train_share * seconds:
-                break
-
-        free_seconds = self.clock.left - _SEARCH_RESERVE * search_seconds
-        if training_seconds > free_seconds:
-            return None
-        train_deadline = self.clock.now() + min(max(2 * training_seconds, seconds), free_seconds)
-        budget = self._budget(max(seconds, needed), effort + added_effort, total)
-        return replace(budget, train_deadline=train_deadline)
+        measured = self._training.seconds_for(self.plan.training_cost(task))
+        unit_seconds = measured or self._part_seconds(task)
+        effort = self._effort_after(total)
+        search_seconds = self._search_seconds(task) * effort
+        return TrainingOption(total, effort, unit_seconds * to_do, search_seconds)
 
     def _effort_after(self, training: int) -> float:
         """Half the configured training goes with 70% of the configured search."""
@@ -222,6 +253,9 @@ class Pace:
 
     def _search_seconds(self, task: Task) -> float:
         return self._search.seconds_for(self.plan.search_cost(task))
+
+    def _part_seconds(self, task: Task) -> float:
+        return self._search_seconds(task) / self.plan.effort_parts
 
     def _training_behind(self, result: Result) -> TrainingRecord:
         """A result that does not say is taken to have had all the required training."""

@@ -59,7 +59,7 @@ class Display:
 
     def refresh(self) -> None:
         # In a log, a model that fails to load should leave its one line and nothing else.
-        has_loaded = any(worker.description or worker.job for worker in self._workers.values())
+        has_loaded = any(worker.load_seconds is not None for worker in self._workers.values())
         is_visible = self._shown_at or has_loaded or on_terminal()
         if is_visible and self._clock.now() >= self._shown_at + _REFRESH_SECONDS:
             self._shown_at = self._clock.now()

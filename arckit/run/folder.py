@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock
 
 from arckit.candidates import Result
 from arckit.run.journal import Incident, Journal
@@ -34,7 +34,14 @@ MANIFEST = "run.json"
 SUBMISSION = "submission.json"
 REPORT = "report.json"
 # A folder without a manifest must have none of these, as they would not be ours.
-OUTPUTS = (SUBMISSION, REPORT, READS, "nodes/[0-9].json", "nodes/stages.json")
+OUTPUTS = (
+    SUBMISSION,
+    REPORT,
+    READS,
+    "nodes/[0-9].json",
+    "nodes/[0-9][0-9].json",
+    "nodes/stages.json",
+)
 _FOLDERS = ("candidates", "checkpoints", "logs", "nodes")
 _RESULTS = "candidates/*." + "[0-9a-f]" * 8 + ".json"
 _RESERVE = 8 * 2**20  # bytes are held back, so that a full disk still takes the last submission
@@ -130,7 +137,7 @@ class RunFolder:
 
     def conclude(self, report: dict[str, Any]) -> None:
         """Write the report. If anything is still not saved, try elsewhere, and say so."""
-        self._try(self.path / REPORT, partial(write_json, data=report, indent=1))
+        self._try(self.path / REPORT, partial(self._write_report, report))
         if not self._failures:
             return
         names = [path.name for path in self._failures if path.parent == self.path]
@@ -187,12 +194,19 @@ class RunFolder:
 
     def _write_submission(self, path: Path) -> None:
         # Under the lock, the node that writes last has seen all that the others saved.
-        with FileLock(self.path / ".submission.lock", timeout=30):
+        with self._lock_among_nodes():
             if self.node.count > 1:
                 self._collect()
             make_submission(self.tasks, self.results).save(path)
         if self._on_publish:
             self._on_publish(self.results)
+
+    def _write_report(self, report: dict[str, Any], path: Path) -> None:
+        with self._lock_among_nodes():
+            write_json(path, report, indent=1)
+
+    def _lock_among_nodes(self) -> BaseFileLock:
+        return FileLock(self.path / ".submission.lock", timeout=30)
 
     def _save_result(self, task_id: str) -> None:
         if self.save(result_path(self.path, task_id), self.results[task_id]):

@@ -45,7 +45,7 @@ class Identity:
     nodes: int = 1
 
     @property
-    def essence(self) -> dict[str, Any]:
+    def folder_key(self) -> dict[str, Any]:
         """The default folder is named after this, which a retuned preset leaves as it is."""
         return self._basics | {"preset": self.method.preset} | given_settings(self.method)
 
@@ -54,7 +54,7 @@ class Identity:
         record = {"preset": self.method.preset, "given": list(given_settings(self.method))}
         return self._basics | record | self.method.description.identity(self.method.config)
 
-    def obstacle(self, folder: Path) -> str | None:
+    def mismatch(self, folder: Path) -> str | None:
         """Say what the run in this folder has that keeps this job from resuming it."""
         if not (folder / MANIFEST).exists():
             return None
@@ -168,17 +168,17 @@ def given_settings(method: Method) -> dict[str, Any]:
 
 
 def choose_folder(
-    out: Path | None, name: str, essence: object, obstacle: Callable[[Path], str | None]
+    out: Path | None, name: str, folder_key: object, mismatch: Callable[[Path], str | None]
 ) -> Path:
     """Return `out`, or else the first default folder that is free or holds this very job."""
     if out is not None:
-        cause = obstacle(out)
+        cause = mismatch(out)
         if cause:
             raise OtherJob(f"{out}: holds a run with {cause}; choose another folder")
         return out
-    first = Path("runs", f"{safe_name(name)}-{stable_hash(essence)[:8]}")
+    first = Path("runs", f"{safe_name(name)}-{stable_hash(folder_key)[:8]}")
     folders = (Path(f"{first}-{number}") if number > 1 else first for number in count(1))
-    return next(folder for folder in folders if not obstacle(folder))
+    return next(folder for folder in folders if not mismatch(folder))
 
 
 def _stored_preset(folder: Path, stored: Settings) -> str | None:

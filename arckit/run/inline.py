@@ -67,16 +67,22 @@ class InlinePool:
             self._messages.append(message)
 
 
+class _PassOn(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        logging.root.callHandlers(record)
+
+
 @contextmanager
 def _logging_to(log: Path) -> Iterator[None]:
+    """Send arckit's whole log to the worker's file, and only its warnings on to the caller's."""
     logger = logging.getLogger("arckit")
     file = logging.FileHandler(log, encoding="utf-8")
     file.setFormatter(logging.Formatter(LOG_FORMAT))
-    terminal = [] if logger.hasHandlers() else [logging.lastResort]  # warnings still show there
+    handlers = [*logger.handlers, file, _PassOn(logging.WARNING)]
     level = logger.level
     logger.setLevel(logging.INFO)
     try:
-        with patch.object(logger, "handlers", [*logger.handlers, *terminal, file]):
+        with patch.multiple(logger, handlers=handlers, propagate=False):
             yield
     finally:
         logger.setLevel(level)

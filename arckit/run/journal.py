@@ -26,7 +26,7 @@ class Incident:
 
 @dataclass
 class Journal:
-    shares: list[list[str]] = field(default_factory=list)  # the ids in each shard
+    shares: list[list[str]] = field(default_factory=list)  # the ids in each shard, as stored
     training: dict[int, dict[str, Any]] = field(default_factory=dict)  # joint, by shard
     solver: dict[str, Any] = field(default_factory=dict)  # what it says of itself
     incidents: list[Incident] = field(default_factory=list)

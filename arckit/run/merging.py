@@ -1,18 +1,28 @@
 """Merge the rankings of several solvers, for the stages of a run and for `lab.merge`.
 
 All solvers have ranks, so an n-th place is a vote of weight / n. The answers of programs that fit
-the demonstrations come in between, in NVBANANA's order. All evidence is kept, for reranking.
+the demonstrations come in between, in the order of the Kaggle team NVBANANA. All evidence is kept.
 """
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from enum import IntEnum, auto
 from itertools import chain
 
 from arckit.augmentations import View
 from arckit.candidates import Candidate, Result, grid_key
 
 _MOST_VIEWS = 1024  # above it, gaps between indices are closed
+
+
+class _Tier(IntEnum):
+    PROGRAM_AND_DIRECT = auto()
+    SEVERAL_PROGRAMS = auto()
+    BEST_DIRECT = auto()
+    ONE_PROGRAM = auto()
+    OTHER_DIRECT = auto()
+    FAILING_PROGRAM = auto()  # a program that fails a demonstration is seldom right
 
 
 @dataclass
@@ -49,16 +59,15 @@ def merge_rankings(
     by_votes = sorted(tallies.values(), key=lambda tally: (-tally.votes, tally.best_place))
     best_direct = next((tally for tally in by_votes if not tally.rests_on_programs), None)
 
-    def tier(tally: _Tally) -> int:
+    def tier(tally: _Tally) -> _Tier:
         fitting = tally.candidate.verified
         if fitting and tally.is_direct:
-            return 0
+            return _Tier.PROGRAM_AND_DIRECT
         if fitting:
-            return 1 if fitting > 1 else 3
+            return _Tier.SEVERAL_PROGRAMS if fitting > 1 else _Tier.ONE_PROGRAM
         if tally is best_direct:
-            return 2
-        # A program that fails a demonstration is seldom right.
-        return 5 if tally.rests_on_programs else 4
+            return _Tier.BEST_DIRECT
+        return _Tier.FAILING_PROGRAM if tally.rests_on_programs else _Tier.OTHER_DIRECT
 
     return [tally.candidate for tally in sorted(by_votes, key=tier)]
 

@@ -31,7 +31,7 @@ class Job:
 class Ready(NamedTuple):
     """The solver is built."""
 
-    description: dict[str, Any]
+    solver_info: dict[str, Any]
 
 
 class Began(NamedTuple):

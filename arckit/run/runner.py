@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from arckit.run.budget import Pace
 from arckit.run.clock import Clock
 from arckit.run.display import displaying
 from arckit.run.folder import MANIFEST, OUTPUTS, OnPublish, RunFolder, has_work, release
-from arckit.run.identity import Identity, choose_folder
+from arckit.run.identity import Identity, Start, choose_folder
 from arckit.run.journal import GAVE_UP
 from arckit.run.machine import Node, worker_environments
 from arckit.run.messages import Done, Failed, Message, Pool
@@ -22,7 +22,7 @@ from arckit.run.schedule import Schedule, deal
 from arckit.run.solvers import Method
 from arckit.run.supervisor import NoWorker, Supervisor
 from arckit.run.watch import Watch
-from arckit.solver import Setup, leak_warning
+from arckit.solver import FoundModel, Setup, leak_warning
 from arckit.support.errors import InputError, RunError, warn
 from arckit.support.files import discard
 from arckit.support.manifest import claim, holding
@@ -47,51 +47,140 @@ def run_method(method: Method, options: RunOptions, adapters: Path | None = None
     node = Node.current()
     model = method.find_model(options.tasks)
     identity = Identity(method, model, options.tasks, options.seed, node.count)
-    path = choose_folder(options.out, options.name, identity.essence, identity.obstacle)
-    preset, config, resuming_warning = identity.start_in(path)
+    path = choose_folder(options.out, options.name, identity.folder_key, identity.mismatch)
+    start = identity.start_in(path)
     if adapters:
-        identity.check_adapters(adapters, config)
+        identity.check_adapters(adapters, start.config)
 
     with holding(path, node.rank):
         if not (path / MANIFEST).exists():
             claim(path / MANIFEST, identity.manifest, OUTPUTS)
         reads = _begin_reads(identity, path)
         folder = RunFolder(path, options.tasks, node, options.on_publish)
-        warnings = [*model.warnings, resuming_warning]
-        warnings.append(method.description.unused_warning(method.settings))
+        warnings = [
+            *model.warnings,
+            start.warning,
+            method.description.unused_warning(method.settings),
+        ]
         if adapters:
-            warnings.append(folder.take_adapters(adapters, config.train.mode == "joint"))
-        warnings = [*warn(warnings)]
-
-        questions = [task.without_answers() for task in options.tasks]
-        own_tasks = deal(questions, node.count)[node.rank]
-        environments = worker_environments(options.workers, node, config.run.threads)
-        environments = environments[: len(own_tasks)]
-        pace = Pace(method.description.plan(config), config.run, options.clock, len(environments))
-        schedule = Schedule(_shards(folder, own_tasks, len(environments)), folder.results, pace)
-        setup = Setup(model.source, config, options.seed, folder.checkpoints.resolve())
-        setup = replace(setup, proposals=options.proposals)
-
-        def report() -> dict[str, Any]:
-            seen = model.seen
-            if not seen:  # the user's code may have loaded a model by itself
-                seen = _seen_by_loaded_models(reads, options.tasks)
-                warnings.append(leak_warning("pairs", seen, options.tasks))
-            entries = {
-                "model": method.model if model.source else None,  # an HRM from random weights
-                "preset": preset,
-                "workers": 0 if options.workers == 0 else len(environments),
-            }
-            shown = list(filter(None, warnings))
-            return make_report(folder, method.description, config, seen, shown) | entries
-
-        with finishing(folder, options, report) as run:
-            if not schedule.is_finished:
-                watched = reads if config.plugins else None
-                pool = _pool(options.workers, schedule.shards, environments, folder, watched)
-                _supervise(method, setup, schedule, pool, folder)
-    _check_something_worked(folder, own_tasks)
+            warnings.append(folder.take_adapters(adapters, start.config.train.mode == "joint"))
+        runner = Runner(method, model, start, options, folder, reads, warn(warnings))
+        with finishing(folder, options, runner.report) as run:
+            runner.run()
+    runner.check_something_worked()
     return run
+
+
+@dataclass(eq=False)
+class Runner:
+    """This does one node's part of a run, in a folder that it holds."""
+
+    method: Method
+    model: FoundModel
+    start: Start
+    options: RunOptions
+    folder: RunFolder
+    reads: ReadLog
+    warnings: list[str]
+
+    def __post_init__(self) -> None:
+        node = self.folder.node
+        self.config = self.start.config
+        questions = [task.without_answers() for task in self.options.tasks]
+        self.tasks = deal(questions, node.count)[node.rank]
+        environments = worker_environments(self.options.workers, node, self.config.run.threads)
+        self.environments = environments[: len(self.tasks)]
+
+    def run(self) -> None:
+        options = self.options
+        description = self.method.description
+        plan = description.plan(self.config)
+        pace = Pace(plan, self.config.run, options.clock, len(self.environments))
+        schedule = Schedule(self._shards(), self.folder.results, pace)
+        if schedule.is_finished:
+            return
+        checkpoints = self.folder.checkpoints.resolve()
+        setup = Setup(
+            self.model.source, self.config, options.seed, checkpoints, proposals=options.proposals
+        )
+        logs = self.folder.path / "logs"
+        with description.serving(setup, logs, options.clock.deadline) as served:
+            try:
+                self._supervise(served, schedule)
+            except NoWorker as error:
+                raise RunError(f"{error}; see {logs}") from None
+
+    def report(self) -> dict[str, Any]:
+        seen = self.model.seen
+        warnings = self.warnings
+        seen_by_others = self._seen_by_loaded_models()
+        if not set(seen_by_others) <= set(seen):
+            seen = [*seen, *seen_by_others]
+            warnings = [*warnings, str(leak_warning("pairs", seen_by_others, self.options.tasks))]
+        report = make_report(self.folder, self.method.description, self.config, seen, warnings)
+        return report | {
+            "model": self.method.model if self.model.source else None,  # else random weights
+            "preset": self.start.preset,
+            "workers": 0 if self.options.workers == 0 else len(self.environments),
+        }
+
+    def check_something_worked(self) -> None:
+        """Raise if nothing was solved because everything failed, which is no score of zero."""
+        folder = self.folder
+        lost = [incident for incident in folder.journal.incidents if incident.action == GAVE_UP]
+        results = [folder.results[task.id] for task in self.tasks if task.id in folder.results]
+        if lost and not any(result.answered or not result.problems for result in results):
+            raise RunError(f"no task was solved. {lost[-1]}; see {folder.path / 'logs'}")
+
+    def _supervise(self, setup: Setup, schedule: Schedule) -> None:
+        def on_message(worker: int, message: Message) -> None:
+            display.hear(worker, message)
+            if isinstance(message, Done | Failed):
+                self.folder.mark_news()
+
+        def on_tick() -> None:
+            self.folder.publish_if_due()
+            display.refresh()
+
+        supervisor = Supervisor(
+            setup,
+            self.method.description,
+            schedule,
+            self._pool(schedule.shards),
+            self.folder.journal,
+            on_result=self.folder.add,
+            on_message=on_message,
+            on_tick=on_tick,
+        )
+        with displaying(supervisor) as display:
+            supervisor.run()
+
+    def _shards(self) -> list[list[Task]]:
+        """Deal the tasks. A resumed run keeps its first shards, as its adapters belong to them."""
+        journal = self.folder.journal
+        if not journal.shares:
+            shards = deal(self.tasks, len(self.environments))
+            journal.shares = [[task.id for task in shard] for shard in shards]
+            self.folder.publish()
+        by_id = {task.id: task for task in self.tasks}
+        return [[by_id[task_id] for task_id in shard] for shard in journal.shares]
+
+    def _pool(self, shards: list[list[Task]]) -> Pool:
+        reads = self.reads if self.config.plugins else None  # only the user's code is watched
+        if self.options.workers == 0:
+            from arckit.run.inline import InlinePool
+
+            threads = int(self.environments[0]["OMP_NUM_THREADS"])
+            return InlinePool(shards, threads, self.folder.log(0), reads)
+        return ProcessPool(shards, self.environments, self.folder.log, reads)
+
+    def _seen_by_loaded_models(self) -> list[str]:
+        """Return the tasks that were seen by the models that the user's code has loaded itself."""
+        seen: set[str] = set()
+        for model in self.reads.models():
+            with suppress(InputError):  # its folder has gone since
+                seen.update(seen_tasks(model, self.options.tasks))
+        return [name for name in self.options.tasks.ids if name in seen]
 
 
 @contextmanager
@@ -124,75 +213,3 @@ def _begin_reads(identity: Identity, folder: Path) -> ReadLog:
     for path in identity.model.files:
         Watch(reads).note_tree(path)
     return reads
-
-
-def _seen_by_loaded_models(reads: ReadLog, tasks: TaskSet) -> list[str]:
-    seen: set[str] = set()
-    for model in reads.models():
-        with suppress(InputError):  # its folder has gone since
-            seen.update(seen_tasks(model, tasks))
-    return [name for name in tasks.ids if name in seen]
-
-
-def _shards(folder: RunFolder, tasks: list[Task], workers: int) -> list[list[Task]]:
-    """A resumed run keeps its first shards, because its adapters belong to them."""
-    journal = folder.journal
-    if not journal.shares:
-        journal.shares = [[task.id for task in shard] for shard in deal(tasks, workers)]
-        folder.publish()
-    by_id = {task.id: task for task in tasks}
-    return [[by_id[task_id] for task_id in shard] for shard in journal.shares]
-
-
-def _pool(
-    workers: int | None,
-    shards: list[list[Task]],
-    environments: list[dict[str, str]],
-    folder: RunFolder,
-    reads: ReadLog | None,
-) -> Pool:
-    if workers == 0:
-        from arckit.run.inline import InlinePool
-
-        threads = int(environments[0]["OMP_NUM_THREADS"])
-        return InlinePool(shards, threads, folder.log(0), reads)
-    return ProcessPool(shards, environments, folder.log, reads)
-
-
-def _supervise(
-    method: Method, setup: Setup, schedule: Schedule, pool: Pool, folder: RunFolder
-) -> None:
-    def on_message(worker: int, message: Message) -> None:
-        display.hear(worker, message)
-        if isinstance(message, Done | Failed):
-            folder.mark_news()
-
-    def on_tick() -> None:
-        folder.publish_if_due()
-        display.refresh()
-
-    logs = folder.path / "logs"
-    with method.description.serving(setup, logs, schedule.clock.deadline) as served:
-        supervisor = Supervisor(
-            served,
-            method.description,
-            schedule,
-            pool,
-            folder.journal,
-            folder.add,
-            on_message,
-            on_tick,
-        )
-        try:
-            with displaying(supervisor) as display:
-                supervisor.run()
-        except NoWorker as error:
-            raise RunError(f"{error}; see {logs}") from None
-
-
-def _check_something_worked(folder: RunFolder, tasks: list[Task]) -> None:
-    """A run that solved nothing because everything failed must not pass for a score of zero."""
-    lost = [incident for incident in folder.journal.incidents if incident.action == GAVE_UP]
-    results = [folder.results[task.id] for task in tasks if task.id in folder.results]
-    if lost and not any(result.answered or not result.problems for result in results):
-        raise RunError(f"no task was solved. {lost[-1]}; see {folder.path / 'logs'}")

@@ -47,15 +47,15 @@ class Faults:
         strikes = sum(_STRIKES.get(cause, _USUAL_STRIKES) for cause in self._causes[name])
         return strikes < _MOST_STRIKES
 
-    def forgive(self, name: str) -> None:
-        self._causes.pop(name, None)
+    def forgive(self, name: str, only: Cause | None = None) -> None:
+        self._causes[name] = [cause for cause in self._causes[name] if only and cause != only]
 
     def give_up_training(self, name: str) -> None:
         self.forgive(name)
         self._untrainable.add(name)
 
     def adjust(self, name: str, budget: Budget) -> Budget:
-        """Only a cause that asks for it changes the work, so a killed job gives the same answer."""
+        """Shrink the job, or drop its training, as far as its failures so far ask for that."""
         causes = self._causes.get(name, [])
         suspect_deaths = max(causes.count("died") - _INNOCENT_DEATHS, 0)
         memory_retries = causes.count("out of memory") + suspect_deaths
@@ -121,6 +121,7 @@ class Schedule:
         if job.task is None or result is None:
             self._untrained_shards.discard(job.shard)
             return
+        self.faults.forgive(job.name, only="out of time")
         self.pace.measure(job.task, job.previous, result)
         old = self.results.get(job.task.id)
         self.results[job.task.id] = self.pace.better(old, result)
@@ -150,8 +151,8 @@ class Schedule:
         may_retry = self.faults.record(job.name, cause)
         action = _RETRIES.get(cause, "retried")
         trains = job.budget.adapt and (self.plan.required_training or self.plan.is_sequential)
-        if cause == "nan" and job.previous and job.previous.answered:
-            return GAVE_UP  # the base model could not improve on that answer
+        if cause == "nan" and _is_thorough(self.results.get(task.id)):
+            return GAVE_UP  # a search without training could not improve on that answer
         if cause == "out of memory" and trains and not may_retry:
             self.faults.give_up_training(job.name)  # searching takes less memory than training
             action = _RETRIES["nan"]
@@ -219,6 +220,12 @@ class Schedule:
         if self.plan.is_sequential:
             return all(job.shard != shard for job in self.running)
         return shard not in self._untrained_shards
+
+
+def _is_thorough(result: Result | None) -> bool:
+    if result is None or not result.answered:
+        return False
+    return result.effort >= 1 or bool(result.learnt and result.learnt.total)
 
 
 def _unfinished(task: Task, budget: Budget) -> Result:

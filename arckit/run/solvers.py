@@ -84,5 +84,5 @@ def built_in_descriptions() -> list[Description]:
 
 
 def make_solver(setup: Setup) -> Any:
-    """A worker calls this."""
+    """Import and build the solver, which only a worker does."""
     return resolve_name(describe_solver(setup.config).solver)(setup)

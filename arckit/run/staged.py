@@ -50,7 +50,7 @@ class Progress:
 
 def run_stages(stages: list[Stage], options: RunOptions) -> Run:
     job = StagedJob(stages, options)
-    path = choose_folder(options.out, options.name, [job.manifest, job.essences], job.obstacle)
+    path = choose_folder(options.out, options.name, [job.manifest, job.folder_keys], job.mismatch)
     for folder in map(partial(_stage_folder, path), range(len(stages))):
         if not (folder / MANIFEST).exists():
             refuse_to_overwrite(folder, OUTPUTS)
@@ -77,7 +77,7 @@ class StagedJob:
             "stages": "several",
         }
         self.identities: list[Identity] = []
-        self.essences: list[dict[str, Any]] = []
+        self.folder_keys: list[dict[str, Any]] = []
         for number, stage in enumerate(stages, 1):
             try:
                 method = choose_method(**stage.options)
@@ -85,10 +85,14 @@ class StagedJob:
             except InputError as error:
                 raise InputError(f"stage {number}: {error}") from None
             self.identities.append(Identity(method, model, options.tasks, options.seed))
-            essence = {"preset": method.preset, "model": stage.model, "tasks": float(stage.tasks)}
-            self.essences.append(essence | given_settings(method))
+            folder_key = {
+                "preset": method.preset,
+                "model": stage.model,
+                "tasks": float(stage.tasks),
+            }
+            self.folder_keys.append(folder_key | given_settings(method))
 
-    def obstacle(self, folder: Path) -> str | None:
+    def mismatch(self, folder: Path) -> str | None:
         """A stage without results may be mended, and stages may be added."""
         if not (folder / MANIFEST).exists():
             return None
@@ -114,7 +118,7 @@ class StagedJob:
         tasks = self.options.tasks
         chosen = TaskSet(tasks[name] for name in progress.chosen.get(index, tasks.ids))
         identity = replace(self.identities[index], tasks=chosen)
-        return identity.obstacle(_stage_folder(folder, index))
+        return identity.mismatch(_stage_folder(folder, index))
 
 
 class StagedRun:
@@ -171,7 +175,7 @@ class StagedRun:
         if changed or count != len(progress.identities):
             # The stages before it keep their results, and need no more of the time.
             progress.next = next((n for n in range(count) if not self._is_done(n)), 0)
-        progress.identities = self.job.essences
+        progress.identities = self.job.folder_keys
 
     def _has_changed(self, index: int) -> bool:
         if has_results(self._path(index)):
@@ -180,7 +184,7 @@ class StagedRun:
             return True
         if (self._path(index) / MANIFEST).exists():
             return bool(self.job.change_of_stage(index, self.folder.path, self.progress))
-        return bool(differences(self.progress.identities[index], self.job.essences[index]))
+        return bool(differences(self.progress.identities[index], self.job.folder_keys[index]))
 
     def _is_done(self, index: int) -> bool:
         ids = self.progress.chosen.get(index, [])

@@ -65,13 +65,18 @@ def read_stages(
             cause = describe(error) if isinstance(error, ValidationError) else error
             raise InputError(f"{place}: stage {number}: {cause}") from None
 
-    # The run's model is meant for its own kind of solver, and for any solver of the user's.
-    solvers = {n: x.config.solver for n, x in enumerate(stages) if entries[n].get("model") is None}
-    takers = {n for n, x in solvers.items() if x == usual_solver or isinstance(x, Plugin)}
-    is_meant_for_others = not takers and len(solvers) == len(stages)
-    for index in set() if is_meant_for_others else solvers.keys() - takers:
-        stages[index] = replace(stages[index], model="starter")
+    without_model = [n for n, entry in enumerate(entries) if entry.get("model") is None]
+    unsuited = [n for n in without_model if not _suits_model(stages[n], usual_solver)]
+    if len(unsuited) < len(stages):  # else the run's model can only be meant for them
+        for index in unsuited:
+            stages[index] = replace(stages[index], model="starter")
     return stages
+
+
+def _suits_model(stage: Stage, runs_solver: str) -> bool:
+    """Say whether the stage can use the run's model: it has the run's solver, or the user's own."""
+    solver = stage.config.solver
+    return solver == runs_solver or isinstance(solver, Plugin)
 
 
 def time_share(stages: Sequence[Stage], index: int) -> float:

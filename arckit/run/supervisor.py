@@ -31,7 +31,7 @@ class WorkerState:
     config: Config
     started_at: float
     load_seconds: float | None = None  # once it is ready
-    description: dict[str, Any] = field(default_factory=dict)  # of its solver
+    solver_info: dict[str, Any] = field(default_factory=dict)  # what its solver says of itself
     measurement: dict[str, Any] = field(default_factory=dict)  # its entry in the journal
     shard: int | None = None  # that it is ready for
     job: Job | None = None
@@ -112,11 +112,11 @@ class Supervisor:
         match message:
             case Ready({"device": "cpu"}) if self._device == "cuda":
                 self._fail(number, Failed("error", "the worker has lost its GPU"))
-            case Ready(description):
+            case Ready(solver_info):
                 worker.load_seconds = self.clock.now() - worker.started_at
-                worker.description = description
-                self.journal.solver = description
-                self._device = description.get("device", "")
+                worker.solver_info = solver_info
+                self.journal.solver = solver_info
+                self._device = solver_info.get("device", "")
                 self.schedule.faults.forgive(f"worker {number}")
             case Began(deadline) if self.pool.can_restart:
                 worker.overdue_at = deadline + self._grace(worker, deadline)
@@ -131,7 +131,7 @@ class Supervisor:
         self.on_message(number, message)
 
     def _grace(self, worker: WorkerState, deadline: float) -> float:
-        """Waiting for a late job pays for at least as long as replacing its worker would take."""
+        """Return how long to wait for a late job: at least as long as a restart would take."""
         return max(1, worker.load_seconds or 0, (deadline - self.clock.now()) / 10)
 
     def _record(self, number: int, done: Done) -> None:
@@ -158,7 +158,7 @@ class Supervisor:
         worker = self.workers[number]
         job = self._release(worker)
         fallback = self._fallback(worker)
-        if fallback:
+        if fallback and failure.cause != "out of time":
             self._fall_back(number, job, failure, fallback)
         elif job is None:
             self._after_failed_start(number, failure)
@@ -170,7 +170,7 @@ class Supervisor:
     def _fallback(self, worker: WorkerState) -> dict[str, Any]:
         if not self.pool.can_restart:
             return {}
-        return self.description.fallback(worker.config, worker.description)
+        return self.description.fallback(worker.config, worker.solver_info)
 
     def _fall_back(
         self, number: int, job: Job | None, failure: Failed, settings: dict[str, Any]

@@ -45,10 +45,10 @@ class Worker:
             self._check_own_code()
             setup = replace(self.setup, on_progress=self._beat)
             self.solver = (make_solver or solvers.make_solver)(setup)
-            description = self.solver.describe()
-            _log.info("ready: %s", description)
-            self._measurement = Measurement(description.get("backend"), self.now() - began)
-            self._finish(Ready(description))
+            info = self.solver.describe()
+            _log.info("ready: %s", info)
+            self._measurement = Measurement(info.get("backend"), self.now() - began)
+            self._finish(Ready(info))
 
     def do(self, job: Job) -> None:
         _log.info("%s", f"task {job.task.id!r}" if job.task else f"shard {job.shard}")
@@ -61,7 +61,8 @@ class Worker:
                 self.send(Began(deadline))
                 budget = replace(job.budget, deadline=deadline)
                 result = self.solver.solve(job.task, budget, job.previous)
-            totals: dict[str, float] = getattr(self.solver, "measure", dict)()
+            # A solver may say how many tokens it has trained on, and in how many seconds.
+            totals = self.solver.measure() if hasattr(self.solver, "measure") else {}
             self._measurement = self._measurement.after(result.cost if result else Cost(), **totals)
             self._finish(Done(result, losses, self.now() - began, self._measurement))
 
@@ -93,7 +94,7 @@ class Worker:
         except BdbQuit:  # the user has left the debugger
             raise
         except (Exception, SystemExit) as error:
-            _log.exception("failed")
+            _log.info("failed", exc_info=True)  # the supervisor tells the user, in one line
             message = mistake(error, self.setup.config.plugins) or one_line(error)
             self._finish(_failure(error, message))
 

@@ -143,7 +143,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def discard(path: Path) -> None:
-    """A file that is left behind, say in a folder that has turned read-only, does no harm."""
+    """Delete a file if that is possible. One that is left behind does no harm."""
     with suppress(OSError):
         path.unlink()
 

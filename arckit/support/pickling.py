@@ -5,6 +5,7 @@ import io
 import marshal
 import pickle
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -96,7 +97,8 @@ class _Hasher(_Pickler):
             return thing.encode(errors="surrogatepass")
         if isinstance(thing, set | frozenset):
             return sorted(thing, key=repr)
-        if hasattr(type(thing), "detach"):  # a tensor's pickle has its address
+        torch = sys.modules.get("torch")
+        if torch and isinstance(thing, torch.Tensor):  # its pickle has its address
             return thing.detach().cpu().double().numpy()
         if isinstance(thing, CodeType):
             if not is_library(thing.co_filename):

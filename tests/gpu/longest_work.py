@@ -25,7 +25,7 @@ settings["train.max_tokens"] = train_tokens
 model = load_model(folder, preset="architects-2024", settings=settings)
 cells = np.random.default_rng(0).integers(2, size=search_tokens).tolist()
 longest = Example(cells[:train_tokens], range(train_tokens), [True] * train_tokens)
-losses = train(model.adapt(), Examples(12, lambda _: longest, 0), model.config.train)
+losses = train(model.add_adapter(), Examples(12, lambda _: longest, 0), model.config.train)
 
 grammar = ShapeGrammar(model.format, (3, 3))
 prompt = Prompt(tuple(cells[grammar.max_length :]), model.format.positions, family=0)

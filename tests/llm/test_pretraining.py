@@ -222,7 +222,7 @@ def test_generated_tasks_that_do_not_fit_are_replaced_or_refused(caplog):
 def test_the_solved_rate_is_greedy_decodings():
     tasks = TaskSet([*small_tasks(4), *Arc2D().tasks(6, split="tests")])
     model = load_model()
-    check = validate(model.adapt(), questions(tasks, model.format, 8192), 0, ProcessGroup())
+    check = validate(model.add_adapter(), questions(tasks, model.format, 8192), 0, ProcessGroup())
     views = {"symmetries": ["identity"], "colors": "none", "shuffle": False}
     settings = {
         "train.enabled": False,

@@ -24,7 +24,7 @@ def time_left(tasks, cost, beats):
     schedule = Schedule([tasks], {}, Pace(Plan(), RunConfig(), clock, 1))
     for task in tasks:
         schedule.pace.measure(task, None, Result(task.id, [], cost=cost))
-    worker = SimpleNamespace(job=schedule.take(0), description={}, is_idle=False)
+    worker = SimpleNamespace(job=schedule.take(0), load_seconds=0, is_idle=False)
     supervisor = SimpleNamespace(workers={0: worker}, schedule=schedule, clock=clock)
     display = Display(supervisor, lambda done, note: None)
     for time.now, progress in beats.items():

@@ -19,10 +19,6 @@ def test_the_forecast_is_near_the_real_schedule(preset, hours):
     config, few = configure(preset), TASKS[::10]
     trial = Simulation(few, configure(preset, {"train.enabled": False}), T4, Path())
     trial.run(float("inf"))
-    for result in trial.results.values():  # the simulation has no stages
-        result.cost.search, result.cost.score = (
-            result.cost.search * n / (16 + config.score.views) for n in (16, config.score.views)
-        )
     measured = {"load_seconds": 0, "training_tokens": 1000, "training_seconds": T4[0]}
     run = Run(Path(), few, trial.results, {"measurements": [measured], "model_calls": 1})
     forecast = Forecast(run, config, hours * 3600, workers=2).on(TASKS)

@@ -201,3 +201,13 @@ def test_an_object_goes_to_the_worker_as_it_is_in_memory(name, monkeypatch):
     assert first.score == 0 and solve().folder == first.folder
     module.FLAG = module.by_attribute.flag = module.Settings.flag = True
     assert solve().score == 1
+
+
+def test_an_open_file_among_an_objects_globals_stays_open(monkeypatch):
+    code = f"LOG = open('log', 'a')\ndef solve(task): return LOG.write('.') and {RIGHT}"
+    save("logging_solver.py", code)
+    monkeypatch.syspath_prepend(Path.cwd())
+    module = importlib.import_module("logging_solver")
+    assert arckit.solve(TASKS[0], settings={"solver": module.solve}, workers=1).score == 1
+    with module.LOG as log:
+        assert log.write("still mine")

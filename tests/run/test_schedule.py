@@ -2,6 +2,7 @@
 
 import math
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 from simulation import SPEEDS, Simulation, pace_of, sized_tasks
 
 from arckit import Candidate, Result, Solver
-from arckit.candidates import Cost
+from arckit.candidates import Cost, TrainingRecord
 from arckit.presets import configure
 from arckit.run.clock import Clock, parse_duration
 from arckit.run.messages import Failed
@@ -148,3 +149,13 @@ def test_the_supervisor_stops_stuck_jobs_and_the_others_get_their_answers(worker
 def test_a_long_preparation_does_not_count_against_the_first_task():
     world = run_stuck({"": 5 * HOUR})
     assert not world.incidents and all(world.results[task.id].answered for task in TASKS)
+
+
+def test_nan_in_a_first_training_still_leaves_a_whole_search():
+    schedule = Schedule([TASKS[:1]], {}, pace_of(configure(*PER_TASK), Clock(time.time(), HOUR)))
+    first = schedule.take(0)
+    glance = Result(TASKS[0].id, [[Candidate([[1]])]], effort=first.budget.effort)
+    schedule.done(first, replace(glance, learnt=TrainingRecord()))
+    schedule.failed(schedule.take(0), Failed("nan", ""))
+    retry = schedule.take(0).budget
+    assert glance.effort < retry.effort == 1 and not retry.adapt

@@ -62,7 +62,7 @@ def test_unsloth_knows_every_argument_that_we_give(monkeypatch):
             return real(*arguments, **options)
 
         monkeypatch.setattr(FastLanguageModel, name, spy)
-    load("llama").adapt()
+    load("llama").add_adapter()
     unnamed = [set(given[real]) - set(inspect.signature(real).parameters) for real in given]
     # It reads these two from `kwargs`. The stand-in with a long tokenizer shows the first at work.
     assert unnamed == [{"tokenizer_name", "local_files_only"}, set()]
