@@ -67,7 +67,7 @@ def test_pictures_cross_wrong_cells_and_keep_ids_as_text():
         ("solve t.json --set train.enabled", "expected KEY=VALUE"),
         ("solve t.json --preset startr", "the nearest is starter"),
         ("solve t.json --model .", "not a model folder"),
-        ("solve t.json --model deeper --workers 0", "deeper: the weights do not fit config.json"),
+        ("solve t.json --model deeper", "deeper: the weights do not fit config.json"),
         ("solve t.json --workers -1", "workers: expected a whole number from 0"),
         ("solve t.json --time-limit soon", "such as 11h30m"),
         ("solve t.json --out t.json", "t.json: cannot write there"),

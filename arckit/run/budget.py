@@ -19,8 +19,11 @@ from arckit.tasks.task import Task
 _DECAY = 0.8  # of earlier measurements; tasks grow as the run goes, so recent ones count most
 _FIRST_ANSWER_SHARE = 0.6  # of a task's time; refinements get the rest
 _SEARCH_RESERVE = 1.5  # a training leaves this many times the expected seconds for its search
-# A job may take this many times its part. Its deadline only keeps one task from eating the run.
+# A job's deadline only keeps one task from eating the run. So the job may take several times its
+# part, but before its task has an answer no more than a share of the other tasks' time.
 _OVERRUN = 3
+_OVERRUN_SHARE = 0.25
+_SHORTEST_JOB = 1  # seconds
 _AS_CONFIGURED = None  # as a budget's training
 
 
@@ -199,7 +202,8 @@ class Pace:
         if chosen.training_seconds > free_seconds:
             return None
         allowed_seconds = min(max(2 * chosen.training_seconds, seconds), free_seconds)
-        budget = self._budget(max(seconds, chosen.seconds), effort + chosen.effort, chosen.total)
+        job_seconds = max(seconds, chosen.seconds)
+        budget = self._budget(job_seconds, effort + chosen.effort, chosen.total, is_answered=True)
         return replace(budget, train_deadline=self.clock.now() + allowed_seconds)
 
     def _additions(self, trained: TrainingRecord) -> list[int]:
@@ -236,14 +240,21 @@ class Pace:
         if not trained.is_kept:
             return None
         if not result.complete:
-            return self._budget(seconds, result.effort, trained.own)
+            return self._budget(seconds, result.effort, trained.own, result.answered)
         wanted = min(2 * result.effort, 1) if result.effort < 1 else result.effort + 1
         effort = min(wanted, self.config.max_effort)
-        return self._budget(seconds, effort, trained.own) if effort > result.effort else None
+        if effort <= result.effort:
+            return None
+        return self._budget(seconds, effort, trained.own, is_answered=True)
 
-    def _budget(self, seconds: float, effort: float, training: int | None) -> Budget:
+    def _budget(
+        self, seconds: float, effort: float, training: int | None, is_answered: bool = False
+    ) -> Budget:
         now = self.clock.now()
         longest = max(_OVERRUN * seconds, self.clock.limit / 20)
+        if not is_answered:  # then other tasks may have no answer either
+            fair = seconds + _OVERRUN_SHARE * (self.clock.left - seconds)
+            longest = min(longest, max(fair, _SHORTEST_JOB))
         return Budget(
             deadline=min(now + longest, self.clock.deadline),
             train_deadline=now + self.plan.task_share * seconds,

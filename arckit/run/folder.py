@@ -43,7 +43,9 @@ OUTPUTS = (
     "nodes/stages.json",
 )
 _FOLDERS = ("candidates", "checkpoints", "logs", "nodes")
+OWN_NAMES = (MANIFEST, SUBMISSION, REPORT, READS, *_FOLDERS, "stages")
 _RESULTS = "candidates/*." + "[0-9a-f]" * 8 + ".json"
+_ADAPTERS = "*-" + "[0-9a-f]" * 16 + ".safetensors"
 _RESERVE = 8 * 2**20  # bytes are held back, so that a full disk still takes the last submission
 _PUBLISH_SECONDS = 2
 _WRITING_SHARE = 0.02  # of the time at most, however large the submission is
@@ -249,16 +251,27 @@ def has_results(folder: Path) -> bool:
 
 
 def has_work(folder: Path) -> bool:
-    return has_results(folder) or any(folder.glob("checkpoints/*"))
+    return has_results(folder) or bool(_saved_checkpoints(folder))
+
+
+def _saved_checkpoints(folder: Path) -> list[Path]:
+    """Return our adapters, and whatever else has come into `checkpoints` since the run began."""
+    if not (folder / MANIFEST).exists():
+        return []
+    began = (folder / MANIFEST).stat().st_mtime
+    paths = folder.glob("checkpoints/*")
+    return [path for path in paths if path.match(_ADAPTERS) or path.lstat().st_mtime > began]
 
 
 def release(folder: Path) -> None:
     """Free a folder without results for another job. Only files that a run wrote are deleted."""
     if not (folder / MANIFEST).exists():
         return
-    if any(folder.glob("checkpoints/*")):  # a solver of the user's may have written them
-        aside = tempfile.mkdtemp(prefix="checkpoints-earlier-", dir=folder)
-        (folder / "checkpoints").replace(aside)
+    checkpoints = _saved_checkpoints(folder)
+    if checkpoints:  # we cannot tell who wrote them, so they are only moved out of the way
+        aside = Path(tempfile.mkdtemp(prefix="checkpoints-earlier-", dir=folder))
+        for path in checkpoints:
+            path.rename(aside / path.name)
     for pattern in (*OUTPUTS, MANIFEST):
         for path in list(folder.glob(pattern)):
             discard(path)

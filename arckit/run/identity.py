@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 from arckit.config import Config
 from arckit.presets import configure
-from arckit.run.folder import MANIFEST, REPORT, has_work
-from arckit.run.reads import READS, ReadLog
+from arckit.run.folder import MANIFEST, OWN_NAMES, REPORT, has_work
+from arckit.run.reads import READS, ReadLog, absolute
 from arckit.run.solvers import Method
 from arckit.solver import FoundModel
 from arckit.support.errors import InputError, OtherJob
@@ -79,7 +79,7 @@ class Identity:
         preset = method.preset
         config = method.config
         if not is_recorded and not method.is_preset_given:
-            preset = _stored_preset(folder, stored) or preset
+            preset = _stored_preset(folder, stored) or "starter"  # it was every model's default
             config = override(configure(preset), _with_values(method))
         values = fixed_settings(Config()) | stored
         retuned = self._differences(stored, config, self._keys)
@@ -112,17 +112,17 @@ class Identity:
 
     def read_log(self, folder: Path) -> ReadLog:
         config = self.method.config
-        ignored = [folder, cache_folder()]
+        ignored = [cache_folder(), *(folder / name for name in OWN_NAMES)]
         if sys.prefix != sys.base_prefix:
             ignored.append(Path(sys.prefix))
         if self.model.identity != self.model.source and Path(self.model.source).is_absolute():
             ignored.append(Path(self.model.source))  # its hash stands for it, wherever it lies
         roots = [plugin.root for plugin in config.plugins if plugin.root]
         return ReadLog(
-            file=folder.absolute() / READS,
+            file=absolute(folder) / READS,
             working_root=Path.cwd(),
             code_root=roots[0] if roots else Path.cwd(),
-            ignored=tuple(path.absolute() for path in ignored),
+            ignored=tuple(map(absolute, ignored)),
         )
 
     @property

@@ -5,7 +5,7 @@ import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, chdir, contextmanager
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
@@ -33,6 +33,7 @@ class InlinePool:
         self._threads = threads
         self._log = log
         self._reads = reads
+        self._folder = Path.cwd()
         self._cleanup = ExitStack()
         self._work: deque[Callable[[], None]] = deque()
         self._messages: deque[Message] = deque()
@@ -56,7 +57,9 @@ class InlinePool:
     def deliver(self, listener: Listener, until: float) -> None:
         self._listener = listener
         if self._work:
-            self._work.popleft()()
+            with chdir(self._folder):  # the solver may change it, but only for itself
+                self._work.popleft()()
+                self._folder = Path.cwd()
         while self._messages:
             listener(0, self._messages.popleft())
 

@@ -1,16 +1,23 @@
 """A run logs which files the user's code really reads, and resumes only if they are unchanged."""
 
+import fnmatch
 import json
 import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from arckit.support.files import check_version, content_hash, is_incidental
 
 READS = "reads.jsonl"
 Kind = Literal["read", "listed", "written", "model"]
+
+
+class Entry(NamedTuple):
+    kind: Kind
+    path: Path
+    content: Any  # what `content_of` or `listing_of` gave
 
 
 @dataclass(frozen=True)
@@ -24,44 +31,54 @@ class ReadLog:
 
     def first_change(self) -> str | None:
         """Name a file or folder that is no longer as the run read it."""
-        entries = self._entries()
-        written = {path for kind, path, _ in entries if kind == "written"}
-        for kind, path, content in entries:
-            if path in written:
-                continue
-            if kind == "read" and content_of(path) != content:
-                return self._shown(path)
-            if kind == "listed":
-                for name in sorted(set(content) ^ set(names_in(path))):
-                    is_ours = path / name in written or self.file.is_relative_to(path / name)
-                    if not is_ours:
-                        return self._shown(path / name)
+        written = self._written()
+        for kind, path, content in self._entries(self.file):
+            changed = []
+            if kind == "read" and path not in written and content_of(path) != content:
+                changed = [path]
+            if kind == "listed" and path not in written:
+                names = set(content["names"]) ^ set(listing_of(path, content["pattern"])["names"])
+                changed = [path / name for name in sorted(names) if not self._is_run(path / name)]
+            for file in changed:
+                if file not in written:
+                    return self._shown(file)
         return None
 
     def models(self) -> list[Path]:
         """Return the folders that the user's code has given to `load_model`."""
-        return list(dict.fromkeys(path for kind, path, _ in self._entries() if kind == "model"))
+        return list({entry.path for entry in self._entries(self.file) if entry.kind == "model"})
+
+    def is_ignored(self, path: Path) -> bool:
+        return any(map(path.is_relative_to, self.ignored))
 
     def line(self, kind: Kind, given: Path, content: object = None) -> str:
         path = absolute(given)
-        roots = {"working": self.working_root, "code": self.code_root}
-        root = "code" if given.is_absolute() else "working"
-        if path.is_relative_to(roots[root]):
-            place = {"root": root, "path": path.relative_to(roots[root]).as_posix()}
+        root = self.code_root if given.is_absolute() else self.working_root
+        if path.is_relative_to(root):
+            root_name = "code" if given.is_absolute() else "working"
+            place = {"root": root_name, "path": path.relative_to(root).as_posix()}
         else:
-            place = {"root": "working", "path": os.fspath(given if root == "working" else path)}
+            place = {"root": "working", "path": str(path)}
         return json.dumps({"format_version": 1, "kind": kind, **place, "content": content})
 
-    def lines(self) -> list[str]:
-        return self.file.read_text().splitlines() if self.file.is_file() else []
+    def _written(self) -> set[Path]:
+        """Return what the user's code has written, in any stage of the run."""
+        above = self.file.parents[1]
+        files = above.glob(f"*/{READS}") if above.name == "stages" else [self.file]
+        entries = (entry for file in files for entry in self._entries(file))
+        return {entry.path for entry in entries if entry.kind == "written"}
 
-    def _entries(self) -> list[tuple[Kind, Path, Any]]:
+    def _is_run(self, path: Path) -> bool:
+        is_other_run = (path / "run.json").exists() or any(path.glob("*/run.json"))
+        return is_other_run or self.file.is_relative_to(path) or self.is_ignored(path)
+
+    def _entries(self, file: Path) -> list[Entry]:
         entries = []
-        for line in self.lines():
+        for line in lines_of(file):
             with suppress(json.JSONDecodeError):  # a full disk has cut it off
-                entry = check_version(self.file, json.loads(line), 1)
+                entry = check_version(file, json.loads(line), 1)
                 root = self.code_root if entry["root"] == "code" else self.working_root
-                entries.append((entry["kind"], absolute(root / entry["path"]), entry["content"]))
+                entries.append(Entry(entry["kind"], root / entry["path"], entry["content"]))
         return entries
 
     def _shown(self, path: Path) -> str:
@@ -69,8 +86,12 @@ class ReadLog:
         return str(path.relative_to(self.working_root) if is_near else path)
 
 
+def lines_of(file: Path) -> list[str]:
+    return file.read_text().splitlines() if file.is_file() else []
+
+
 def absolute(path: Path) -> Path:
-    """Links stay as they are, as pointing one elsewhere is a change."""
+    """Leave links as they are, because pointing one elsewhere is a change."""
     return Path(os.path.abspath(path))  # noqa: PTH100
 
 
@@ -78,6 +99,7 @@ def content_of(path: Path) -> str | None:
     return content_hash(path) if path.is_file() and os.access(path, os.R_OK) else None
 
 
-def names_in(folder: Path) -> list[str]:
-    paths = folder.iterdir() if folder.is_dir() else ()
-    return sorted(path.name for path in paths if not is_incidental(path.name))
+def listing_of(folder: Path, pattern: str = "*") -> dict[str, Any]:
+    names = [path.name for path in folder.iterdir()] if folder.is_dir() else []
+    matching = [name for name in fnmatch.filter(names, pattern) if not is_incidental(name)]
+    return {"pattern": pattern, "names": sorted(matching)}

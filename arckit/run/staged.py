@@ -149,6 +149,7 @@ class StagedRun:
         seen = [name for report in reports for name in report.get("seen", [])]
         first = self.job.identities[0].method
         whole = make_report(self.folder, first.description, first.config, seen, [])
+        whole["preset"] = reports[0].get("preset", first.preset)  # like the settings, the first's
         whole["stages"] = []
         whole["warnings"] = []
         for index, report in enumerate(reports):

@@ -3,6 +3,7 @@
 Each new file goes into the run's log of reads at once, so that the record survives a kill.
 """
 
+import glob
 import os
 import sys
 import threading
@@ -16,47 +17,51 @@ from typing import Any
 
 import safetensors
 
-from arckit.run.reads import Kind, ReadLog, absolute, content_of, names_in
+from arckit.run.reads import Kind, ReadLog, absolute, content_of, lines_of, listing_of
 from arckit.support.files import files_in
 from arckit.support.imports import fresh_imports, is_library
 
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
+_EVENTS = {
+    *("open", "os.listdir", "os.scandir", "glob.glob", "pathlib.Path.glob"),
+    *("os.mkdir", "os.remove", "os.rename", "os.link", "os.symlink"),
+    *("ctypes.dlopen", "sqlite3.connect", "subprocess.Popen", "os.system", "arckit.load_model"),
+}
 _SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/run", "/bin", "/usr/bin", "/usr/lib", "/usr/share")
+_LIBRARY_CACHES = {"torch", "triton", "matplotlib", "fontconfig", "token"}  # in ~/.cache
 # These modules look at files for Python's own purposes, such as a traceback.
-_LIST_FOR_PYTHON = ("importlib", "_frozen_importlib", "pkg_resources", "pkgutil")
-_READ_FOR_PYTHON = ("tokenize", "linecache", "zipimport")
+_LIST_FOR_PYTHON = ("importlib", "_frozen_importlib", "pkg_resources")
+_READ_FOR_PYTHON = ("tokenize", "linecache")
 _FILE_TIME_LAG = 0.02  # seconds by which the times of files may lie behind the clock
-_TOP = (Path(os.sep), Path.home())  # these hold much that is not the user's project
-_MAKE_SECOND = ("os.rename", "os.link", "os.symlink")
-_EVENTS = frozenset(
-    ("open", "os.listdir", "os.scandir", "os.mkdir", "os.remove", "os.rmdir", *_MAKE_SECOND)
-) | {"ctypes.dlopen", "sqlite3.connect", "subprocess.Popen", "os.system", "arckit.load_model"}
 _watches: list["Watch"] = []
 
 
 class Watch:
-    """This turns audit events into lines of the log. Without a log it does nothing."""
+    """This turns audit events into lines of the log."""
 
-    def __init__(self, log: ReadLog | None) -> None:
+    def __init__(self, log: ReadLog) -> None:
         self._log = log
-        self._known = set(log.lines() if log else ())
+        self._known = set(lines_of(log.file))
         self._unsaved: list[str] = []
-        self._states: dict[Path, object] = {}  # of the files, when they were last hashed
         self._written: set[Path] = set()
-        self._handed_over: dict[Path, object] = {}  # to a program or database, which may write them
+        self._hashed: dict[Path, object] = {}  # each file's state when it was last hashed
+        # These files count as written only if they change. Each has its state from before.
+        self._open_for_both: dict[Path, object] = {}
+        self._given_to_programs: dict[Path, object] = {}  # in this job
         self._thread = threading.local()
-        self._started = time.time()
-        self._job_began = self._started
+        self._job_began = time.time()
+        self._may_write_unheard = False  # through a child process or native code
+        self._pattern = "*"  # of the listing that comes next
 
     def begin_job(self) -> None:
-        self._job_began = max(time.time() - _FILE_TIME_LAG, self._started)
+        self._job_began = max(time.time() - _FILE_TIME_LAG, self._job_began)
 
     def end_job(self) -> None:
         with self._unheard():
-            for given, state in self._handed_over.items():
+            for given, state in (self._open_for_both | self._given_to_programs).items():
                 if _state(given) != state:
                     self._note("written", given)
-            self._handed_over.clear()
+            self._given_to_programs.clear()
+            self._may_write_unheard = True
             self._save()
 
     def hear(self, event: str, arguments: tuple[Any, ...], caller: str) -> None:
@@ -69,41 +74,66 @@ class Watch:
     def note_tree(self, path: Path) -> None:
         """Record a model's file or whole folder, which native code may read unheard."""
         files = list(files_in(path)) if path.is_dir() else [path]
-        for folder in {path, *(file.parent for file in files)} if path.is_dir() else ():
-            self._add("listed", folder, names_in(folder))
+        files = [file for file in files if not self._log.is_ignored(absolute(file))]
+        if path.is_dir():
+            for folder in {path, *(file.parent for file in files)}:
+                self._add("listed", folder, listing_of(folder))
         for file in files:
             self._add("read", file, content_of(file))
         self._save()
 
     def _dispatch(self, event: str, arguments: tuple[Any, ...], caller: str) -> None:
-        match event:
-            case "open" if arguments[2] & _WRITING:
-                self._note("written", arguments[0])
-            case "open" if not caller.startswith(_READ_FOR_PYTHON):
-                self._note("read", arguments[0])
-            case "os.listdir" | "os.scandir" if not caller.startswith(_LIST_FOR_PYTHON):
-                self._note("listed", arguments[0] or ".")
-            case "os.mkdir" | "os.remove" | "os.rmdir" | "os.rename" | "os.link" | "os.symlink":
-                self._note("written", arguments[1 if event in _MAKE_SECOND else 0])
-            case "ctypes.dlopen" | "sqlite3.connect":
-                self._hand_over(arguments[0])
-            case "subprocess.Popen" | "os.system":
-                command = arguments[1] if event == "subprocess.Popen" else arguments[0]
-                for word in command if isinstance(command, list | tuple) else [command]:
-                    for part in {os.fsdecode(word), *os.fsdecode(word).split()}:
-                        self._hand_over(part)
-            case "arckit.load_model" if not self._is_ignored(Path(arguments[0])):
-                self._add("model", Path(arguments[0]))
-                if not is_library(arguments[0]):
-                    self.note_tree(Path(arguments[0]))
+        # A last argument other than -1 is a folder's descriptor, to which the name is relative.
+        heard: tuple[Any, ...] = (event, *arguments)
+        match heard:
+            case "open", name, _, flags if flags & (os.O_WRONLY | os.O_CREAT):
+                self._note("written", name)
+            case "open", name, _, flags if flags & os.O_RDWR:
+                self._note_maybe_written(name, self._open_for_both)
+            case "open", name, _, _ if not caller.startswith(_READ_FOR_PYTHON):
+                self._note("read", name)
+            case ("glob.glob", pattern, _) | ("pathlib.Path.glob", _, pattern):
+                folders, last = os.path.split(os.fsdecode(pattern))
+                self._pattern = "*" if glob.has_magic(folders) else last
+            case "os.listdir" | "os.scandir", name if not caller.startswith(_LIST_FOR_PYTHON):
+                is_glob = caller.startswith(("glob", "pathlib"))
+                self._note("listed", name or ".", self._pattern if is_glob else "*")
+                self._pattern = "*"
+            case "os.mkdir", name, _, -1 if not os.path.lexists(name):
+                self._note("written", name)
+            case ("os.remove", name, -1) | (
+                "os.rename" | "os.link" | "os.symlink",
+                _,
+                name,
+                *_,
+                -1,
+            ):
+                self._note("written", name)
+            case "ctypes.dlopen" | "sqlite3.connect", name:
+                file = os.fsdecode(name).removeprefix("file:").partition("?")[0]
+                self._note_maybe_written(file, self._open_for_both)
+            case "subprocess.Popen", _, words, folder, _:
+                self._note_command(words, folder or "")
+            case "os.system", command:
+                self._note_command([command], "")
+            case "arckit.load_model", folder if not self._log.is_ignored(Path(folder)):
+                self._add("model", Path(folder))
+                if not is_library(folder):
+                    self.note_tree(Path(folder))
 
-    def _hand_over(self, name: Any) -> None:
-        if name and os.path.isfile(name):  # noqa: PTH113 - it takes any text, however long
+    def _note_command(self, words: list[Any], folder: Any) -> None:
+        self._may_write_unheard = True
+        for word in map(os.fsdecode, words):
+            for name in {word, *word.split()}:
+                self._note_maybe_written(Path(os.fsdecode(folder), name), self._given_to_programs)
+
+    def _note_maybe_written(self, name: Any, states: dict[Path, object]) -> None:
+        if os.path.isfile(name):  # noqa: PTH113 - it takes any text, however long
             file = Path(os.fsdecode(name))
-            self._handed_over.setdefault(file, _state(file))
-            self._note("read", name)
+            states.setdefault(file, _state(file))
+            self._note("read", file)
 
-    def _note(self, kind: Kind, name: Any) -> None:
+    def _note(self, kind: Kind, name: Any, pattern: str = "*") -> None:
         if isinstance(name, int) or is_library(name):
             return
         given = Path(os.fsdecode(name))
@@ -114,34 +144,34 @@ class Watch:
         path = absolute(given)
         if path in self._written or not self._is_users(path):
             return
-        if kind == "written" or (path not in self._states and self._is_from_this_job(path)):
+        if kind == "written" or self._was_written_unheard(path):
             self._written.add(path)
             self._add("written", given)
         elif kind == "listed":
-            self._states[path] = None
-            self._add("listed", given, names_in(path))
-        elif self._states.get(path, ()) != _state(path):
-            self._states[path] = _state(path)
+            self._add("listed", given, listing_of(path, pattern))
+        elif self._hashed.get(path) != _state(path):
+            self._hashed[path] = _state(path)
             self._add("read", given, content_of(path))
 
-    def _is_from_this_job(self, path: Path) -> bool:
-        """A child process or native code has written it, unheard."""
-        return path.is_file() and self._job_began <= path.stat().st_mtime <= time.time()
+    def _was_written_unheard(self, path: Path) -> bool:
+        """Take a file for the solver's own if it is first read in the job that changed it."""
+        if not self._may_write_unheard or path in self._hashed or not path.is_file():
+            return False
+        return self._job_began <= path.stat().st_mtime <= time.time()
 
     def _is_users(self, path: Path) -> bool:
-        assert self._log
-        is_hidden_at_home = str(path).startswith(f"{Path.home()}{os.sep}.")
-        is_system = is_hidden_at_home or any(map(path.is_relative_to, _SYSTEM))
-        roots = (self._log.working_root, self._log.code_root)
-        is_project = any(path.is_relative_to(root) and root not in _TOP for root in roots)
-        return not is_library(path) and not self._is_ignored(path) and (is_project or not is_system)
-
-    def _is_ignored(self, path: Path) -> bool:
-        assert self._log
-        return any(map(path.is_relative_to, self._log.ignored))
+        home = Path.home()
+        roots = {self._log.working_root, self._log.code_root} - {home, Path(os.sep)}
+        if is_library(path) or self._log.is_ignored(path):
+            return False
+        if any(map(path.is_relative_to, roots)):
+            return True
+        if path.is_relative_to(home / ".cache"):
+            return path.is_file() and _LIBRARY_CACHES.isdisjoint(path.parts)
+        is_hidden_at_home = str(path).startswith(f"{home}{os.sep}.")
+        return not is_hidden_at_home and not any(map(path.is_relative_to, _SYSTEM))
 
     def _add(self, kind: Kind, path: Path, content: object = None) -> None:
-        assert self._log
         line = self._log.line(kind, path, content)
         if line not in self._known:
             self._known.add(line)
@@ -149,15 +179,16 @@ class Watch:
 
     def _save(self) -> None:
         lines = self._unsaved[:]
-        if self._log and lines:
+        if lines:
             with suppress(OSError), self._log.file.open("ab", buffering=0) as file:
                 data = "\n".join(["", *lines]).encode()
                 if file.write(data) == len(data):  # else the disk is full, and we try again later
-                    self._unsaved = [line for line in self._unsaved if line not in set(lines)]
+                    saved = set(lines)
+                    self._unsaved = [line for line in self._unsaved if line not in saved]
 
     @contextmanager
     def _unheard(self) -> Iterator[None]:
-        """An error here would surface in the user's own call."""
+        """Hide our own file operations from the hook, and our errors from the user's code."""
         self._thread.is_busy = True
         try:
             with suppress(OSError, ValueError, TypeError):
@@ -167,13 +198,13 @@ class Watch:
 
 
 @contextmanager
-def watching(log: ReadLog | None) -> Iterator[Watch]:
+def watching(log: ReadLog | None) -> Iterator[Watch | None]:
     """Within this block, the user's modules are imported anew and all that is read is recorded."""
-    watch = Watch(log)
     if log is None:
-        yield watch
+        yield None
         return
     _install_hook()
+    watch = Watch(log)
     search_path = sys.path[:]
     _watches.append(watch)
     try:
@@ -189,7 +220,7 @@ def _install_hook() -> None:
     """Python cannot remove a hook, so this one is idle while nothing is watched."""
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _EVENTS and _watches:
+        if _watches and event in _EVENTS:
             caller = sys._getframe().f_back
             _watches[-1].hear(event, arguments, str(caller and caller.f_globals.get("__name__")))
 

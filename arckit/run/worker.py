@@ -7,7 +7,7 @@ import time
 from bdb import BdbQuit
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from arckit.augmentations import View, with_extra
@@ -33,7 +33,7 @@ class Worker:
     shards: list[list[Task]]
     send: Callable[[Message], None]
     now: Callable[[], float] = time.time
-    watch: Watch = field(default_factory=lambda: Watch(None))
+    watch: Watch | None = None
 
     def __post_init__(self) -> None:
         self.solver: Any = None
@@ -77,7 +77,8 @@ class Worker:
             with_extra(View(), extra, Task("", (), ()))
 
     def _finish(self, message: Message) -> None:
-        self.watch.end_job()  # first, as the supervisor may answer with a kill
+        if self.watch:
+            self.watch.end_job()  # first, as the supervisor may answer with a kill
         self.send(message)
 
     def _beat(self, note: str, progress: float | None) -> None:
@@ -88,7 +89,8 @@ class Worker:
 
     @contextmanager
     def _reporting_failure(self) -> Iterator[None]:
-        self.watch.begin_job()
+        if self.watch:
+            self.watch.begin_job()
         try:
             yield
         except BdbQuit:  # the user has left the debugger

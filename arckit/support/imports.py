@@ -2,10 +2,11 @@
 
 import ast
 import importlib
+import struct
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from itertools import product
@@ -33,6 +34,28 @@ def own_modules() -> dict[str, ModuleType]:
         if is_source and not is_library(file) and name not in ("__main__", "__mp_main__"):
             found[name] = module
     return found
+
+
+def edited_files() -> set[Path]:
+    """Return the files of the user's modules that have been edited since they were imported."""
+    return {Path(str(m.__file__)).resolve() for m in own_modules().values() if _is_edited(m)}
+
+
+def _is_edited(module: ModuleType) -> bool:
+    """Compare the source with the bytecode that Python cached, and with our own first look."""
+    try:
+        source = Path(str(module.__file__))
+        status = source.stat()
+        first_look = vars(module.__spec__).setdefault("_arckit_source", source.read_bytes())
+    except (OSError, TypeError):  # it has no file or no spec, so it cannot be imported again
+        return False
+    with suppress(OSError, AttributeError, TypeError):
+        header = Path(module.__cached__).read_bytes()[4:16]
+        is_hash_based, mtime, size = struct.unpack("<III", header)
+        is_current = not sys.dont_write_bytecode and not is_hash_based
+        if is_current and (mtime, size) != (int(status.st_mtime), status.st_size):
+            return True
+    return bool(first_look != source.read_bytes())
 
 
 def usual_path() -> list[str]:
@@ -104,6 +127,9 @@ class _SourceFinder(MetaPathFinder):
         spec = PathFinder.find_spec(name, path, target)
         if spec and type(spec.loader) is SourceFileLoader and not is_library(spec.origin):
             spec.loader = _SourceLoader(name, spec.loader.path)
+        if spec is None:  # a run records that the module is missing, as it may be there next time
+            for folder in path or sys.path:
+                sys.audit("open", Path(folder, f"{name.rpartition('.')[2]}.py"), "r", 0)
         return spec
 
 

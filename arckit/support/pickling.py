@@ -4,33 +4,44 @@ import hashlib
 import io
 import marshal
 import pickle
+import random
 import re
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import import_module
-from types import CodeType, FunctionType
-from typing import Any, NamedTuple
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple, TypeVar
 
 import cloudpickle
+import numpy as np
 
-from arckit.support.imports import is_library, own_modules
+from arckit.support.imports import edited_files, is_library, own_modules, read_with_imports
 
 _INCIDENTAL = re.compile(r"__(dict|doc|weakref|slotnames|annotations|firstlineno)__|_abc_impl")
+_LOCKS = {type(make()): make for make in (threading.Lock, threading.RLock)}
+# Their states differ in every process. `from random import shuffle` gives a method of the first.
+_GLOBAL_GENERATORS = [vars(random)["_inst"], vars(np.random.mtrand)["_rand"]]
 
 
 class Packed(NamedTuple):
     data: bytes
     digest: str
     files: set[str]  # that its code comes from
+    is_outdated: bool  # it refers to a module whose file has been edited
 
 
 def pack(thing: object) -> Packed:
-    """Pickle an object with the globals and attributes that its code uses."""
+    """Pickle an object with the globals and attributes that its code uses.
+
+    A module whose file has been edited is left for the worker to import, in its new form.
+    """
     with suppress(TypeError, pickle.PicklingError), _own_modules_by_value() as modules:
         return _pack(thing, modules)
-    # A module holds something like a lock or an open file, so the worker must import it itself.
+    # A module holds something like an open file, so the worker must import it itself.
     return _pack(thing, set())
 
 
@@ -53,12 +64,15 @@ def _pack(thing: object, by_value: set[str]) -> Packed:
     pickler = _Pickler(by_value)
     pickler.dump((thing, definitions))
     digest = hashlib.sha256(hasher.output.getvalue()).hexdigest()
-    return Packed(pickler.output.getvalue(), digest, hasher.files)
+    is_outdated = bool((hasher.modules & own_modules().keys()) - by_value)
+    return Packed(pickler.output.getvalue(), digest, hasher.files, is_outdated)
 
 
 @contextmanager
 def _own_modules_by_value() -> Iterator[set[str]]:
     modules = [module for name, module in own_modules().items() if module.__name__ == name]
+    edited = edited_files()
+    modules = [module for module in modules if not edited or edited.isdisjoint(_sources(module))]
     registered = cloudpickle.list_registry_pickle_by_value()
     added = [module for module in modules if module.__name__ not in registered]
     for module in added:
@@ -70,6 +84,13 @@ def _own_modules_by_value() -> Iterator[set[str]]:
             cloudpickle.unregister_pickle_by_value(module)
 
 
+def _sources(module: ModuleType) -> set[Path]:
+    file = Path(str(module.__file__)).resolve()
+    with suppress(OSError, SyntaxError):
+        return set(read_with_imports([file], file.parent))
+    return {file}
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, by_value: set[str]) -> None:
         self.output = io.BytesIO()
@@ -79,6 +100,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, thing: Any) -> Any:
         if isinstance(thing, CodeType):  # cloudpickle would drop its file's name
             return marshal.loads, (marshal.dumps(thing),)
+        if type(thing) in _LOCKS:
+            return _LOCKS[type(thing)], ()
         if hasattr(type(thing), "cache_info") and thing.__module__ in self.by_value:
             return cache, (thing.__wrapped__,)
         return super().reducer_override(thing)
@@ -90,13 +113,18 @@ class _Hasher(_Pickler):
     def __init__(self, by_value: set[str]) -> None:
         super().__init__(by_value)
         self.files: set[str] = set()
+        self.modules: set[str] = set()
         self.definitions: dict[FunctionType | type, None] = {}
 
     def persistent_id(self, thing: Any) -> Any:
         if type(thing) is str:  # pickle would tell equal strings apart by their identity
             return thing.encode(errors="surrogatepass")
         if isinstance(thing, set | frozenset):
-            return sorted(thing, key=repr)
+            return sorted(thing, key=lambda each: getattr(each, "__qualname__", None) or repr(each))
+        if isinstance(thing, TypeVar) or any(thing is each for each in _GLOBAL_GENERATORS):
+            return [type(thing).__name__]
+        if isinstance(thing, ModuleType | FunctionType | type):
+            self.modules.add(getattr(thing, "__module__", thing.__name__))
         torch = sys.modules.get("torch")
         if torch and isinstance(thing, torch.Tensor):  # its pickle has its address
             return thing.detach().cpu().double().numpy()

@@ -43,7 +43,7 @@ class Plugin(str):
 
     def accept_own_changes(self) -> None:
         """Call this after it has run in this process, where it may have filled a cache, say."""
-        if self.root is None:
+        if self.root is None and self._object is not None:
             changed = _from_object(self._object)
             _first_digests[changed.rpartition("#")[2]] = self.rpartition("#")[2]
 
@@ -119,7 +119,7 @@ def _from_object(given: Any) -> Plugin:
     plugin = Plugin(f"{name}#{_first_digests.get(digest, digest)}")
     plugin.files = packed.files
     plugin._loader = partial(unpack, packed.data)
-    plugin._object = given
+    plugin._object = None if packed.is_outdated else given
     return plugin
 
 

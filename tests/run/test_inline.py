@@ -45,3 +45,10 @@ def test_a_solver_cannot_change_the_callers_tasks():
     before = TASKS.to_json()
     assert solve_with(f"{code}    def solve(self, task): return {RIGHT}").score == 1
     assert TASKS.to_json() == before
+
+
+def test_a_solver_changes_the_working_folder_only_for_itself():
+    os.mkdir("sub")  # noqa: PTH102
+    code = "import os\nos.chdir('sub')\ndef solve(task):\n    assert os.getcwd().endswith('sub')\n"
+    run = solve_with(f"{code}    return {RIGHT}", out="out")
+    assert run.score == 1 and len(list(run.folder.glob("candidates/*"))) == 4

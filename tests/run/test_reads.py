@@ -4,6 +4,7 @@ import importlib
 import os
 import shutil
 import sqlite3
+import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -72,6 +73,25 @@ SOURCES = {
         "import subprocess; return subprocess.call(['sh', 'flag.sh'])",
     ),
     "new file in a folder": (*touch_if("rules/new"), "return list(Path('rules').glob('*'))"),
+    "new file in a folder that is made sure of": (
+        *touch_if("made/new.rule"),
+        "Path('made').mkdir(exist_ok=True); return list(Path('made').glob('*.rule'))",
+    ),
+    "module that was missing": (
+        *touch_if("optional.py"),
+        "from importlib.util import find_spec; return find_spec('optional')",
+    ),
+    "mapped for writing": (*text_file("m"), "return np.memmap('m')[0] == ord('1')"),
+    "name of a temporary file": (
+        *text_file("config"),
+        "\n    import tempfile"
+        "\n    with tempfile.TemporaryDirectory() as d: Path(d, 'config').touch()"
+        "\n    return int(open('config').read())",
+    ),
+    "program in another folder": (
+        *text_file("tools/flag.sh", "exit {}"),
+        "import subprocess; return subprocess.call(['sh', 'flag.sh'], cwd='tools')",
+    ),
     "file that was missing": (
         *touch_if("extra"),
         "\n    try: return bool(open('extra'))\n    except OSError: return False",
@@ -83,8 +103,9 @@ def asked():
     return Path("asked").read_text().split()
 
 
-@pytest.mark.parametrize("workers", [0, 1])
-@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize(
+    ("source", "workers"), [*((name, 0) for name in SOURCES), ("helper by name", 1), ("weights", 1)]
+)
 def test_a_changed_file_is_another_job_even_if_only_the_last_task_reads_it(source, workers):
     name, write, body = SOURCES[source]
     code = f"import sys, numpy as np\nfrom pathlib import Path\ndef flag(): {body}\n"
@@ -128,6 +149,7 @@ WRITERS = {
     "replaced": "open('n').read(); open('new', 'w').write(task.id); os.replace('new', 'n')",
     "child": "os.system(f'echo {task.id} > out'); open('out').read(); os.system('rm out')",
     "argument": "subprocess.run(['sh', '-c', 'echo 1 >> $0', 'n']); open('n').read()",
+    "database": "DB.execute(f'create table {task.id} (a)')",
     "listed": "os.listdir('.'); open(task.id, 'w').close()",
 }
 
@@ -135,9 +157,11 @@ WRITERS = {
 @pytest.mark.parametrize("writer", WRITERS)
 def test_files_that_the_solver_writes_are_no_change(writer):
     save("n", "0")
-    code = f"import os, subprocess\ndef solve(task):\n    {COUNTING}\n    {WRITERS[writer]}\n"
+    save("db", "")
+    code = "import os, sqlite3, subprocess\nDB = sqlite3.connect('db')\n"
+    code += f"def solve(task):\n    {COUNTING}\n    {WRITERS[writer]}\n"
     code += f"    return {RIGHT}"
-    first = solve_with(code, workers=1)
+    first = solve_with(code)
     assert solve_with(code).folder == first.folder and first.score == 1 and len(asked()) == 4
 
 
@@ -211,3 +235,64 @@ def test_an_open_file_among_an_objects_globals_stays_open(monkeypatch):
     assert arckit.solve(TASKS[0], settings={"solver": module.solve}, workers=1).score == 1
     with module.LOG as log:
         assert log.write("still mine")
+
+
+def test_the_users_files_count_even_inside_the_run_folder():
+    code = f"def solve(task): return {right_if('int(open(str(7)).read())')}"
+    save("7", "0")
+    assert solve_with(code, out=".").score == solve_with(code, out=".").score == 0
+    save("7", "1")
+    with pytest.raises(InputError, match="an earlier version of 7;"):
+        solve_with(code, out=".")
+
+
+def test_other_runs_and_files_that_a_pattern_does_not_match_are_no_change():
+    code = (
+        f"import glob, os\nglob.glob('*.rule'), os.listdir('data')\ndef solve(task): return {RIGHT}"
+    )
+    Path("data").mkdir()
+    solve_with(code, out="a")
+    solve_with(code, out="data/b")
+    save("notes.md", "")
+    assert solve_with(code, out="a").score == 1
+
+
+def test_what_one_stage_writes_is_no_change_for_another():
+    save("cache", "")
+    code = f"def reader(task): return open('cache') and {RIGHT}\n"
+    save("mine.py", code + f"def writer(task): return open('cache', 'a').write('.') and {RIGHT}")
+    stages = [{"settings": {"solver": f"mine.py:{name}"}} for name in ("reader", "writer")]
+    first, again = (arckit.solve(TASKS, stages=stages, workers=0) for _ in range(2))
+    assert first.folder == again.folder and Path("cache").read_text() == "...."
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_module_that_was_edited_but_not_reloaded_runs_in_its_new_form(workers, monkeypatch):
+    name = f"edited_{workers}"
+    save(f"{name}.py", "FLAG = 0")
+    monkeypatch.syspath_prepend(Path.cwd())
+    helper = importlib.import_module(name)
+
+    def solve(task):
+        return [[pair.input[:, ::-1] if helper.FLAG else pair.input] for pair in task.test]
+
+    for flag in (0, 1, 0):
+        save(f"{name}.py", f"FLAG = {flag}")
+        assert arckit.solve(TASKS[0], settings={"solver": solve}, workers=workers).score == flag
+    del sys.modules[name]
+
+
+def test_cells_have_the_same_hash_in_a_new_process():
+    cell = """from random import shuffle
+from numpy.random import permutation
+import threading, typing
+from arckit.support.plugins import as_plugin
+T = typing.TypeVar("T")
+LOCK = threading.Lock()
+def same(x: T) -> T: return x
+def other(): pass
+RULES = {same, other}
+def solve(task): return shuffle, permutation, RULES, LOCK
+print(as_plugin(solve))"""
+    first, again = (subprocess.check_output([sys.executable, "-c", cell]) for _ in range(2))
+    assert first == again

@@ -146,6 +146,13 @@ def test_the_supervisor_stops_stuck_jobs_and_the_others_get_their_answers(worker
     assert world.now < 12 * HOUR
 
 
+@pytest.mark.parametrize("place", [-2, -3])
+def test_a_stuck_job_leaves_time_for_the_last_few_tasks(place):
+    stuck = deal(TASKS, 1)[0][place].id
+    world = run_stuck({stuck: math.inf})
+    assert [task.id for task in TASKS if not world.results[task.id].answered] == [stuck]
+
+
 def test_a_long_preparation_does_not_count_against_the_first_task():
     world = run_stuck({"": 5 * HOUR})
     assert not world.incidents and all(world.results[task.id].answered for task in TASKS)
