@@ -36,9 +36,19 @@ def own_modules() -> dict[str, ModuleType]:
     return found
 
 
-def edited_files() -> set[Path]:
-    """Return the files of the user's modules that have been edited since they were imported."""
-    return {Path(str(m.__file__)).resolve() for m in own_modules().values() if _is_edited(m)}
+def outdated_modules(names: Iterable[str]) -> set[str]:
+    """Return those of these modules whose file, or one that it imports, has been edited since."""
+    files = {name: Path(str(module.__file__)).resolve() for name, module in own_modules().items()}
+    edited = {file for name, file in files.items() if _is_edited(sys.modules[name])}
+    if not edited:
+        return set()
+    outdated = set()
+    for name in names:
+        with suppress(OSError, SyntaxError):  # the worker will report that
+            if edited.isdisjoint(read_with_imports([files[name]], files[name].parent)):
+                continue
+        outdated.add(name)
+    return outdated
 
 
 def _is_edited(module: ModuleType) -> bool:

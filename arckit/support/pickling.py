@@ -12,14 +12,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import import_module
-from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 import cloudpickle
 import numpy as np
 
-from arckit.support.imports import edited_files, is_library, own_modules, read_with_imports
+from arckit.support.imports import is_library, outdated_modules, own_modules
 
 _INCIDENTAL = re.compile(r"__(dict|doc|weakref|slotnames|annotations|firstlineno)__|_abc_impl")
 _LOCKS = {type(make()): make for make in (threading.Lock, threading.RLock)}
@@ -31,7 +30,8 @@ class Packed(NamedTuple):
     data: bytes
     digest: str
     files: set[str]  # that its code comes from
-    is_outdated: bool  # it refers to a module whose file has been edited
+    modules: set[str]  # of the user's, that it refers to
+    is_whole: bool  # it holds all of these, so the worker need not import them
 
 
 def pack(thing: object) -> Packed:
@@ -39,8 +39,10 @@ def pack(thing: object) -> Packed:
 
     A module whose file has been edited is left for the worker to import, in its new form.
     """
-    with suppress(TypeError, pickle.PicklingError), _own_modules_by_value() as modules:
-        return _pack(thing, modules)
+    with suppress(TypeError, pickle.PicklingError):
+        packed = _pack(thing, set(own_modules()))
+        outdated = outdated_modules(packed.modules)
+        return _pack(thing, packed.modules - outdated) if outdated else packed
     # A module holds something like an open file, so the worker must import it itself.
     return _pack(thing, set())
 
@@ -55,40 +57,32 @@ def unpack(data: bytes) -> Any:
 
 def _pack(thing: object, by_value: set[str]) -> Packed:
     hasher = _Hasher(by_value)
-    hasher.dump(thing)
+    with _by_value(by_value):
+        hasher.dump(thing)
     definitions = [
         definition
         for definition in hasher.definitions
         if definition.__module__ in by_value and definition.__qualname__.isidentifier()
     ]
     pickler = _Pickler(by_value)
-    pickler.dump((thing, definitions))
+    with _by_value(by_value):
+        pickler.dump((thing, definitions))
     digest = hashlib.sha256(hasher.output.getvalue()).hexdigest()
-    is_outdated = bool((hasher.modules & own_modules().keys()) - by_value)
-    return Packed(pickler.output.getvalue(), digest, hasher.files, is_outdated)
+    modules = hasher.modules & own_modules().keys()
+    return Packed(pickler.output.getvalue(), digest, hasher.files, modules, modules <= by_value)
 
 
 @contextmanager
-def _own_modules_by_value() -> Iterator[set[str]]:
-    modules = [module for name, module in own_modules().items() if module.__name__ == name]
-    edited = edited_files()
-    modules = [module for module in modules if not edited or edited.isdisjoint(_sources(module))]
-    registered = cloudpickle.list_registry_pickle_by_value()
-    added = [module for module in modules if module.__name__ not in registered]
-    for module in added:
+def _by_value(names: set[str]) -> Iterator[None]:
+    new = names - cloudpickle.list_registry_pickle_by_value()
+    modules = [sys.modules[name] for name in new if sys.modules[name].__name__ == name]
+    for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:
-        yield {module.__name__ for module in modules}
+        yield
     finally:
-        for module in added:
+        for module in modules:
             cloudpickle.unregister_pickle_by_value(module)
-
-
-def _sources(module: ModuleType) -> set[Path]:
-    file = Path(str(module.__file__)).resolve()
-    with suppress(OSError, SyntaxError):
-        return set(read_with_imports([file], file.parent))
-    return {file}
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -119,7 +119,7 @@ def _from_object(given: Any) -> Plugin:
     plugin = Plugin(f"{name}#{_first_digests.get(digest, digest)}")
     plugin.files = packed.files
     plugin._loader = partial(unpack, packed.data)
-    plugin._object = None if packed.is_outdated else given
+    plugin._object = given if packed.is_whole else None
     return plugin
 
 

@@ -158,7 +158,7 @@ def test_the_limit_counts_from_the_start_and_a_longer_one_resumes(stage):
 def test_a_frozen_worker_cannot_hold_the_run_past_its_limit(stage):
     stage(("t2", "freeze", None))
     report = solve(time_limit="7s")
-    assert "t2" in report["skipped"] and not psutil.Process().children()
+    assert report["filler"] == ["t2"] and not psutil.Process().children()
 
 
 def test_a_truncated_result_is_made_anew_and_the_rest_kept(stage):
