@@ -20,8 +20,10 @@ install: $(INSTALLED)
 test: $(INSTALLED)
 	$(MAKE) --no-print-directory -j 2 lint test-quick
 
+# The variables keep glibc from handing each large tensor back to the system, as in a worker.
+# Some tests wait for processes, so there is one more runner than the two cores that CI has.
 test-quick: $(INSTALLED)
-	$(BIN)/pytest -n 2
+	MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=268435456 $(BIN)/pytest -n 3 --dist worksteal
 
 test-slow: $(INSTALLED) $(UNSLOTH)
 	$(BIN)/pytest -n 2 --dist worksteal -m slow
@@ -38,7 +40,6 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-# The newer file of each pair wins.
 sync: $(INSTALLED)
 	$(BIN)/arckit sync
 

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -6,9 +7,15 @@ from hypothesis import settings
 
 # Tests run side by side, and torch's threads would fight over the cores.
 os.environ["OMP_NUM_THREADS"] = "1"
+# Collecting garbage among the objects of torch and transformers is slow.
+gc.set_threshold(100_000)
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True)
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -23,4 +30,5 @@ def shared():
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("ARCKIT_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("ARCKIT_GITHUB", (tmp_path / "offline").as_uri())
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # no test cuts the power
     monkeypatch.chdir(tmp_path)

@@ -2,6 +2,7 @@ import json
 import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from threading import Thread
 
@@ -53,6 +54,19 @@ def read(path):
 def fault_environment(folder, **plan):
     plan = json.dumps({"folder": str(Path(folder).resolve()), **plan})
     return {"PYTHONPATH": str(ROOT / "tests/faulty"), "ARCKIT_FAULTS": plan}
+
+
+def stage_fake_solver(monkeypatch, faults, **plan):
+    """Give runs a solver without a model, in worker processes and in this one."""
+    environment = fault_environment(".", fake=True, faults=faults, **plan)
+    monkeypatch.syspath_prepend(environment["PYTHONPATH"])
+    if "unsloth" in plan:
+        monkeypatch.syspath_prepend(Path(write("site/unsloth.py", "")).parent.resolve())
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    spec = spec_from_file_location("faulty", ROOT / "tests/faulty/sitecustomize.py")
+    spec.loader.exec_module(faulty := module_from_spec(spec))
+    monkeypatch.setattr("arckit.run.solvers.make_solver", faulty.make_solver)
 
 
 @contextmanager

@@ -87,6 +87,10 @@ assert run.report["tasks_answered"] == 1
     ids=["import", "library", "supervisor"],
 )
 def test_a_program_loads_only_what_it_uses(program, unloaded):
-    command = [sys.executable, "-c", f"import sys, arckit\n{program}\nprint(*sys.modules)"]
+    command = [
+        sys.executable,
+        "-c",
+        f"import gc, sys, arckit\ngc.disable()\n{program}\nprint(*sys.modules)",
+    ]
     modules = subprocess.check_output(command, text=True).split()
     assert {name.removeprefix("arckit.") for name in modules} & unloaded == set()

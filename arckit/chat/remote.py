@@ -7,6 +7,7 @@ import asyncio
 import json
 import os
 import re
+import ssl
 import time
 from contextlib import suppress
 from threading import Event
@@ -102,7 +103,10 @@ class RemoteClient:
                     self._refused |= {part}
 
     async def _send(self, body: dict[str, Any]) -> Any:
+        # Loading the certificates takes longer than a local server does, and it needs none.
+        is_local = self.config.endpoint.startswith(("http://127.0.0.1:", "http://localhost:"))
         connection = openai.DefaultAsyncHttpxClient(
+            verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_local else True,
             event_hooks={"response": [_mend_status]},
             trust_env=not self.config.server,  # no proxy lies between us and our own server
         )

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -125,7 +126,7 @@ class Identity:
             ignored=tuple(map(absolute, ignored)),
         )
 
-    @property
+    @cached_property
     def _basics(self) -> dict[str, Any]:
         model = self.model.identity
         return {

@@ -1,5 +1,6 @@
 """Each worker has a process of its own, which talks to the supervisor over private pipes."""
 
+import gc
 import logging
 import os
 import pickle
@@ -27,6 +28,7 @@ from arckit.support.logs import LOG_FORMAT, copy_to_log
 from arckit.tasks.task import Task
 
 _TICK = 0.1  # seconds that the supervisor waits for a message at a time
+_FEW_COLLECTIONS = 100_000  # objects between two; frequent ones slow the import of torch
 _PROGRAM = "import arckit.run.processes as p; p.main()"
 
 
@@ -200,6 +202,9 @@ def main() -> None:
     Thread(target=connection.listen, args=[marker], daemon=True).start()
     with watching(reads) as watch:
         worker = Worker(setup, shards, connection.send, watch=watch)
+        usual = gc.get_threshold()
+        gc.set_threshold(_FEW_COLLECTIONS)
         worker.load()
+        gc.set_threshold(*usual)
         while True:
             worker.do(connection.jobs.get())

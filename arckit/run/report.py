@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from statistics import fmean
@@ -144,7 +145,7 @@ def make_report(
         **description.report(config, sum(summary["steps"] for summary in training), cost),
         "warnings": [*warnings, *description.warnings(cost), *_task_warnings(tasks, results)],
         "config": asdict(config),
-        "versions": _versions(),
+        "versions": dict(_versions()),
     }
     described = {"backend": None, "quantization": None, **folder.journal.solver}
     return report | {k: x for k, x in described.items() if k not in (*report, *_OCCASIONAL)}
@@ -202,6 +203,7 @@ def _task_warnings(tasks: TaskSet, results: Mapping[str, Result]) -> Iterator[st
         yield printable(f"{warning} ({subject} {', '.join(names)})")
 
 
+@cache
 def _versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for package in _PACKAGES.split():

@@ -7,6 +7,7 @@ import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from itertools import product
@@ -27,13 +28,17 @@ def is_library(file: object) -> bool:
 
 def own_modules() -> dict[str, ModuleType]:
     """Return the imported modules that come from the user's source files."""
-    found = {}
-    for name, module in list(sys.modules.items()):
-        file = str(getattr(module, "__dict__", {}).get("__file__"))
-        is_source = file.endswith(".py") and Path(file).is_absolute()
-        if is_source and not is_library(file) and name not in ("__main__", "__mp_main__"):
-            found[name] = module
-    return found
+    return {
+        name: module
+        for name, module in list(sys.modules.items())
+        if _is_own_source(str(getattr(module, "__dict__", {}).get("__file__")))
+        and name not in ("__main__", "__mp_main__")
+    }
+
+
+@cache
+def _is_own_source(file: str) -> bool:
+    return file.endswith(".py") and Path(file).is_absolute() and not is_library(file)
 
 
 def outdated_modules(names: Iterable[str]) -> set[str]:

@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import Field, asdict, fields, is_dataclass
+from dataclasses import Field, fields, is_dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast, get_args
 
@@ -27,7 +27,7 @@ def override(config: ConfigT, settings: Settings) -> ConfigT:
     """Return a checked copy of `config`. Values may be text, and keys nested as well as dotted."""
     if not isinstance(settings, Mapping):
         raise InputError(f"settings: expected a dictionary of dotted keys, got {settings!r}")
-    tree = asdict(config)
+    tree = _as_tree(config)
     known = {key: (field, value) for key, field, value in _leaves(config)}
     for key, value in flatten(settings).items():
         if key not in known:
@@ -92,12 +92,18 @@ def as_whole(name: str, value: T, minimum: int = 1) -> T:
     return cast(T, number)
 
 
+def _as_tree(config: Any) -> dict[str, Any]:
+    """Unlike `asdict`, this copies no values."""
+    values = {field.name: getattr(config, field.name) for field in fields(config)}
+    return {name: _as_tree(x) if is_dataclass(x) else x for name, x in values.items()}
+
+
 def _leaves(
     config: Any, with_adjustable: bool = True, prefix: str = ""
 ) -> Iterator[tuple[str, Field[Any], Any]]:
     for field in fields(config):
         value = getattr(config, field.name)
-        if "adjustable" in get_args(field.type) and not with_adjustable:
+        if not with_adjustable and "adjustable" in get_args(field.type):
             continue
         if is_dataclass(value):
             yield from _leaves(value, with_adjustable, f"{prefix}{field.name}.")

@@ -2,7 +2,8 @@
 
 The variable holds JSON: `folder` for counting across processes, `fake` for a solver without a
 model, and `faults`, each a place (a task id, `loading`, `training`, `step` or `pass`), a kind,
-and the visits to that place on which it strikes (null for all). With `unsloth`, `auto` chooses
+and the visits to that place on which it strikes (null for all). The task `hold` waits for a file
+`go`. With `unsloth`, `auto` chooses
 that backend on a CPU too, and a place such as `unsloth step` or `unsloth import` is only there.
 """
 
@@ -72,6 +73,8 @@ class FakeSolver:
         entry = {"task": task.id, "shard": self.shard, "pid": os.getpid(), **vars(budget)}
         with Path(PLAN["folder"], "jobs.jsonl").open("a") as log:
             log.write(json.dumps(entry) + "\n")
+        while task.id == PLAN.get("hold") and not Path(PLAN["folder"], "go").exists():
+            time.sleep(0.01)
         time.sleep(seconds := PLAN.get("seconds", {}).get(task.id, 0.01))
         found = {0: -2.0 if task.id.endswith("1") else 0.0}
         candidates = [[Candidate(pair.input, found)] for pair in task.test]
@@ -144,7 +147,7 @@ def fsync(descriptor, real=os.fsync):
     real(descriptor)
 
 
-if PLAN:
+if PLAN and __name__ == "sitecustomize":
     os.fsync = fsync
     if "arckit.run.processes" in sys.orig_argv[-1]:
         from arckit.run import solvers

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import TINY_HRM, fault_environment, read, small_tasks, write
+from helpers import TINY_HRM, read, small_tasks, stage_fake_solver, write
 from mounts import LAYOUTS, MODEL, TASKS, make_wheel, mount
 from networks import save_released_stand_in
 from safetensors.numpy import save_file
@@ -29,14 +29,12 @@ LONGEST = max(reversed(TASKS), key=lambda task: task.size).id
 @pytest.fixture
 def solve(monkeypatch):
     def solve(rerun, *faults, evaluate=None, options=None, **plan):
-        environment = fault_environment(".", fake=True, faults=faults, **plan)
-        monkeypatch.syspath_prepend(environment["PYTHONPATH"])
-        if "unsloth" in plan:
-            monkeypatch.syspath_prepend(Path(write("site/unsloth.py", "")).parent.resolve())
-        monkeypatch.setenv("ARCKIT_FAULTS", environment["ARCKIT_FAULTS"])
+        stage_fake_solver(monkeypatch, faults, **plan)
         monkeypatch.setenv("KAGGLE_IS_COMPETITION_RERUN", rerun)
         kernel = Kernel("arc-prize-2024", "someone/arckit-wheels", evaluate)
-        return kernel.solve(model=MODEL, **(options or {}))
+        needs_processes = "unsloth" in plan or any(place == "loading" for place, *_ in faults)
+        workers = {} if needs_processes else {"workers": 0}
+        return kernel.solve(model=MODEL, **workers | (options or {}))
 
     monkeypatch.setenv("ARCKIT_KAGGLE_ROOT", "kaggle")
     return solve

@@ -82,8 +82,9 @@ def test_a_question_over_the_token_limit_is_left_unanswered():
 @pytest.mark.parametrize("rule", ["sum_log_prob", "architects", "min_prob", "nvarc"])
 def test_dropping_hopeless_candidates_keeps_the_attempts(rule):
     search = {"min_probability": 0.005, "views": 2}
-    full = solved(PUZZLING, search=search, score={"rule": rule})
-    lean = solved(PUZZLING, search=search, score={"rule": rule, "drop_hopeless": True})
+    score = {"rule": rule, "views": 8}
+    full = solved(PUZZLING, search=search, score=score)
+    lean = solved(PUZZLING, search=search, score=score | {"drop_hopeless": True})
     assert attempts(lean) == attempts(full)
     assert len(evidence(lean)) < len(evidence(full))
 

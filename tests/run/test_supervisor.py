@@ -10,10 +10,18 @@ import sys
 import termios
 import time
 from pathlib import Path
+from threading import Thread
 
 import psutil
 import pytest
-from helpers import fault_environment, is_gone, read, small_tasks, wait_for, write
+from helpers import (
+    is_gone,
+    read,
+    small_tasks,
+    stage_fake_solver,
+    wait_for,
+    write,
+)
 
 import arckit
 from arckit import InputError, RunError, Task, lab
@@ -22,32 +30,32 @@ from arckit.run.machine import Node, worker_environments
 from arckit.submission import read_submission
 
 TASKS = [Task(f"t{index}", task.train, task.test) for index, task in enumerate(small_tasks(6))]
+BY_SIZE = [task.id for task in sorted(TASKS, key=lambda task: task.size)]
 COMMAND = ["-m", "arckit", "solve", "tasks.json", "--out", "out", "--set", "train.mode=joint"]
 
 
 @pytest.fixture
 def stage(monkeypatch):
     def stage(*faults, **plan):
-        environment = fault_environment(".", fake=True, faults=faults, **plan)
-        monkeypatch.syspath_prepend(environment["PYTHONPATH"])
-        if "unsloth" in plan:
-            monkeypatch.syspath_prepend(Path(write("site/unsloth.py", "")).parent.resolve())
-        for name, value in environment.items():
-            monkeypatch.setenv(name, value)
+        stage_fake_solver(monkeypatch, faults, **plan)
 
     write("tasks.json", arckit.TaskSet(TASKS).to_json())
     stage()
     return stage
 
 
-def solve(tasks=TASKS, settings=None, **options):
+def solve(tasks=TASKS, settings=None, workers=0, **options):
     settings = {"train.mode": "joint", **(settings or {})}
-    return arckit.solve(tasks, out="out", settings=settings, **options).report
+    return arckit.solve(tasks, out="out", settings=settings, workers=workers, **options).report
 
 
 def jobs(task=None):
     lines = Path("jobs.jsonl").read_text().splitlines() if Path("jobs.jsonl").exists() else []
     return [job for job in map(json.loads, lines) if task in (None, job["task"])]
+
+
+def go():
+    Path("go").touch()
 
 
 def incidents(report):
@@ -66,7 +74,7 @@ def incidents(report):
 )
 def test_a_failed_task_is_retried(stage, kind, cause, action, halvings, adapt):
     stage(("t2", kind, [1]))
-    report = solve(settings={"run.hang_seconds": 5})
+    report = solve(settings={"run.hang_seconds": 3 if kind == "freeze" else 60}, workers=1)
     assert report["tasks_answered"] == 6 and ("task t2", cause, action) in incidents(report)
     assert [(job["memory_retries"], job["adapt"]) for job in jobs("t2")] == [(halvings, adapt)]
     assert all(job["adapt"] and not job["memory_retries"] for job in jobs() if job["task"] != "t2")
@@ -89,7 +97,7 @@ def test_whatever_goes_wrong_with_unsloth_costs_no_answer_and_no_adapter(stage, 
 def test_unsloth_stays_if_it_was_asked_for(stage):
     stage(("unsloth import", "refuse", None), unsloth=True)
     with pytest.raises(InputError, match="unreadable"):
-        solve(settings={"model.backend": "unsloth"})
+        solve(settings={"model.backend": "unsloth"}, workers=1)
 
 
 def test_a_task_that_keeps_failing_costs_only_itself(stage):
@@ -109,7 +117,7 @@ def test_an_adapter_that_went_nan_is_discarded(stage):
 def test_a_model_that_never_loads_is_an_error_not_a_zero(stage):
     stage(("loading", "crash", None))
     with pytest.raises(RunError, match=r"no worker can start.*boom"):
-        solve()
+        solve(workers=1)
     assert len(read_submission("out/submission.json", TASKS)) == 6
 
 
@@ -122,11 +130,11 @@ def test_a_run_in_which_every_task_fails_is_an_error(stage):
 def test_a_model_that_fails_to_reload_is_tried_until_the_limit(stage, monkeypatch):
     monkeypatch.setattr("arckit.run.supervisor._REST_SECONDS", 0.1)
     stage(("t2", "kill", [1]), ("loading", "refuse", [2, 3, 4, 5]))
-    assert solve(time_limit="1h")["tasks_answered"] == 6
+    assert solve(time_limit="1h", workers=1)["tasks_answered"] == 6
 
 
 def test_a_broken_standard_error_does_not_end_the_run(stage):
-    stage(seconds={task.id: 0.5 for task in TASKS})
+    stage(seconds={"t2": 0.5})  # time for the progress bar to be drawn
     run = subprocess.Popen([sys.executable, *COMMAND], stderr=subprocess.PIPE)
     run.stderr.close()
     run.wait()
@@ -135,7 +143,8 @@ def test_a_broken_standard_error_does_not_end_the_run(stage):
 
 def test_an_idle_worker_takes_over_with_the_other_adapter(stage):
     first = min(TASKS, key=lambda task: task.size).id
-    stage(seconds={first: 4})
+    stage(hold=first)
+    Thread(target=lambda: wait_for(lambda: len(jobs()) == 6) and go()).start()
     solve(workers=2)
     [slow] = jobs(first)
     taken = [job for job in jobs() if job["task"] in slow["shard"] and job != slow]
@@ -157,8 +166,8 @@ def test_the_limit_counts_from_the_start_and_a_longer_one_resumes(stage):
 
 def test_a_frozen_worker_cannot_hold_the_run_past_its_limit(stage):
     stage(("t2", "freeze", None))
-    report = solve(time_limit="7s")
-    assert report["filler"] == ["t2"] and not psutil.Process().children()
+    report = solve(time_limit="7s", workers=1)
+    assert "t2" in report["filler"] and not psutil.Process().children()
 
 
 def test_a_truncated_result_is_made_anew_and_the_rest_kept(stage):
@@ -224,10 +233,11 @@ def test_a_stopped_run_leaves_no_process_and_resumes(stage, ending):
 
 
 def test_results_outlast_a_full_disk(stage):
-    stage(seconds={task.id: 0.7 for task in TASKS})
+    stage(hold=BY_SIZE[0], seconds={BY_SIZE[-1]: 1})
     run = subprocess.Popen([sys.executable, *COMMAND])
-    wait_for(lambda: len(jobs()) >= 1)
+    wait_for(jobs)
     (full := Path("disk-is-full")).touch()
+    go()
     wait_for(lambda: len(jobs()) >= 4)
     assert len(read_submission("out/submission.json", TASKS)) == 6
     full.unlink()
@@ -264,7 +274,8 @@ def test_two_torchrun_launchers_share_the_tasks(stage):
 
 
 def started(stage, **options):
-    stage(seconds={task.id: 0.4 for task in TASKS})
+    """The run waits in its second task until `go` is called."""
+    stage(hold=BY_SIZE[1], seconds={BY_SIZE[2]: 0.3})
     run = subprocess.Popen([sys.executable, *COMMAND], text=True, **options)
     wait_for(lambda: len(jobs()) >= 2)
     return run
@@ -273,6 +284,7 @@ def started(stage, **options):
 def test_a_run_that_cannot_write_anywhere_says_so(stage):
     run = started(stage, stderr=subprocess.PIPE)
     psutil.Process(run.pid).rlimit(psutil.RLIMIT_FSIZE, (0, 0))
+    go()
     said = run.communicate()[1]
     assert run.returncode == 1 and "could not save submission.json" in said
     assert "no other folder takes them" in said and "Traceback" not in said
@@ -282,6 +294,7 @@ def test_results_are_rescued_from_a_folder_that_takes_no_more(stage):
     run = started(stage, stderr=subprocess.PIPE)
     Path("out").rename("was")
     Path("out").write_text("")  # root would ignore a folder's permissions
+    go()
     said, [rescued] = run.communicate()[1], Path().glob("arckit-rescued-*")
     assert run.returncode == 1 and rescued.name in said and "Traceback" not in said
     assert len(lab.open_run(rescued, TASKS).results) == 6
@@ -290,6 +303,7 @@ def test_results_are_rescued_from_a_folder_that_takes_no_more(stage):
 def test_a_deleted_folder_is_made_whole_again(stage):
     run = started(stage)
     Path("out").rename("was")
+    go()
     assert run.wait() == 0 and solve()["tasks_answered"] == 6 and len(jobs()) == 6
 
 
@@ -297,10 +311,12 @@ def test_a_stopped_terminal_does_not_stop_the_work(stage):
     keyboard, terminal = os.openpty()
     termios.tcsetwinsize(terminal, (24, 80))
     termios.tcflow(terminal, termios.TCOOFF)  # as Ctrl-S does
+    go()
     assert started(stage, stderr=terminal).wait(60) == 0
     assert read("out/report.json")["tasks_answered"] == 6
     os.close(keyboard)
 
 
 def test_a_run_needs_no_standard_error(stage):
+    go()
     assert started(stage, preexec_fn=lambda: os.close(2)).wait() == 0

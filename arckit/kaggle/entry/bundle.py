@@ -17,7 +17,7 @@ from arckit.kaggle.entry.extras import import_extra
 from arckit.kaggle.entry.library import PACKAGE, library_files
 from arckit.kaggle.entry.notebooks import as_python, has_tag, pushed_cells
 from arckit.kaggle.entry.own_code import own_files
-from arckit.kaggle.entry.pairs import KERNELSPEC, unused_name
+from arckit.kaggle.entry.pairs import KERNELSPEC, read_notebook, unused_name
 from arckit.kaggle.entry.project import METADATA, Project
 from arckit.kaggle.entry.template import template_folder
 from arckit.kaggle.kernel import PUBLIC_HASHES
@@ -106,7 +106,7 @@ def _code_of(cells: Sequence[Any]) -> set[str]:
 
 def _shipped_code() -> set[str]:
     script = template_folder() / "notebooks" / "submit.py"
-    return _code_of(import_extra("jupytext").read(script).cells)
+    return _code_of(read_notebook(script).cells)
 
 
 def wheels_bundle(project: Project) -> Bundle:

@@ -7,7 +7,9 @@ half as it was at the last sync, and the half that no longer fits its hash is th
 import re
 import shutil
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -156,15 +158,21 @@ def find_pairs(folder: Path) -> list[NotebookPair]:
 
 def read_notebook(path: Path) -> Any:
     """Read either half of a pair."""
-    jupytext = import_extra("jupytext")
-    # Left to guess, jupytext may choose a format in which magics stay commented out.
-    file_format = _SCRIPT_FORMAT if path.suffix == ".py" else "ipynb"
+    import_extra("jupytext")  # If it is missing, the file is not to blame.
     try:
-        notebook = jupytext.reads(_read_text(path), file_format, as_version=4)
+        notebook = deepcopy(_parse(_read_text(path), is_script=path.suffix == ".py"))
         _content(notebook)  # JSON that is no notebook fails here.
     except Exception as error:  # jupytext and nbformat have no common type of error.
         raise InputError(f"{path}: cannot read the notebook ({one_line(error)})") from None
     return notebook
+
+
+@lru_cache(maxsize=64)
+def _parse(text: str, is_script: bool) -> Any:
+    """One build reads the same notebook many times, and jupytext is slow."""
+    # Left to guess, jupytext may choose a format in which magics stay commented out.
+    file_format = _SCRIPT_FORMAT if is_script else "ipynb"
+    return import_extra("jupytext").reads(text, file_format, as_version=4)
 
 
 def unused_name(path: Path) -> Path:
