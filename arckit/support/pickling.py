@@ -1,5 +1,6 @@
 """An object of the user's goes to a worker as it is in memory, and is hashed in the same way."""
 
+import dis
 import hashlib
 import io
 import marshal
@@ -31,7 +32,7 @@ class Packed(NamedTuple):
     digest: str
     files: set[str]  # that its code comes from
     modules: set[str]  # of the user's, that it refers to
-    is_whole: bool  # it holds all of these, so the worker need not import them
+    is_whole: bool  # the object itself refers to all of them, as they are in memory
 
 
 def pack(thing: object) -> Packed:
@@ -48,7 +49,8 @@ def pack(thing: object) -> Packed:
 
 
 def unpack(data: bytes) -> Any:
-    thing, definitions = pickle.loads(data)
+    thing, definitions, imported = pickle.loads(data)
+    sys.modules.update(imported)
     for definition in definitions:  # multiprocessing will look for them in their modules
         with suppress(ImportError):
             setattr(import_module(definition.__module__), definition.__name__, definition)
@@ -57,8 +59,12 @@ def unpack(data: bytes) -> Any:
 
 def _pack(thing: object, by_value: set[str]) -> Packed:
     hasher = _Hasher(by_value)
+    hashed: set[str] = set()
     with _by_value(by_value):
         hasher.dump(thing)
+        while hasher.imported.keys() - hashed:  # their functions may import further modules
+            hashed |= hasher.imported.keys()
+            hasher.dump(dict(hasher.imported))
     definitions = [
         definition
         for definition in hasher.definitions
@@ -66,10 +72,11 @@ def _pack(thing: object, by_value: set[str]) -> Packed:
     ]
     pickler = _Pickler(by_value)
     with _by_value(by_value):
-        pickler.dump((thing, definitions))
+        pickler.dump((thing, definitions, hasher.imported))
     digest = hashlib.sha256(hasher.output.getvalue()).hexdigest()
     modules = hasher.modules & own_modules().keys()
-    return Packed(pickler.output.getvalue(), digest, hasher.files, modules, modules <= by_value)
+    is_whole = modules <= by_value and not hasher.imported
+    return Packed(pickler.output.getvalue(), digest, hasher.files, modules, is_whole)
 
 
 @contextmanager
@@ -83,6 +90,13 @@ def _by_value(names: set[str]) -> Iterator[None]:
     finally:
         for module in modules:
             cloudpickle.unregister_pickle_by_value(module)
+
+
+def _lasting_order(item: Any) -> str:
+    """A function's `repr` has its address, which differs in every process."""
+    if isinstance(item, FunctionType):
+        return f"{item.__qualname__} {item.__code__.co_firstlineno}"
+    return repr(item)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -107,6 +121,7 @@ class _Hasher(_Pickler):
     def __init__(self, by_value: set[str]) -> None:
         super().__init__(by_value)
         self.files: set[str] = set()
+        self.imported: dict[str, ModuleType] = {}
         self.modules: set[str] = set()
         self.definitions: dict[FunctionType | type, None] = {}
 
@@ -114,7 +129,7 @@ class _Hasher(_Pickler):
         if type(thing) is str:  # pickle would tell equal strings apart by their identity
             return thing.encode(errors="surrogatepass")
         if isinstance(thing, set | frozenset):
-            return sorted(thing, key=lambda each: getattr(each, "__qualname__", None) or repr(each))
+            return sorted(thing, key=_lasting_order)
         if isinstance(thing, TypeVar) or any(thing is each for each in _GLOBAL_GENERATORS):
             return [type(thing).__name__]
         if isinstance(thing, ModuleType | FunctionType | type):
@@ -125,12 +140,20 @@ class _Hasher(_Pickler):
         if isinstance(thing, CodeType):
             if not is_library(thing.co_filename):
                 self.files.add(thing.co_filename)
+            self.imported |= self._imports_of(thing)
             return thing.co_code, thing.co_consts, thing.co_names
         if isinstance(thing, type) and self._is_own(thing):
             return self._describe_class(thing)
         if isinstance(thing, FunctionType):
             self.definitions[thing] = None
         return None
+
+    def _imports_of(self, code: CodeType) -> dict[str, ModuleType]:
+        """Return the user's modules that a function imports in its body, if they are loaded."""
+        names = [step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME"]
+        loaded = {name: sys.modules[name] for name in names if name in self.by_value - {"__main__"}}
+        # A package would be incomplete without its other modules, so the worker imports it.
+        return {name: module for name, module in loaded.items() if not module.__package__}
 
     def _is_own(self, kind: type) -> bool:
         return kind.__module__ in self.by_value or "<locals>" in kind.__qualname__

@@ -205,13 +205,16 @@ def pooled(): return FLAG
 def by_global(task): return {right_if("FLAG")}
 def by_attribute(task): return {right_if("by_attribute.flag")}
 def by_class(task): return {right_if("Settings.flag")}
+def by_import(task):
+    from in_memory import FLAG
+    return {right_if("FLAG")}
 def by_pool(task):
     with multiprocessing.Pool(1) as pool: return {right_if("pool.apply(pooled)")}
 by_attribute.flag = False
 """
 
 
-@pytest.mark.parametrize("name", ["by_global", "by_attribute", "by_class", "by_pool"])
+@pytest.mark.parametrize("name", ["by_global", "by_attribute", "by_class", "by_import", "by_pool"])
 def test_an_object_goes_to_the_worker_as_it_is_in_memory(name, monkeypatch):
     save("in_memory.py", MODULE)
     monkeypatch.syspath_prepend(Path.cwd())
