@@ -44,7 +44,7 @@ def test_imports_point_down_and_torch_stays_with_the_model():
             if package == "arckit" and inside and inside[0] != part:
                 assert DEPTH[inside[0]] > DEPTH[part], f"{path} imports {inside[0]}"
                 assert part != "search" or inside[0] == "support", f"{path} may know of grids"
-            assert package != "torch" or part in ("llm", "search", "hrm", "neural"), path
+            assert package != "torch" or part in ("llm", "hrm", "neural"), path
 
 
 def test_no_modules_import_each_other_in_a_circle():

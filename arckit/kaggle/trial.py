@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from arckit.kaggle.forecast import Forecast
 from arckit.kaggle.options import SolveOptions
 from arckit.run.clock import parse_duration
-from arckit.run.forecast import Forecast
 from arckit.run.journal import FELL_BACK, Incident
 from arckit.run.machine import Node, worker_environments
 from arckit.run.measurements import as_table, speed

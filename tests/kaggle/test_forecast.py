@@ -6,8 +6,8 @@ import pytest
 from simulation import SPEEDS, Simulation, sized_tasks
 
 from arckit import Run, TaskSet
+from arckit.kaggle.forecast import Forecast
 from arckit.presets import configure
-from arckit.run.forecast import Forecast
 
 TASKS = TaskSet(task for task in sized_tasks(60) if int(task.id) % 3)  # those that stay in doubt
 T4 = SPEEDS["architects-plus", "T4"]
