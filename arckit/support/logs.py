@@ -19,6 +19,8 @@ def copy_to_log(pipe: IO[bytes], log: Path) -> Thread:
                 with suppress(OSError):  # a full disk must not block the writer
                     _append(text, log)
 
+    with suppress(OSError):  # a process that ends before it says anything has a log too
+        log.touch()
     thread = Thread(target=copy, daemon=True)
     thread.start()
     return thread

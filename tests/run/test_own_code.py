@@ -224,10 +224,12 @@ def test_own_code_on_real_tasks_from_the_command_and_from_a_cell(shared):
         nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, [MINE, call]))),
         "in.ipynb",
     )
+    logs = []
     for _ in range(2):  # a new kernel resumes the run
         papermill.execute_notebook(
             "in.ipynb", "out.ipynb", kernel_name="python3", language="python"
         )
+        logs.append("".join(log.read_text() for log in sorted(Path("cell/logs").iterdir())))
     assert read("cell/submission.json") == read("command/submission.json")
     assert read("cell/report.json")["tasks_answered"] == 20
-    assert Path("cell/logs/worker-0.log").read_text().count("ready") == 1
+    assert "ready" in logs[0] and logs[1] == logs[0]
