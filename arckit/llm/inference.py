@@ -70,11 +70,10 @@ def search_task(
         if config.method == "sample":
             own_seed = seeded(seed, task.id, "sample", index, test).integers(2**63)
             return grammar, Sample(config.temperature, int(own_seed))
+        threshold = Threshold(config.min_probability)
         if config.engine == "reference":
-            return FreeGrammar(encoder.format, grammar.max_length), Threshold(
-                config.min_probability
-            )
-        return grammar, Threshold(config.min_probability)
+            return FreeGrammar(encoder.format, grammar.max_length), threshold
+        return grammar, threshold
 
     def fallback(index: int, test: int) -> tuple[Grammar, Policy]:
         # A model this unsure would ramble on to the largest grid, so it is held to one shape.

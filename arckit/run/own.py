@@ -111,7 +111,8 @@ class OwnSolver:
     def _take_grids(self, replies: Sequence[Any], views: list[View], task: Task) -> Result:
         """The n-th answer counts as found with a probability of 1/n, so rules keep the order."""
         found = [CandidateSet() for _ in task.test]
-        warnings = [] if len(replies) == len(views) else [_INTERRUPTED]
+        is_complete = len(replies) == len(views)
+        warnings = [] if is_complete else [_INTERRUPTED]
         for index, reply in enumerate(replies):
             self._check_length(reply, task)
             for test, rivals in enumerate(found):
@@ -123,7 +124,6 @@ class OwnSolver:
                     elif index == 0 and _TOO_LARGE not in warnings:
                         warnings.append(_TOO_LARGE)
         candidates = [list(rivals) for rivals in found]
-        is_complete = len(replies) == len(views)
         return Result(task.id, candidates, views, complete=is_complete, warnings=warnings)
 
     def _take_result(self, given: Result, task: Task) -> Result:
