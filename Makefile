@@ -20,10 +20,9 @@ install: $(INSTALLED)
 test: $(INSTALLED)
 	$(MAKE) --no-print-directory -j 2 lint test-quick
 
-# The variables keep glibc from handing each large tensor back to the system, as in a worker.
 # Some tests wait for processes, so there is one more runner than the two cores that CI has.
 test-quick: $(INSTALLED)
-	MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=268435456 $(BIN)/pytest -n 3 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal
 
 test-slow: $(INSTALLED) $(UNSLOTH)
 	$(BIN)/pytest -n 2 --dist worksteal -m slow

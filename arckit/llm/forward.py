@@ -14,14 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, embedding, scaled_dot_product_attention
+from torch.nn.functional import cross_entropy, embedding
 from torch.utils.checkpoint import checkpoint
 
 from arckit.format import Example, Format
+from arckit.llm.attention import causal_attention
 from arckit.llm.layers import Layer, Linear, Shortcuts, decoder_block, project, rms_norm, rotations
-
-_LONGEST_IN_BLOCKS = 768  # tokens
-_BLOCK = 128  # queries
 
 
 class Recompute(NamedTuple):
@@ -115,7 +113,7 @@ class Forward:
 
 
 def _block(layer: Layer, rotation: Tensor, shortcuts: Shortcuts) -> Callable[[Tensor], Tensor]:
-    attend = partial(_causal_attention, read=shortcuts.outputs)
+    attend = partial(causal_attention, read=shortcuts.outputs, keep=shortcuts.keep)
 
     def run(x: Tensor) -> Tensor:
         nonlocal shortcuts
@@ -124,33 +122,3 @@ def _block(layer: Layer, rotation: Tensor, shortcuts: Shortcuts) -> Callable[[Te
         return decoder_block(layer, x, rotation, attend, this_time)
 
     return run
-
-
-def _causal_attention(q: Tensor, k: Tensor, v: Tensor, read: Tensor | None) -> Tensor:
-    """Mix [batch, length, heads, size] into [tokens, heads * size], for all tokens or `read`."""
-    group = q.shape[2] // k.shape[2]
-    if group > 1:  # `enable_gqa` would not fit a T4
-        k = k.repeat_interleave(group, 2)
-        v = v.repeat_interleave(group, 2)
-    length = q.shape[1]
-    if q.is_cuda or q.dtype != torch.float32 or length > _LONGEST_IN_BLOCKS:
-        mixed = _attend(q, k, v, is_causal=True)
-    else:  # the CPU's kernel would skip none of the future, so the queries go in blocks
-        places = every_place = torch.arange(length)
-        if read is not None:
-            places, order = torch.unique(read % length, return_inverse=True)
-            q = q.index_select(1, places)
-            read = read // length * len(places) + order
-        blocks = []
-        for queries, at in zip(q.split(_BLOCK, 1), places.split(_BLOCK), strict=True):
-            seen = every_place[: at[-1] + 1]
-            mask = seen <= at[:, None]
-            blocks.append(_attend(queries, k[:, : len(seen)], v[:, : len(seen)], attn_mask=mask))
-        mixed = torch.cat(blocks, 1)
-    mixed = mixed.flatten(0, 1)
-    return mixed.contiguous() if read is None else mixed.index_select(0, read)
-
-
-def _attend(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:
-    q, k, v = (part.transpose(1, 2) for part in (q, k, v))
-    return scaled_dot_product_attention(q, k, v, **options).transpose(1, 2).flatten(2)

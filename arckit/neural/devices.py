@@ -1,6 +1,8 @@
 """Choose the device and the precision, and join the processes of distributed training."""
 
+import ctypes
 import os
+import platform
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -16,6 +18,13 @@ from arckit.support.errors import InputError
 
 # Lengths change at every step, and would fragment the GPU's memory in blocks of fixed size.
 os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
+
+# glibc would hand every large tensor back to the system, and fault it in again on the next pass.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+if platform.libc_ver()[0] == "glibc":
+    ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**29)
+    ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**25)
 
 T = TypeVar("T")
 _TIMEOUT = timedelta(days=1)  # the processes may work apart for hours between two meetings

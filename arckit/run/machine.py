@@ -6,8 +6,6 @@ import sys
 from dataclasses import dataclass
 
 _QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TOKENIZERS_PARALLELISM": "false"}
-# glibc would hand every large tensor back to the system and fault it in again on the next pass.
-_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 # Threads that spin while they wait make a worker many times slower on a busy machine.
 _YIELD_CORES = {"OMP_WAIT_POLICY": "PASSIVE"}
 _MOST_ON_A_CPU = 8  # workers by default, as each holds its own torch and model
@@ -41,7 +39,7 @@ def worker_environments(workers: int | None, node: Node, threads: int = 0) -> li
         workers = len(gpus) or on_a_cpu
     count = max(workers, 1)
 
-    shared = {**_QUIET, **_KEEP_FREED_MEMORY, **_YIELD_CORES, **os.environ}
+    shared = {**_QUIET, **_YIELD_CORES, **os.environ}
     shared["OMP_NUM_THREADS"] = str(max(min(cores // count, allowed_cores), 1))
     if not gpus:
         return [shared] * count
