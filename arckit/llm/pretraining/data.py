@@ -137,7 +137,7 @@ class TrainingData:
             for count, task in enumerate(tasks, 1):
                 show(count, "")
                 small = [p for p in task.answered_pairs if max(map(np.size, p.grids)) <= max_cells]
-                if len(small) < 2:
+                if len(small) < 2 or task.id in self.recipe.data.exclude:
                     continue
                 if self._maker.fits(Task(task.id, tuple(small), ())):
                     corpus.add(task, small)

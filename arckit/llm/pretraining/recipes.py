@@ -19,6 +19,7 @@ class Shape:
     width: PositiveInt = 128
     layers: PositiveInt = 4
     heads: PositiveInt = 4
+    rope_theta: PositiveInt = 10_000
 
     def __post_init__(self) -> None:
         if self.width % (2 * self.heads):
@@ -54,6 +55,7 @@ class DataConfig:
     pairs: PositiveInt = 7  # in a sequence, at most
     max_cells: PositiveInt = 900  # a pair from a file is left out if it has a larger grid
     skip_faulty: bool = False
+    exclude: tuple[str, ...] = ()  # ids of tasks that are left out of every file
 
 
 @dataclass(frozen=True)
