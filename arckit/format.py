@@ -7,12 +7,13 @@ NVARC's chat: <bos>user\\n67<eos><bos>assistant\\n     and the reply   8\\n9<eos
 import math
 import string
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import PositiveInt
 
 from arckit.search import Tokens
@@ -32,7 +33,7 @@ class Example(NamedTuple):
 
     tokens: Sequence[int]
     positions: Sequence[int]
-    learn: Sequence[bool]  # which tokens carry loss
+    learn: Sequence[float]  # the weight of each token in the loss; most are False or True
 
 
 @dataclass(frozen=True)
@@ -129,22 +130,30 @@ class Format:
         room = max_tokens - len(tokens) - len(test_question)
         if room < 0:
             return None
-        for question, reply in self._fitting(as_items(Pair, train, "train"), room):
+        for _, question, reply in self._fitting(as_items(Pair, train, "train"), room):
             tokens += question + reply
         return tokens + test_question
 
     def example(
-        self, pairs: Sequence[Pair], max_tokens: float = math.inf, first_output: bool = True
+        self,
+        pairs: Sequence[Pair],
+        max_tokens: float = math.inf,
+        first_output: bool = True,
+        weights: Callable[[Pair], ArrayLike] | None = None,
     ) -> Example:
-        """Encode as many pairs as fit, with loss on the outputs."""
+        """Encode as many pairs as fit, with loss on the outputs, whose cells may have `weights`."""
         tokens = list(self._opening())
-        learn = [False] * len(tokens)
+        learn: list[float] = [False] * len(tokens)
         encoded = self._fitting(pairs, max_tokens - len(tokens))
-        for index, (question, reply) in enumerate(encoded):
+        for index, (pair, question, reply) in enumerate(encoded):
             # A lone pair has nothing but its first output to teach.
             has_loss = first_output or index > 0 or len(encoded) == 1
             tokens += question + reply
-            learn += [False] * len(question) + [has_loss] * len(reply)
+            learn += [False] * len(question)
+            if has_loss and weights:
+                learn += self._token_weights(reply, weights(pair))
+            else:
+                learn += [has_loss] * len(reply)
         # Thousands are held at once, and a list would take an object for each position.
         return Example(tokens, array("i", self.positions(tokens)), learn)
 
@@ -181,7 +190,13 @@ class Format:
         after = self._encode(_ASSISTANT if self.chat else self.output_marker)
         return (*before, *self._cells(grid), *after)
 
-    def _fitting(self, pairs: Sequence[Pair], room: float) -> list[tuple[Tokens, Tokens]]:
+    def _token_weights(self, reply: Tokens, cell_weights: ArrayLike) -> list[float]:
+        """Line ends and the end token weigh 1."""
+        weights = np.ones(len(reply))
+        weights[np.isin(reply, self.digits)] = np.ravel(cell_weights)
+        return list(weights.tolist())
+
+    def _fitting(self, pairs: Sequence[Pair], room: float) -> list[tuple[Pair, Tokens, Tokens]]:
         encoded = []
         for pair in pairs:
             if pair.output is None or pair.input.size + pair.output.size > room:
@@ -189,7 +204,7 @@ class Format:
             question = self._question(pair.input)
             reply = self.reply(pair.output)
             if len(question) + len(reply) <= room:
-                encoded.append((question, reply))
+                encoded.append((pair, question, reply))
                 room -= len(question) + len(reply)
         return encoded
 

@@ -65,7 +65,10 @@ class Forward:
         return Recompute(True, min(max(recomputed, 0), layers))
 
     def summed_loss(self, batch: Sequence[Example], plan: Recompute = Recompute()) -> Tensor:
-        return cross_entropy(*self.predictions(batch, plan), reduction="sum")
+        """Sum the loss of each token, times its weight."""
+        learn = np.concatenate([example.learn[1:] for example in batch], dtype=np.float32)
+        weights = torch.from_numpy(learn[learn != 0]).to(self.network.device)
+        return cross_entropy(*self.predictions(batch, plan), reduction="none") @ weights
 
     def predictions(
         self, batch: Sequence[Example], plan: Recompute = Recompute()
@@ -73,8 +76,8 @@ class Forward:
         """Return the logits for each token that carries loss, and those tokens."""
         table = np.zeros((3, len(batch), max(len(example.tokens) for example in batch)), np.int64)
         table[0] = self.format.eos  # padding is on the right, and so needs no mask
-        for row, example in enumerate(batch):
-            table[:, row, : len(example.tokens)] = example
+        for row, (ids, places, learn) in enumerate(batch):
+            table[:, row, : len(ids)] = ids, places, np.not_equal(learn, 0)
         table[2, :, 0] = 0  # nothing predicts the first token
         tokens, positions = torch.from_numpy(table[:2]).to(self.network.device)
         targets = torch.from_numpy(np.flatnonzero(table[2])).to(self.network.device)

@@ -145,12 +145,12 @@ class _LanguageModelLoop(Loop):
     def _backward(self, sequences: list[Example], memory_share: float) -> torch.Tensor:
         """Accumulate the gradients of this process's sequences, and return their loss."""
         # The mean is over the whole step's tokens, so how a step is divided makes no difference.
-        count = sum(sum(example.learn) for example in sequences)
+        summed_weights = sum(sum(example.learn) for example in sequences)
         waiting = self.group.shard(sequences)
         total = torch.zeros((), device=self.forward.network.device)
         while waiting:
             rows, plan = self._micro_batch(waiting, memory_share)
-            loss = self.forward.summed_loss(waiting[:rows], plan) / count
+            loss = self.forward.summed_loss(waiting[:rows], plan) / summed_weights
             self.scaler.scale(loss).backward()
             total = total + loss.detach()
             waiting = waiting[rows:]
