@@ -6,7 +6,6 @@ A view can be undone exactly, so an answer that is found under any view is an an
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from functools import cache
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -126,7 +125,7 @@ class View:
             return grid
         if not isinstance(self.extra, Plugin):  # opening a run never runs code that it names
             raise InputError(f"view: it was read from a run, which holds no code for {self.extra}")
-        function = getattr(_load_extra(self.extra), method)
+        function = getattr(self.extra.instance, method)
         return as_grid(function(grid.copy()), defined_at(function))
 
 
@@ -209,7 +208,7 @@ def draw_view(task: Task, index: int, config: ViewConfig, rng: np.random.Generat
 
 def with_extra(view: View, extra: Plugin, task: Task) -> View:
     """Add the user's augmentation to a view, and check that it can be undone on this task."""
-    augmentation = _load_extra(extra)
+    augmentation = extra.instance
     for method in ("apply", "undo"):
         if not hasattr(augmentation, method):
             raise InputError(f"setting views.extra: {extra} has no {method}(grid)")
@@ -221,15 +220,3 @@ def with_extra(view: View, extra: Plugin, task: Task) -> View:
             place = defined_at(augmentation.undo)
             raise InputError(f"{place}: does not reverse apply on the grids of task {task.id}")
     return view
-
-
-def _load_extra(extra: Plugin) -> Any:
-    loaded = extra.load()
-    return _instance_of(loaded, extra) if isinstance(loaded, type) else loaded
-
-
-@cache
-def _instance_of(cls: type, extra: Plugin) -> Any:
-    """Build one instance. Either the class or the plug-in's hash may show that code changed."""
-    check_signature(cls, "__init__()")
-    return cls()

@@ -5,12 +5,13 @@ The defaults are those of the papers. For the ARChitects, they are those of a lo
 
 import re
 import shlex
-from dataclasses import dataclass
-from typing import Annotated, Literal
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from arckit.augmentations import ViewConfig
+from arckit.support.errors import InputError
 from arckit.support.plugins import NameOrCode, OwnCode, Plugin
 from arckit.support.settings import Adjustable
 
@@ -84,6 +85,8 @@ class TrainConfig(LoopConfig):
     known_loss: Amount = 0  # a task whose loss starts below this is not trained on
     refine: PositiveInt | None = None  # after joint training, sequences a round on a doubtful task
     keep_adapters: Adjustable[bool] = False  # every task's, for another run to take
+    tasks: OwnCode | None = None  # f(task) gives the tasks that are trained on in its place
+    weights: OwnCode | None = None  # f(pair) gives each output cell's weight in the loss
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,7 @@ class SearchConfig:
     baselines: bool = False  # also the searches in the ARChitects' tables
     max_tokens: Annotated[int, Field(ge=3)] = 8192
     memory_gib: Adjustable[Amount] = 0  # for search and scoring; 0 takes it from the device
+    constraint: OwnCode | None = None  # f(task, test) gives a `Constraint` or None
 
 
 @dataclass(frozen=True)
@@ -218,8 +222,26 @@ class Config:
     programs: ProgramsConfig = ProgramsConfig()
     hrm: HrmConfig = HrmConfig()
     run: Adjustable[RunConfig] = RunConfig()
+    my: dict[str, Any] = field(default_factory=dict)  # the user's own settings, by name
 
     @property
     def plugins(self) -> list[Plugin]:
         given = (self.solver, self.score.rule, self.format.own, *self.views.extra)
-        return [code for code in given if isinstance(code, Plugin)]
+        hooks = (self.train.tasks, self.train.weights, self.search.constraint)
+        return [code for code in (*given, *hooks) if isinstance(code, Plugin)]
+
+    @property
+    def has_language_model_solver(self) -> bool:
+        """The solver is `LanguageModelSolver`, or the user's subclass of it."""
+        if isinstance(self.solver, Plugin):
+            return "LanguageModelSolver" in self.solver.bases
+        return self.solver == "llm"
+
+    def takes(self, own_setting: str) -> bool:
+        return any(own_setting in plugin.parameters for plugin in self.plugins)
+
+    def check_own_settings(self) -> None:
+        for name in self.my:
+            if not self.takes(name):
+                cause = f"no function or class that a setting names has a parameter {name}"
+                raise InputError(f"setting my.{name}: {cause}")

@@ -141,7 +141,7 @@ def configure(preset: str | None = None, settings: Settings | None = None) -> Co
     given = dotted(settings)
     config = preset_of(Config(), "preset", PRESETS, name, given)
     # The starter's rule was tuned for that model. Any other solver's order stands unless one asks.
-    if name == "starter" and config.solver != Config.solver and "score.rule" not in given:
+    if name == "starter" and not config.has_language_model_solver and "score.rule" not in given:
         return replace(config, score=replace(config.score, rule="architects"))
     return config
 

@@ -74,7 +74,7 @@ def find_rule(rule: str | Rule) -> Rule:
         if rule not in RULES:
             raise unknown("rule", rule, RULES)
         return RULES[rule]
-    merit: Rule = as_plugin(rule).load() if isinstance(rule, str) else rule
+    merit: Rule = as_plugin(rule).function if isinstance(rule, str) else rule
     check_signature(merit, "merit(candidate, rivals, task, test)")
     return merit
 

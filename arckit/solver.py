@@ -160,7 +160,7 @@ class Description(ABC):
         return {}
 
     def reads(self, key: str) -> bool:
-        return key.startswith(("solver", "run.", "train.enabled", *self.settings))
+        return key.startswith(("solver", "run.", "my.", "train.enabled", *self.settings))
 
     def identity(self, config: Config) -> dict[str, Any]:
         """Return the settings that a job must keep in order to resume."""

@@ -22,8 +22,9 @@ from arckit.solver import FoundModel
 from arckit.support.errors import InputError, OtherJob
 from arckit.support.files import cache_folder, read_versioned, safe_name
 from arckit.support.manifest import differences
+from arckit.support.plugins import as_plugin
 from arckit.support.seeds import stable_hash
-from arckit.support.settings import Settings, as_options, fixed_settings, override
+from arckit.support.settings import OWN, Settings, as_options, fixed_settings, is_set, override
 from arckit.tasks.task import TaskSet, identify
 
 _SHAPE_TRAINING = ("tasks", "seed", "nodes", "solver", "model", "format.", "views.", "train.")
@@ -67,7 +68,7 @@ class Identity:
         changed_file = has_work(folder) and self.read_log(folder).first_change()
         if changed_file:
             return f"an earlier version of {changed_file}"
-        keys = [*self._basics, *self._settings_to_match(folder, stored)]
+        keys = [*self._basics, *self._settings_to_match(folder, stored), *self._own_keys(stored)]
         return next(iter(self._differences(stored, self.method.config, keys).values()), None)
 
     def start_in(self, folder: Path) -> Start:
@@ -103,10 +104,13 @@ class Identity:
             raise InputError("adapters: only a language model's joint or per_task training has any")
         keys = [key for key in [*self._basics, *self._keys] if key.startswith(_SHAPE_TRAINING)]
         stored = read_versioned(folder / MANIFEST)
-        for difference in self._differences(stored, config, keys).values():
+        train = config.train
+        in_training = (config.solver, config.format.own, train.tasks, train.weights)
+        own_code = [code for code in (*in_training, *config.views.extra) if code in config.plugins]
+        taken = {f"{OWN}{name}" for code in map(as_plugin, own_code) for name in code.parameters}
+        for difference in self._differences(stored, config, [*keys, *sorted(taken)]).values():
             raise InputError(f"adapters: {folder} was trained with {difference}")
-        trains_with_own_code = config.views.extra or config.format.own
-        changed_file = trains_with_own_code and self.read_log(folder).first_change()
+        changed_file = own_code and self.read_log(folder).first_change()
         if changed_file:
             cause = f"was trained with an earlier version of {changed_file}"
             raise InputError(f"adapters: {folder} {cause}")
@@ -140,6 +144,9 @@ class Identity:
     def _keys(self) -> list[str]:
         return list(filter(self.method.description.reads, fixed_settings(Config())))
 
+    def _own_keys(self, stored: Settings) -> list[str]:
+        return [key for key in [*stored, *self.method.settings] if key.startswith(OWN)]
+
     def _settings_to_match(self, folder: Path, stored: Settings) -> list[str]:
         is_preset_known = "given" in stored or self.method.is_preset_given
         if is_preset_known and _stored_preset(folder, stored) not in (None, self.method.preset):
@@ -153,8 +160,8 @@ class Identity:
         before = fixed_settings(Config()) | dict(stored)
         now = self._basics | fixed_settings(config)
         return differences(
-            {key: before[key] for key in keys if before.get(key) not in (None, ())},
-            {key: now[key] for key in keys if now[key] not in (None, ())},
+            {key: before[key] for key in keys if key in before and is_set(key, before[key])},
+            {key: now[key] for key in keys if key in now and is_set(key, now[key])},
         )
 
 

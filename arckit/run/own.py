@@ -22,6 +22,7 @@ from arckit.ranking import rank_all
 from arckit.solver import Budget, Description, FoundModel, Plan, Setup, leak_warning
 from arckit.support.errors import InputError
 from arckit.support.files import PathLike
+from arckit.support.own_settings import with_settings
 from arckit.support.plugins import as_plugin, check_signature, defined_at
 from arckit.support.settings import adapter_of, describe
 from arckit.tasks.task import Task, TaskSet, as_grids, excerpt
@@ -58,8 +59,10 @@ class _OutOfTime(BaseException):
 class OwnSolver:
     def __init__(self, setup: Setup) -> None:
         self.config = setup.config
-        own = as_plugin(setup.config.solver).load()
-        self._own = _call(own, setup=setup) if isinstance(own, type) else own
+        code = as_plugin(setup.config.solver)
+        self._own = code.function
+        if inspect.isclass(code.load()):
+            self._own = with_settings(_call(code.function, setup=setup), code.settings)
         self._solve = getattr(self._own, "solve", self._own)
         count = max(_arguments_wanted(self._solve, ("budget", "previous")), 1)
         arguments = ("task", "budget", "previous")[:count]

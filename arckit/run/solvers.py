@@ -25,7 +25,8 @@ SOLVERS = {
     "programs": "arckit.programs.solver:ProgramsDescription",
     "hrm": "arckit.hrm.description:HrmDescription",
 }
-OWN = "arckit.run.own:OwnDescription"
+_OWN = "arckit.run.own:OwnDescription"
+_SUBCLASS = "arckit.run.own:SubclassDescription"
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ def choose_method(model: PathLike, preset: str | None, settings: Settings | None
     if not isinstance(model, str) and not os.path.lexists(model):
         name = str(Path(model).expanduser().absolute())  # a path is never a name on the hub
     config = configure(preset, settings)
+    config.check_own_settings()
     description = describe_solver(config)
     chosen = preset or "starter"
     if preset is None and description.reads("model.nf4") and name:
@@ -71,7 +73,8 @@ def describe_solver(config: Config) -> Description:
     if not isinstance(config.solver, Plugin) and config.solver not in SOLVERS:
         expected = f"{', '.join(SOLVERS)}, file.py:name or module:name"
         raise InputError(f"setting solver: expected {expected}, got {config.solver!r}")
-    description: Description = resolve_name(SOLVERS.get(config.solver, OWN))()
+    own = _SUBCLASS if config.has_language_model_solver else _OWN
+    description: Description = resolve_name(SOLVERS.get(config.solver, own))()
     return description
 
 

@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 
 from arckit.support.errors import InputError, OtherJob, RunError
 from arckit.support.files import read_versioned, write_versioned
-from arckit.support.settings import Settings, flatten
+from arckit.support.settings import OWN, Settings, flatten
 
 # A job has these settings only if they are set.
 _OPTIONAL = ("views.extra", "format.", "train.layers", "train.muon_rounds")
@@ -74,7 +74,10 @@ def differences(stored: Settings, now: Settings) -> dict[str, str]:
     new = flatten(json.loads(json.dumps(now)))
     found = {}
     for key in new | old:
-        if key != "format_version" and old.get(key) != new.get(key):
+        is_same = old.get(key) == new.get(key)
+        if key.startswith(OWN):  # null is a value like any other there
+            is_same = is_same and key in old and key in new
+        if key != "format_version" and not is_same:
             found[key] = f"{key} = {old.get(key, 'unset')}, not {new.get(key, 'unset')}"
     return found
 

@@ -1,6 +1,12 @@
 """Several commands share the option `--set`."""
 
 import argparse
+import ast
+import json
+from contextlib import suppress
+from typing import Any
+
+from arckit.support.settings import OWN
 
 
 def add_set_option(parser: argparse.ArgumentParser) -> None:
@@ -16,8 +22,18 @@ def add_set_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _setting(text: str) -> tuple[str, str]:
+def _setting(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not equals:
         raise argparse.ArgumentTypeError(f"expected KEY=VALUE, got {text}")
-    return key.strip(), value.strip()
+    key = key.strip()
+    value = value.strip()
+    return key, _own_value(value) if key.startswith(OWN) else value
+
+
+def _own_value(text: str) -> Any:
+    """An own setting has no type to go by, so it is read as JSON, as Python, or else as text."""
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError):
+            return parse(text)
+    return text

@@ -10,17 +10,18 @@ import inspect
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Annotated, Any, Self
 
-from pydantic import PlainValidator
+from pydantic import PlainValidator, ValidationInfo
 
 from arckit.support.errors import InputError, one_line, unknown
 from arckit.support.imports import add_root, fresh_imports, is_library, read_with_imports
+from arckit.support.own_settings import with_settings
 
 _first_digests: dict[str, str] = {}  # of objects, by their digest after they have run here
 
@@ -30,6 +31,9 @@ class Plugin(str):
 
     files: set[str]  # a mistake in these is the user's
     root: Path | None = None  # the folder from which a named file imports its helpers
+    parameters: set[str]  # that its function, or its class and methods, have
+    bases: set[str]  # the names of the classes from which it descends
+    settings: Mapping[str, Any] = {}  # `my.*`, by name
     _loader: Callable[[], Any]
     _object: Any = None
 
@@ -41,6 +45,25 @@ class Plugin(str):
                 raise InputError(mistake(error, [self]) or one_line(error)) from error
         return self._object
 
+    @cached_property
+    def function(self) -> Any:
+        """This is the code with the user's own settings filled in."""
+        return with_settings(self.load(), self.settings)
+
+    @cached_property
+    def instance(self) -> Any:
+        """This is the same, but a class has been built without arguments."""
+        if not inspect.isclass(self.load()):
+            return self.function
+        check_signature(self.function, "__init__()")
+        return with_settings(self.function(), self.settings)
+
+    def given(self, settings: Mapping[str, Any]) -> Self:
+        """Return a copy that has these own settings."""
+        other = type(self)(self)
+        vars(other).update(self.__getstate__(), _object=self._object, settings=settings)
+        return other
+
     def accept_own_changes(self) -> None:
         """Call this after it has run in this process, where it may have filled a cache, say."""
         if self.root is None and self._object is not None:
@@ -48,7 +71,8 @@ class Plugin(str):
             _first_digests[changed.rpartition("#")[2]] = self.rpartition("#")[2]
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_object": None}
+        loaded = ("_object", "function", "instance")
+        return {name: value for name, value in vars(self).items() if name not in loaded}
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
@@ -65,12 +89,18 @@ def as_plugin(given: Any) -> Plugin:
         raise InputError(f"{error.filename}, line {error.lineno}: {error.msg}") from None
 
 
-def _name_or_plugin(given: Any) -> Any:
+def _with_own_settings(given: Any, info: ValidationInfo) -> Plugin:
+    """`override` passes the settings `my.*` as the context, if the configuration has them."""
+    plugin = as_plugin(given)
+    return plugin.given(info.context) if info.context else plugin
+
+
+def _name_or_plugin(given: Any, info: ValidationInfo) -> Any:
     is_built_in = type(given) is str and ":" not in given
-    return given if is_built_in else as_plugin(given)
+    return given if is_built_in else _with_own_settings(given, info)
 
 
-OwnCode = Annotated[Plugin, PlainValidator(as_plugin)]
+OwnCode = Annotated[Plugin, PlainValidator(_with_own_settings)]
 NameOrCode = Annotated[str, PlainValidator(_name_or_plugin)]
 
 
@@ -86,7 +116,10 @@ def mistake(error: BaseException, plugins: Iterable[Plugin]) -> str | None:
 
 def defined_at(function: Any) -> str:
     """Return a function's place, for a message about what it takes or returns."""
-    code = getattr(function, "__code__", None)
+    while isinstance(function, partial):
+        function = function.func
+    method = getattr(function, "__init__" if inspect.isclass(function) else "__call__", None)
+    code = getattr(inspect.unwrap(function), "__code__", None) or getattr(method, "__code__", None)
     return _place(code.co_filename, code.co_firstlineno, code.co_name) if code else repr(function)
 
 
@@ -108,6 +141,7 @@ def _place(file: str, line: int | None, function: str) -> str:
 
 
 def _from_object(given: Any) -> Plugin:
+    from arckit.support.outline import outline_of
     from arckit.support.pickling import pack, unpack  # few programs need cloudpickle
 
     name = getattr(given, "__name__", type(given).__name__)
@@ -118,12 +152,15 @@ def _from_object(given: Any) -> Plugin:
     digest = packed.digest[:12]
     plugin = Plugin(f"{name}#{_first_digests.get(digest, digest)}")
     plugin.files = packed.files
+    plugin.parameters, plugin.bases = outline_of(given)
     plugin._loader = partial(unpack, packed.data)
     plugin._object = given if packed.is_whole else None
     return plugin
 
 
 def _from_name(text: str) -> Plugin:
+    from arckit.support.outline import outline_in
+
     target, _, name = text.rpartition(":")
     if not target or not name.isidentifier():
         raise InputError("expected file.py:name or module:name")
@@ -140,6 +177,7 @@ def _from_name(text: str) -> Plugin:
     plugin = Plugin(f"{module or path.name}:{name}#{digest}")
     plugin.files = set(map(str, sources))
     plugin.root = root
+    plugin.parameters, plugin.bases = outline_in(sources.values(), name)
     plugin._loader = partial(_load_name, name, path, sources[path], root, package)
     return plugin
 

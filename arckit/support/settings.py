@@ -1,10 +1,12 @@
 """Settings come as dotted keys from `--set` and notebooks, and go into frozen dataclasses."""
 
 import difflib
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import Field, fields, is_dataclass
 from functools import cache
+from operator import methodcaller
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast, get_args
 
 import numpy as np
@@ -20,6 +22,8 @@ ConfigT = TypeVar("ConfigT", bound="DataclassInstance")
 T = TypeVar("T")
 # Such a setting changes how the work is done but not its meaning, so a job may resume with another.
 Adjustable = Annotated[T, "adjustable"]
+OWN = "my."  # the user's own settings begin with this, and each holds any JSON value
+_OWN_KEY = re.compile(r"(.*\.)?my\.[^.]+")
 adapter_of: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)  # they are slow to build
 
 
@@ -30,6 +34,9 @@ def override(config: ConfigT, settings: Settings) -> ConfigT:
     tree = _as_tree(config)
     known = {key: (field, value) for key, field, value in _leaves(config)}
     for key, value in flatten(settings).items():
+        if key.startswith(OWN) and "my" in tree:
+            tree["my"] = tree["my"] | {key.removeprefix(OWN): _as_json(key, value)}
+            continue
         if key not in known:
             raise _unknown_setting(key, known)
         *sections, name = key.split(".")
@@ -38,7 +45,7 @@ def override(config: ConfigT, settings: Settings) -> ConfigT:
             section = section[part]
         section[name] = _as_meant(value, *known[key])
     try:
-        return cast(ConfigT, adapter_of(type(config)).validate_python(tree))
+        return cast(ConfigT, adapter_of(type(config)).validate_python(tree, context=tree.get("my")))
     except ValidationError as error:
         raise InputError(f"setting {describe(error)}") from None
 
@@ -51,7 +58,11 @@ def preset_of(base: ConfigT, kind: str, presets: Settings, name: str, settings: 
 
 def binding(config: "DataclassInstance") -> dict[str, Any]:
     """Return, by dotted key, the settings that are neither adjustable nor unset."""
-    return {key: value for key, value in fixed_settings(config).items() if value not in (None, ())}
+    return {key: value for key, value in fixed_settings(config).items() if is_set(key, value)}
+
+
+def is_set(key: str, value: object) -> bool:
+    return key.startswith(OWN) or value not in (None, ())
 
 
 def fixed_settings(config: "DataclassInstance") -> dict[str, Any]:
@@ -62,7 +73,7 @@ def fixed_settings(config: "DataclassInstance") -> dict[str, Any]:
 def flatten(tree: Settings, prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in tree.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and not _OWN_KEY.fullmatch(f"{prefix}{key}"):
             flat |= flatten(value, f"{prefix}{key}.")
         else:
             flat[f"{prefix}{key}"] = value
@@ -107,8 +118,20 @@ def _leaves(
             continue
         if is_dataclass(value):
             yield from _leaves(value, with_adjustable, f"{prefix}{field.name}.")
+        elif field.name == "my":
+            yield from ((f"{OWN}{name}", field, own) for name, own in value.items())
         else:
             yield f"{prefix}{field.name}", field, value
+
+
+def _as_json(key: str, value: Any) -> Any:
+    """Return an own setting's value as every worker, kernel and resumed run will have it."""
+    if not key.removeprefix(OWN).isidentifier():
+        raise InputError(f"setting {key}: expected my.NAME, with the name of a parameter")
+    try:
+        return json.loads(json.dumps(value, allow_nan=False, default=methodcaller("tolist")))
+    except (AttributeError, TypeError, ValueError):
+        raise InputError(f"setting {key}: expected a JSON value, got {value!r}") from None
 
 
 def _as_meant(given: Any, field: Field[Any], present: Any) -> Any:
