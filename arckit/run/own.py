@@ -2,11 +2,8 @@
 
 import inspect
 import math
-import signal
-import threading
-import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +16,7 @@ from arckit.candidates import CandidateSet, Cost, Result
 from arckit.config import Config
 from arckit.llm.description import seen_tasks
 from arckit.ranking import rank_all
+from arckit.run.alarm import OutOfTime, alarm
 from arckit.solver import Budget, Description, FoundModel, Plan, Setup, leak_warning
 from arckit.support.errors import InputError
 from arckit.support.files import PathLike
@@ -50,10 +48,6 @@ class OwnDescription(Description):
 
     def plan(self, config: Config) -> Plan:
         return Plan()
-
-
-class _OutOfTime(BaseException):
-    """No `except Exception` in the user's code catches this."""
 
 
 class OwnSolver:
@@ -103,7 +97,7 @@ class OwnSolver:
         """Return the solver's reply under each view, up to a `Result` or the deadline."""
         replies = []
         deadline = math.inf if self._keeps_time else budget.deadline
-        with suppress(_OutOfTime), _alarm(deadline):
+        with suppress(OutOfTime), alarm(deadline):
             for view in views:
                 reply = _call(self._solve, task=view.of(task), budget=budget, previous=previous)
                 replies.append(reply)
@@ -151,25 +145,6 @@ class OwnSolver:
                 f"{defined_at(self._solve)}: expected a list of grids for each of the "
                 f"{len(task.test)} test inputs, got {excerpt(answers)}"
             )
-
-
-@contextmanager
-def _alarm(deadline: float) -> Iterator[None]:
-    """Interrupt the block at the deadline, which spares the supervisor killing the worker."""
-
-    def ring(*_: object) -> None:
-        raise _OutOfTime
-
-    if math.isinf(deadline) or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    handler = signal.signal(signal.SIGALRM, ring)
-    try:
-        signal.setitimer(signal.ITIMER_REAL, max(deadline - time.time(), 0.001))
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, handler)
 
 
 def _as_plain(value: Any) -> Any:
