@@ -21,6 +21,8 @@ _LAZY = {
     "score_submission": "arckit.submission:score_submission",
     "Model": "arckit.llm.model:Model",
     "load_model": "arckit.llm.model:load_model",
+    "Constraint": "arckit.constraint:Constraint",
+    "LanguageModelSolver": "arckit.llm.solver:LanguageModelSolver",
     "Budget": "arckit.solver:Budget",
     "Setup": "arckit.solver:Setup",
     "Solver": "arckit.solver:Solver",
@@ -40,10 +42,12 @@ if TYPE_CHECKING:
     from arckit import lab as lab
     from arckit import plots as plots
     from arckit import prompting
+    from arckit.constraint import Constraint
     from arckit.generators.arc1d import Arc1D
     from arckit.generators.arc2d import Arc2D
     from arckit.generators.oriented import Oriented
     from arckit.llm.model import Model, load_model
+    from arckit.llm.solver import LanguageModelSolver
     from arckit.run.report import Run
     from arckit.run.solve import solve
     from arckit.solver import Budget, Setup, Solver
@@ -66,8 +70,10 @@ __all__ = [
     "Arc2D",
     "Budget",
     "Candidate",
+    "Constraint",
     "Format",
     "InputError",
+    "LanguageModelSolver",
     "Model",
     "Oriented",
     "Pair",

@@ -7,9 +7,10 @@ NVARC's chat: <bos>user\\n67<eos><bos>assistant\\n     and the reply   8\\n9<eos
 import math
 import string
 from array import array
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -217,11 +218,16 @@ class Cursor(NamedTuple):
 
 @dataclass(frozen=True)
 class GridGrammar:
-    """Allow only grids with no side above `max_side`, in at most `max_length` tokens."""
+    """Allow only grids with no side above `max_side`, in at most `max_length` tokens.
+
+    `shapes` and `colors` narrow that down. Every move leads on to some whole grid.
+    """
 
     format: Format
     max_side: int
     max_length: int
+    shapes: Collection[tuple[int, ...]] | None = None
+    colors: Collection[int] | None = None
     start = Cursor()
     _known: dict[Cursor, dict[int, Cursor | None]] = field(default_factory=dict, compare=False)
 
@@ -232,20 +238,38 @@ class GridGrammar:
 
     def _moves(self, rows: int, column: int, width: int) -> dict[int, Cursor | None]:
         moves: dict[int, Cursor | None] = {}
-        if self._fits(rows + 1, width or column + 1) and column < (width or self.max_side):
-            moves |= dict.fromkeys(self.format.digits, Cursor(rows, column + 1, width))
+        heights = self._heights.get(width or column, [0])
+        widest = width or max(self._heights, default=0)
+        if column < widest and (not width or rows < heights[-1]):
+            moves |= dict.fromkeys(self._digits, Cursor(rows, column + 1, width))
+
         row_is_full = column > 0 and width in (0, column)
-        if row_is_full and (not self.format.chat or self._fits(rows + 2, column)):
+        # In the chat format another row must follow a newline, and the end follows a cell.
+        least_height = rows + 2 if self.format.chat else rows + 1
+        if row_is_full and least_height <= heights[-1]:
             moves[self.format.newline] = Cursor(rows + 1, 0, column)
-        follows_newline = rows > 0 and column == 0
-        may_end = row_is_full if self.format.chat else follows_newline
+        if self.format.chat:
+            may_end = row_is_full and rows + 1 in heights
+        else:
+            may_end = column == 0 and rows > 0 and rows in heights
         if may_end:
             moves[self.format.eos] = None
         return moves
 
-    def _fits(self, rows: int, columns: int) -> bool:
-        length = self.format.reply_length((rows, columns))
-        return rows <= self.max_side and length <= self.max_length
+    @cached_property
+    def _heights(self) -> dict[int, list[int]]:
+        """These are the allowed heights in rising order, by width."""
+        sides = range(1, self.max_side + 1)
+        heights: dict[int, list[int]] = {}
+        for shape in product(sides, sides) if self.shapes is None else sorted(self.shapes):
+            if max(shape) <= self.max_side and self.format.reply_length(shape) <= self.max_length:
+                heights.setdefault(shape[1], []).append(shape[0])
+        return heights
+
+    @cached_property
+    def _digits(self) -> list[int]:
+        digits = enumerate(self.format.digits)
+        return [token for color, token in digits if self.colors is None or color in self.colors]
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from arckit.tasks.task import Grid, GridLike, Task, TaskSet
 
 # A solver calls this at every small step, with a note and its progress from 0 to 1 if it is known.
 OnProgress = Callable[[str, float | None], None]
+Proposals = Sequence[Sequence[Grid]]  # the best answers of other stages to each test input
 
 
 def _ignore_progress(note: str, progress: float | None) -> None:
@@ -36,8 +37,8 @@ class Setup:
     seed: int = 0
     checkpoints: Path | None = None  # a folder that outlives restarts
     on_progress: OnProgress = _ignore_progress  # a silent worker counts as hung
-    # By task id, these are the best answers of earlier stages to each test input.
-    proposals: Mapping[str, Sequence[Sequence[Grid]]] = field(default_factory=dict)
+    # These are by task id. Those of a background stage come in with each task's job.
+    proposals: dict[str, Proposals] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

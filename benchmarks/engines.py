@@ -134,7 +134,9 @@ def _spread_by_size(tasks: Sequence[Task], count: int) -> list[Task]:
 def _solver(model: Model, settings: Settings) -> Callable[[Task], Result]:
     """Return a function that searches and scores with these weights, without training."""
     setup = Setup("", configure(settings={**settings, "train.enabled": False}))
-    solver = LanguageModelSolver(setup, Model(model.network, model.card, model.backend, setup))
+    solver = LanguageModelSolver(
+        setup, Model(model.network, model.card, model.backend, setup, model.folder)
+    )
 
     def solve(task: Task) -> Result:
         result = solver.solve(task.without_answers())

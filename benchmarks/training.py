@@ -186,7 +186,7 @@ def stock_train(
 def _stock_loss(model: Forward, batch: list[Example]) -> torch.Tensor:
     device = model.network.device
 
-    def padded(rows: Sequence[Sequence[int]]) -> torch.Tensor:
+    def padded(rows: Sequence[Sequence[float]]) -> torch.Tensor:
         return pad_sequence([torch.tensor(row) for row in rows], batch_first=True).to(device)
 
     tokens = padded([example.tokens for example in batch])

@@ -17,7 +17,7 @@ LAYERS = [
     {"llm", "prompting", "programs", "hrm"},
     {"neural", "chat", "pictures"},
     {"solver", "ranking", "submission", "format"},
-    {"candidates", "presets", "search"},
+    {"candidates", "presets", "search", "constraint"},
     {"config"},
     {"generators"},
     {"augmentations"},

@@ -36,10 +36,12 @@ def test_the_docstrings_examples_run(model):
     task = small_tasks(1)[0]
     views = arckit.augment(task, 2)
     names = {name: getattr(arckit, name) for name in arckit.__all__}
-    names |= {"task": task, "model": model, "views": views}
+    names |= {"task": task, "model": model, "views": views, "torch": torch}
     names["candidates"] = model.search(task, views)
     things = [arckit.load_model, arckit.augment, arckit.rank, arckit.Format, View, arckit.Solver]
-    for thing in [*things, model.search, model.score, model.finetune, model.reset]:
+    things += [arckit.Constraint, arckit.LanguageModelSolver, model.search, model.score]
+    things += [model.sample, model.finetune, model.loss, model.parameters, model.save, model.reset]
+    for thing in things:
         test = doctest.DocTestParser().get_doctest(thing.__doc__, names, thing.__name__, None, 0)
         failed, attempted = doctest.DocTestRunner().run(test)
         assert attempted and not failed

@@ -1,20 +1,22 @@
 """The commit run is a short trial that meets whatever could fail, and forecasts the rerun."""
 
 import math
+import os
 import time
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
+from unittest.mock import patch
 
 from arckit.kaggle.forecast import Forecast
 from arckit.kaggle.options import SolveOptions
 from arckit.run.clock import parse_duration
 from arckit.run.journal import FELL_BACK, Incident
-from arckit.run.machine import Node, worker_environments
+from arckit.run.machine import NO_GPU, Node, background_environments, worker_environments
 from arckit.run.measurements import as_table, speed
 from arckit.run.report import Run
 from arckit.run.solvers import choose_method
-from arckit.run.stages import read_stages, time_share
+from arckit.run.stages import Stage, read_stages, time_share
 from arckit.support.errors import InputError, RunError, one_line, warn
 from arckit.support.settings import Settings, as_options
 from arckit.support.table import Table
@@ -51,13 +53,21 @@ def commit_run(tasks: TaskSet, public: TaskSet | None, options: SolveOptions) ->
             out=options.out / f"stage-{index + 1}" if index else options.out,
             time_limit=seconds_left * share if math.isfinite(seconds_left) else None,
             started=None,
+            workers=_workers_of(stage, options.workers),
         )
         task_count = math.ceil(stage.tasks * len(tasks))
         taken = {name: hidden[:task_count] for name, hidden in scenarios.items()}
-        runs.append(_try(chosen, taken, alone))
-        if share < 1:  # A stage that may take all of the time seldom does.
+        with patch.dict(os.environ, NO_GPU if stage.background else {}):
+            runs.append(_try(chosen, taken, alone))
+        if share < 1 and not stage.background:  # One that may take all of the time seldom does.
             seconds_left *= 1 - share
     return runs[0]
+
+
+def _workers_of(stage: Stage, of_run: int | None) -> int | None:
+    if stage.background:
+        return len(background_environments(stage.workers))
+    return of_run if stage.workers is None else stage.workers
 
 
 def _spread_by_size(tasks: TaskSet) -> list[Task]:

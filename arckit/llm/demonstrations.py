@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from arckit.augmentations import View, ViewConfig, training_view
 from arckit.config import LoopConfig, TrainConfig
 from arckit.format import Example, Format
+from arckit.llm.hooks import CellWeights, cell_weights, training_tasks
 from arckit.llm.training import Examples
 from arckit.support.errors import InputError, warn
+from arckit.support.plugins import Plugin
 from arckit.support.seeds import seeded
 from arckit.tasks.task import Pair, Task
 
@@ -19,14 +22,21 @@ class SequenceMaker:
     format: Format
     views: ViewConfig
     train: LoopConfig
+    weights: Plugin | CellWeights | None = None  # as `train.weights`
+    tasks: Plugin | None = None  # as `train.tasks`
 
     def examples(self, tasks: Sequence[Task], numbers: range, seed: int) -> Examples:
-        """Give the sequences with these numbers of each task. A number always gives the same."""
+        """Give the sequences with these numbers of each task. A number always gives the same.
+
+        The tasks that are trained on in a task's place share its sequences, in turn.
+        """
+        sources = [self.sources(task) for task in tasks]
 
         def make(index: int) -> Example:
-            task = tasks[index % len(tasks)]
-            number = numbers[index // len(tasks)]
-            return self.sequence(task, number, seeded(seed, task.id, "train", number))
+            step, place = divmod(index, len(tasks))
+            rng = seeded(seed, tasks[place].id, "train", numbers[step])
+            cycle, turn = divmod(numbers[step], len(sources[place]))
+            return self.sequence(sources[place][turn], cycle + turn, rng)
 
         return Examples(len(tasks) * len(numbers), make, seed)
 
@@ -34,7 +44,7 @@ class SequenceMaker:
         """Take as many pairs as fit `max_tokens`, but at least one, even if that is longer."""
         view = training_view(task, number, self.views, rng)
         limit = self.train.max_tokens
-        example = self.format.example(view.of(task).train, limit, self.train.first_output)
+        example = self.under(view, task, limit)
         if any(example.learn):
             return example
         # Transposing or a user's augmentation changes the lengths, so another view may fit.
@@ -43,7 +53,21 @@ class SequenceMaker:
         fitting = [other for other, length in lengths if length <= limit]
         other = fitting[rng.integers(len(fitting))]
         view = replace(view, symmetry=other.symmetry, extra=other.extra)
-        return self.format.example(view.of(task).train, limit, self.train.first_output)
+        return self.under(view, task, limit)
+
+    def under(self, view: View, task: Task, limit: int) -> Example:
+        """Encode the demonstrations that fit, as this view shows them."""
+        weights = partial(cell_weights, self.weights) if self.weights is not None else None
+        return self.format.example(view.of(task).train, limit, self.train.first_output, weights)
+
+    def sources(self, task: Task) -> list[Task]:
+        """Return the task, or those that `train.tasks` puts in its place, as far as they fit."""
+        if not self.tasks:
+            return [task]
+        return list(filter(self.fits, training_tasks(self.tasks, task)))
+
+    def can_train_on(self, task: Task) -> bool:
+        return bool(self.sources(task)) if self.tasks else self.fits(task)
 
     def fits(self, task: Task) -> bool:
         """Tell whether some demonstration fits `max_tokens` under some view."""
@@ -51,18 +75,23 @@ class SequenceMaker:
 
     def trainable(self, tasks: Sequence[Task]) -> list[Task]:
         """Return the tasks that fit, and warn of the others. Refuse if none does."""
-        left_out = {task.id: task for task in tasks if not self.fits(task)}
+        left_out = {task.id: task for task in tasks if not self.can_train_on(task)}
         if not left_out:
             return list(tasks)
-        needed = max(min(n for _, n in self._pair_lengths(task)) for task in left_out.values())
-        message = (
-            f"cannot train on task {', '.join(left_out)}: no demonstration fits "
-            f"train.max_tokens ({self.train.max_tokens}); raise it to at least {needed}"
-        )
+        message = f"cannot train on task {', '.join(left_out)}: {self.obstacle}"
+        if not self.tasks:
+            needed = max(min(n for _, n in self._pair_lengths(task)) for task in left_out.values())
+            message += f"; raise it to at least {needed}"
         if len(left_out) == len(tasks):
             raise InputError(message)
         warn([message])
         return [task for task in tasks if task.id not in left_out]
+
+    @property
+    def obstacle(self) -> str:
+        """This is why a task cannot be trained on."""
+        source = " that train.tasks gave" if self.tasks else ""
+        return f"no demonstration{source} fits train.max_tokens ({self.train.max_tokens})"
 
     def _pair_lengths(self, task: Task) -> Iterator[tuple[View, int]]:
         """Yield each kind of view with the length of a sequence of one pair, for each pair."""

@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 
 from arckit.config import Config
 from arckit.format import Format
-from arckit.llm.model_files import CARD, find_model, fingerprint, is_base, read_card
+from arckit.llm.model_files import CARD, base_of, find_model, identity_of, is_base, read_card
 from arckit.solver import Description, FoundModel, Plan, leak_warning
 from arckit.support.errors import InputError
 from arckit.support.files import PathLike
@@ -45,8 +45,7 @@ class LanguageModelDescription(Description):
                 "the model has not been pre-trained on ARC, so expect few right answers; "
                 "its vocabulary is cut to 64 tokens"
             )
-        identity = f"weights with hash {fingerprint(folder)}"
-        return FoundModel(str(folder.resolve()), identity, warnings, seen)
+        return FoundModel(str(folder.resolve()), identity_of(folder), warnings, seen)
 
     def plan(self, config: Config) -> Plan:
         """Count search in views, and training in sequences."""
@@ -104,9 +103,9 @@ def seen_tasks(folder: Path, tasks: Sequence[Task]) -> list[str]:
     """Return the ids of the tasks that the model in `folder` is known to have been trained on."""
     history = read_card(folder).trained_on
     public = [name.replace(":", "-") for entry in history for name in entry.get("public", [])]
-    files = [folder / PAIRS, *(_PUBLIC / f"{name}.npy" for name in public)]
+    files = [_PUBLIC / f"{name}.npy" for name in public]
     try:
-        trained = np.concatenate([read_pairs(file) for file in files])
+        trained = np.concatenate([trained_pairs(folder), *map(read_pairs, files)])
     except InputError:  # which is no reason to lose a run
         trained = np.empty(0, np.uint64)
     pairs = {task.id: [pair.fingerprint for pair in task.answered_pairs] for task in tasks}
@@ -137,10 +136,15 @@ def _is_from(stream: dict[str, Any], task: Task) -> bool:
 
 def _damage_warning(folder: Path) -> str | None:
     try:
-        read_pairs(folder / PAIRS)
+        trained_pairs(folder)
     except InputError as error:
         return f"leakage is unknown: {error}"
     return None
+
+
+def trained_pairs(folder: Path) -> Fingerprints:
+    """An adapter has seen the pairs of its base model too."""
+    return np.concatenate([read_pairs(each / PAIRS) for each in {folder, base_of(folder)}])
 
 
 def read_pairs(path: Path) -> Fingerprints:

@@ -1,7 +1,7 @@
 """Search and scoring of one task: grids become queries, and an engine's replies become evidence."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import product
@@ -10,7 +10,8 @@ from typing import Any
 from arckit.augmentations import View
 from arckit.candidates import Candidate, CandidateSet, Result
 from arckit.config import SearchConfig
-from arckit.format import Format, FreeGrammar, GridGrammar, ShapeGrammar
+from arckit.constraint import Constraint
+from arckit.format import Format, FreeGrammar, GridGrammar
 from arckit.ranking import Rule, rank
 from arckit.search import Grammar, Policy, Prompt, Scoring, Search, Tokens
 from arckit.search.batched import BatchedEngine
@@ -20,7 +21,8 @@ from arckit.tasks.task import Task
 
 Engine = BatchedEngine | ReferenceEngine
 Rivals = Sequence[Sequence[Candidate]]  # for each test input
-_Method = Callable[[int, int], tuple[Grammar, Policy]]  # by the indices of a view and a test input
+# This says how to search, given the indices of a view and of a test input.
+_Method = Callable[[int, int], Iterable[tuple[Grammar, Policy]]]
 _GUESSES = 4  # candidates to draft from
 
 
@@ -54,31 +56,42 @@ def search_task(
     encoder: TaskEncoder,
     views: Sequence[View],
     config: SearchConfig,
+    constraints: Sequence[Constraint],
     seed: int,
-    previous: Result | None,
-    deadline: float,
+    previous: Result | None = None,
+    deadline: float = math.inf,
+    samples: int = 1,
 ) -> Result:
-    """Search all test inputs under the views that `previous` has not finished."""
+    """Search all test inputs under the views that `previous` has not finished.
+
+    Each test input has its constraint. Sampling draws so many `samples` under each view.
+    """
     task = encoder.task
     earlier = previous.candidates if previous else [[] for _ in task.test]
     candidates = [CandidateSet(_copies(rivals)) for rivals in earlier]
-    grammar = encoder.grammar(views)
+    obeying = cache(partial(_obeying, encoder.grammar(views)))
 
-    def configured(index: int, test: int) -> tuple[Grammar, Policy]:
+    def configured(index: int, test: int) -> Iterator[tuple[Grammar, Policy]]:
+        constraint = constraints[test].under(views[index])
+        grammar = obeying(constraint)
         if config.method == "greedy":
-            return grammar, greedy
-        if config.method == "sample":
-            own_seed = seeded(seed, task.id, "sample", index, test).integers(2**63)
-            return grammar, Sample(config.temperature, int(own_seed))
-        threshold = Threshold(config.min_probability)
-        if config.engine == "reference":
-            return FreeGrammar(encoder.format, grammar.max_length), threshold
-        return grammar, threshold
+            yield grammar, greedy
+        elif config.method == "sample":
+            rng = seeded(seed, task.id, "sample", index, test)
+            for own_seed in rng.integers(2**63, size=samples).tolist():
+                yield grammar, Sample(config.temperature, own_seed)
+        elif config.engine == "reference" and constraint == Constraint():
+            yield FreeGrammar(encoder.format, grammar.max_length), Threshold(config.min_probability)
+        else:
+            yield grammar, Threshold(config.min_probability)
 
-    def fallback(index: int, test: int) -> tuple[Grammar, Policy]:
+    def fallback(index: int, test: int) -> Iterator[tuple[Grammar, Policy]]:
         # A model this unsure would ramble on to the largest grid, so it is held to one shape.
+        constraint = constraints[test].under(views[index])
         shape = encoder.task_under(views[index]).likely_shape(test)
-        return ShapeGrammar(encoder.format, shape), greedy
+        if constraint.shapes is None or shape in constraint.shapes:
+            constraint = Constraint([shape], constraint.colors)
+        yield obeying(constraint), greedy
 
     def guesses(view: View, test: int) -> list[Tokens]:
         likeliest = sorted(candidates[test], key=lambda candidate: candidate.mass, reverse=True)
@@ -90,15 +103,16 @@ def search_task(
         for index, test in product(indices, tests):
             view = views[index]
             prompt = encoder.prompt(view, test)
-            if prompt:
-                template = encoder.format.reply(encoder.task_under(view).test[test].input)
-                query = Search(prompt, *method(index, test), partial(guesses, view, test), template)
-                queries.append(query)
-                places[query] = index, test
+            template = encoder.format.reply(encoder.task_under(view).test[test].input)
+            for grammar, policy in method(index, test):
+                if prompt and grammar.moves(grammar.start):  # a constraint may allow nothing
+                    query = Search(prompt, grammar, policy, partial(guesses, view, test), template)
+                    queries.append(query)
+                    places[query] = index, test
         for reply in engine.search(queries, deadline):
             index, test = places[reply.query]
             grid = views[index].answer(encoder.format.parse(reply.tokens), task)
-            if grid is not None:
+            if grid is not None and constraints[test].allows(grid):
                 candidates[test].add(grid).found[index] = reply.log_prob
 
     searched = len(previous.search_views) if previous and previous.complete else 0
@@ -115,6 +129,12 @@ def search_task(
     except TimeoutError:
         complete = False
     return Result(task.id, [list(rivals) for rivals in candidates], list(views), complete=complete)
+
+
+def _obeying(free: GridGrammar, constraint: Constraint) -> GridGrammar:
+    lengths = map(free.format.reply_length, constraint.shapes or ())
+    longest = min(max(lengths, default=free.max_length), free.max_length)
+    return GridGrammar(free.format, free.max_side, longest, constraint.shapes, constraint.colors)
 
 
 def _views_agree(rivals: Iterable[Candidate], needed: int) -> bool:

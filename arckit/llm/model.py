@@ -3,7 +3,7 @@
 import logging
 import math
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -18,12 +18,14 @@ from numpy.typing import NDArray
 
 from arckit.augmentations import View
 from arckit.candidates import Candidate, CandidateSet, Cost, Result
-from arckit.config import Config, SearchConfig
+from arckit.config import SearchConfig
+from arckit.constraint import Constraint
 from arckit.format import Format
 from arckit.llm.backends import choose_backend
 from arckit.llm.decoder import Decoder
 from arckit.llm.demonstrations import SequenceMaker, with_less_memory, with_schedule_for
-from arckit.llm.forward import Forward
+from arckit.llm.forward import Forward, Recompute
+from arckit.llm.hooks import CellWeights, Constrain, constraint_for
 from arckit.llm.inference import Engine, TaskEncoder, score_task, search_task
 from arckit.llm.model_files import (
     Card,
@@ -34,10 +36,11 @@ from arckit.llm.model_files import (
     read_card,
 )
 from arckit.llm.network import describe_network, load_network, make_trainable
+from arckit.llm.peft_folder import Lora
 from arckit.llm.search_tree import TreeNode, grow_tree
 from arckit.llm.training import FinishedStep, train
 from arckit.neural.checkpoints import Weights, restore, snapshot
-from arckit.neural.devices import compute_dtype
+from arckit.neural.devices import compute_dtype, free_memory
 from arckit.presets import configure
 from arckit.ranking import find_rule
 from arckit.search.batched import BatchedEngine
@@ -80,7 +83,8 @@ def load_model(
         setup = replace(model, config=override(model.config, settings)) if settings else model
     else:
         config = configure(default_preset(model) if preset is None else preset, settings)
-        if config.solver != Config.solver:
+        config.check_own_settings()
+        if not config.has_language_model_solver:
             cause = f"the solver is {config.solver}"
             raise InputError(f"load_model is for language models, and {cause}")
         setup = Setup(str(model), config)
@@ -92,18 +96,23 @@ def load_model(
     config = setup.config
     card = card_with(folder, chosen_format(read_card(folder).format, config.format))
     backend = choose_backend(config.model, card.format, config.train)
-    network = load_network(folder, card.format, backend, config.model, config.train.max_tokens)
-    return Model(network, card, backend, setup)
+    network, unmerged = load_network(folder, card.format, backend, config.model, config.train)
+    loaded = Model(network, card, backend, setup, folder)
+    if unmerged:
+        loaded.add_adapter(unmerged)
+    return loaded
 
 
 class Model:
     """This is a language model with its format. It never reads a test output.
 
-    `load_model` makes one. `network` is its torch module.
+    `load_model` makes one.
     """
 
-    def __init__(self, network: Any, card: Card, backend: ModuleType, setup: Setup) -> None:
-        self.network = network
+    def __init__(
+        self, network: Any, card: Card, backend: ModuleType, setup: Setup, folder: Path
+    ) -> None:
+        self.folder = folder  # that it was loaded from
         self.card = card
         self.backend = backend
         self.setup = setup
@@ -111,15 +120,22 @@ class Model:
         self.format: Format = card.format
         self.dtype = compute_dtype(self.config.model)
         self.steps: list[FinishedStep] = []  # of all its trainings
-        self._sequences = SequenceMaker(self.format, self.config.views, self.config.train)
+        self.trained_on: list[Task] = []  # since it was loaded or reset
+        train = self.config.train
+        self.sequences = SequenceMaker(
+            self.format, self.config.views, train, train.weights, train.tasks
+        )
+        self._network = network
         self._forward: Forward | None = None
         self._initial_weights: Weights = {}
         self._engine: Engine | None = None  # it keeps prompts, until the weights change
+        self._is_handed_out = False  # from then on, the weights may change at any time
 
     def finetune(
         self,
         tasks: TaskSource,
         *,
+        weights: CellWeights | None = None,
         sequences: range | None = None,
         deadline: float = math.inf,
         checkpoint: Path | None = None,
@@ -131,6 +147,8 @@ class Model:
         Args:
             tasks: One task, or several to train on together. A task is left out, with a warning,
                 if none of its demonstrations fits `train.max_tokens`.
+            weights: A function that gives each output cell of a pair its weight in the loss. By
+                default it is `train.weights`.
             sequences: Which of each task's sequences to take, such as `range(64, 96)` to go on
                 after 64. By default they are the first `train.sequences`.
             deadline: The `time.time()` by which to end. The schedule shrinks to fit.
@@ -141,7 +159,7 @@ class Model:
         Example:
             >>> losses = model.finetune(task)
         """
-        fitting = self._sequences.trainable(as_tasks(tasks))
+        fitting = self.sequences.trainable(as_tasks(tasks))
         config = self.config.train
         if sequences is None:
             sequences = range(config.sequences)
@@ -150,8 +168,9 @@ class Model:
         else:
             raise InputError(f"sequences: expected a range that is not empty, got {sequences!r}")
         config = with_less_memory(memory_retries, fitting, config)
-        maker = replace(self._sequences, train=config)
+        maker = replace(self._weighing(weights), train=config)
         examples = maker.examples(fitting, sequences, self.setup.seed)
+        self.trained_on += [source for task in fitting for source in maker.sources(task)]
         self._engine = None
         losses = train(
             self.add_adapter(),
@@ -166,6 +185,65 @@ class Model:
             discard(checkpoint)
         return losses
 
+    def loss(
+        self, task: Task, views: Views = View(), *, weights: CellWeights | None = None
+    ) -> torch.Tensor:
+        """Return the mean loss on the demonstrations under these views, for a loop of your own.
+
+        Each view gives one sequence, as in `finetune`, and `weights` is the same as there.
+
+        Example:
+            >>> optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
+            >>> model.loss(task, views[:2]).backward()
+            >>> optimizer.step()
+        """
+        train = self.config.train
+        maker = replace(self._weighing(weights), tasks=None)
+        views = as_items(View, views, "views", least=1)
+        examples = [maker.under(view, as_task(task), train.max_tokens) for view in views]
+        batch = [example for example in examples if any(example.learn)]
+        if not batch:
+            raise InputError(f"task {task.id}: under these views, {maker.obstacle}")
+        if task not in self.trained_on:
+            self.trained_on.append(task)
+        forward = self.add_adapter()
+        plan = Recompute()
+        if train.gradient_checkpointing:
+            tokens = len(batch) * max(len(example.tokens) for example in batch)
+            plan = forward.plan_recomputation(tokens, free_memory(self._network.device) / 2)
+        self._network.train()
+        try:
+            return forward.summed_loss(batch, plan) / sum(sum(each.learn) for each in batch)
+        finally:
+            self._network.eval()
+
+    def parameters(self) -> list[torch.nn.Parameter]:
+        """Return the weights that train. Search and scoring see a change of them at once.
+
+        Example:
+            >>> optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+        """
+        self._is_handed_out = True
+        return list(self.trainable.values())
+
+    @property
+    def network(self) -> Any:
+        """This is the torch module, with its adapter if training uses one."""
+        self._is_handed_out = True
+        if self.config.train.enabled:
+            self.add_adapter()  # so that `reset` knows the weights from before any change
+        return self._network
+
+    def save(self, folder: PathLike) -> Path:
+        """Write the present weights as a folder for `load_model`, and for transformers or peft.
+
+        Example:
+            >>> tuned = load_model(model.save("tuned"))
+        """
+        from arckit.llm.saving import save_model
+
+        return save_model(self._network, self.card, self.folder, self.trained_on, folder)
+
     def reset(self, weights: Weights | None = None) -> None:
         """Go back to the weights from before any `finetune`, or to a saved copy of `trainable`.
 
@@ -173,6 +251,8 @@ class Model:
             >>> model.reset()
         """
         self._engine = None
+        if not weights:
+            self.trained_on = []
         if weights or self._forward:
             restore(self.trainable, weights or self._initial_weights)
 
@@ -202,6 +282,7 @@ class Model:
         min_probability: float | None = None,
         test: int | Literal["all"] = 0,
         *,
+        constraint: Constraint | Constrain | None = None,
         method: str = "dfs",
         agreement: int = 0,
         fallback_views: int = 0,
@@ -220,6 +301,8 @@ class Model:
             min_probability: The cutoff. By default it is `search.min_probability`.
             test: The index of the test input. With "all", they are searched together, and their
                 unranked candidates come in a `Result`.
+            constraint: The shapes and colors that an answer may have, or a function that gives
+                them for a task and a test index. By default it is `search.constraint`.
             method: "dfs", or else "greedy" or "sample" for one answer under each view.
             agreement: Stop once so many views each give one answer more than 50%.
             fallback_views: If nothing is found, decode greedily under so many views.
@@ -247,16 +330,44 @@ class Model:
             raise InputError('previous: it goes with test="all"')
         else:
             encoder = self._encoder_for(task, test, views, config.max_tokens)
+        tests = range(len(task.test)) if test == "all" else [test]
+        constraints = [constraint_for(constraint or config.constraint, task, n) for n in tests]
         with self._decoding("search") as (engine, cost):
             result = search_task(
-                engine, encoder, views, config, self.setup.seed, previous, deadline
+                engine, encoder, views, config, constraints, self.setup.seed, previous, deadline
             )
-        if test == "all":
-            return replace(result, cost=cost)
-        return sorted(
-            _only_rivals(result),
-            key=lambda each: (-each.mass, -max(each.found.values()), each.grid.tolist()),
+        return replace(result, cost=cost) if test == "all" else _likeliest_first(result)
+
+    def sample(
+        self,
+        task: Task,
+        views: Views = View(),
+        count: int = 4,
+        temperature: float = 1.0,
+        seed: int | None = None,
+        test: int = 0,
+        *,
+        constraint: Constraint | Constrain | None = None,
+    ) -> list[Candidate]:
+        """Draw `count` answers under each view, and return the distinct ones as `search` does.
+
+        Their log-probabilities are the model's own, whatever the temperature. By default the seed
+        is the model's. The other arguments are those of `search`.
+
+        Example:
+            >>> candidates = model.sample(task, views, count=4, temperature=0.8, seed=1)
+        """
+        views = as_items(View, views, "views", least=1)
+        count = as_whole("count", count)
+        seed = self.setup.seed if seed is None else as_whole("seed", seed, 0)
+        config = self._search_config(
+            method="sample", temperature=temperature, agreement=0, greedy_fallback=False
         )
+        encoder = self._encoder_for(task, test, views, config.max_tokens)
+        constraints = [constraint_for(constraint or config.constraint, task, test)]
+        with self._decoding("search") as (engine, _):
+            result = search_task(engine, encoder, views, config, constraints, seed, samples=count)
+        return _likeliest_first(result)
 
     @overload
     def score(self, task: Task, grids: Result, views: Views = ..., **options: Any) -> Result: ...
@@ -341,13 +452,15 @@ class Model:
         return maps
 
     def can_train_on(self, task: Task) -> bool:
-        """Tell whether one of the task's demonstrations fits `train.max_tokens`."""
-        return self._sequences.fits(task)
+        """Tell whether one of the demonstrations to train on fits `train.max_tokens`."""
+        return self.sequences.can_train_on(task)
 
     def demonstration_loss(self, task: Task) -> float:
         """Return the loss for each token of the demonstrations' outputs, under a few views."""
-        tasks = self._sequences.trainable(as_tasks(task))
-        examples = self._sequences.examples(tasks, range(_PROBES), self.setup.seed)
+        if not self.sequences.fits(task):
+            return math.inf
+        plain = replace(self.sequences, weights=None, tasks=None)
+        examples = plain.examples([task], range(_PROBES), self.setup.seed)
         probes = [examples.make(index) for index in range(_PROBES)]
         forward = self.add_adapter()
         with torch.no_grad():
@@ -356,19 +469,20 @@ class Model:
         outputs = sum(list(pairwise(probe.learn)).count((False, True)) for probe in probes)
         return total / min(tokens, _COUNTED_TOKENS * outputs)
 
-    def add_adapter(self) -> Forward:
+    def add_adapter(self, unmerged: Mapping[str, Lora] = {}) -> Forward:
         """Add the adapter, unless that has been done, and return the forward pass of training."""
         if not self._forward:
             self._engine = None
             forward = make_trainable(
-                self.network,
+                self._network,
                 self.format,
                 self.backend,
                 self.dtype,
                 self.config.train,
                 self.setup.seed,
+                unmerged,
             )
-            self.network = forward.network
+            self._network = forward.network
             self._forward = forward
             self._initial_weights = snapshot(forward.weights)
         return self._forward
@@ -379,15 +493,18 @@ class Model:
         return self.add_adapter().weights
 
     def describe(self) -> dict[str, Any]:
-        return describe_network(self.network, self.backend, self.dtype)
+        return describe_network(self._network, self.backend, self.dtype)
 
     def new_decoder(self) -> Decoder:
-        return Decoder(self.network, self.dtype, partial(self.setup.on_progress, "searching", None))
+        on_pass = partial(self.setup.on_progress, "searching", None)
+        return Decoder(self._network, self.dtype, on_pass)
 
     @contextmanager
     def _decoding(self, part: Literal["search", "score"]) -> Iterator[tuple[Engine, Cost]]:
         """Yield the engine, and a cost that has the work of the block once that has ended."""
         cost = Cost()
+        if self._is_handed_out:
+            self._engine = None
         try:
             with cost.timing(part):
                 engine = self._engine = self._engine or self._new_engine()
@@ -406,6 +523,9 @@ class Model:
             return ReferenceEngine(self.new_decoder())
         return BatchedEngine(self.new_decoder(), int(self.config.search.memory_gib * 2**30))
 
+    def _weighing(self, weights: CellWeights | None) -> SequenceMaker:
+        return self.sequences if weights is None else replace(self.sequences, weights=weights)
+
     def _search_config(self, **changes: Any) -> SearchConfig:
         given = {key: value for key, value in changes.items() if value is not None}
         return override(self.config.search, given)
@@ -423,6 +543,13 @@ class Model:
         note = f"training {step.progress:.0%}, loss {step.loss:.4f}"
         logging.getLogger(__name__).info(note)
         self.setup.on_progress(note, step.progress)
+
+
+def _likeliest_first(result: Result) -> list[Candidate]:
+    return sorted(
+        _only_rivals(result),
+        key=lambda each: (-each.mass, -max(each.found.values()), each.grid.tolist()),
+    )
 
 
 def _only_rivals(result: Result) -> list[Candidate]:

@@ -2,6 +2,7 @@
 
 A folder has Hugging Face's files, and our card `arckit.json` with the format and the training
 data. The public ARC checkpoints have no card, so we recognise their formats from their files.
+The folder of a peft adapter holds little else, and names its base model.
 """
 
 import os
@@ -19,6 +20,8 @@ from arckit.support.files import PathLike, read_as, read_json, sampled_hash, wri
 from arckit.support.settings import binding
 
 CARD = "arckit.json"
+ADAPTER_CONFIG = "adapter_config.json"
+BASE = "base"  # `model.save` puts an adapter's base model into this subfolder
 STARTER = Path(__file__).with_name("starter")
 ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
 SPECIAL_TOKENS = {"pad_token": PAD, "bos_token": BOS, "eos_token": EOS}
@@ -30,6 +33,8 @@ _MOST_TOKENS = 128  # ARC checkpoints have up to 82, and an ordinary model has t
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _KAGGLE_NAME = re.compile(r"(?i)[\w-]+/[\w.-]+/(transformers|pytorch)/[\w.-]+/\d+")
 _SMALL_FILES = ["*.json", "tokenizer.model", "merges.txt"]
+_NEEDED = ("config.json", "tokenizer*", "model*.safetensors", "adapter_*")
+_PICKLES = ("*model*.bin", "*.pt", "*.pth", "*.ckpt")
 _UNWANTED = ["*/*", "consolidated*"]  # Mistral's second copy of the weights, in its own layout
 
 
@@ -51,7 +56,7 @@ def find_model(model: PathLike, with_weights: bool = True) -> Path:
         return STARTER
     path = Path(model).expanduser()
     if os.path.lexists(path) or not isinstance(model, str):
-        return path
+        return _snapshot_in(path)
     if _KAGGLE_NAME.fullmatch(model):
         raise InputError(
             f"{model}: a Kaggle model. Attach it to the kernel, or give the folder that "
@@ -60,9 +65,21 @@ def find_model(model: PathLike, with_weights: bool = True) -> Path:
     if not _HUB_NAME.fullmatch(model):
         return path
     # The configuration comes first, so that a model is refused before its gigabytes are fetched.
-    _checked_config(_download(model, ["config.json"]))
+    described = _download(model, ["config.json", ADAPTER_CONFIG])
+    if not (described / ADAPTER_CONFIG).exists():
+        _checked_config(described)
     large_files = ["*.safetensors", "*.npy"] if with_weights else []
     return _download(model, _SMALL_FILES + large_files)
+
+
+def _snapshot_in(folder: Path) -> Path:
+    """A model's top folder in the hub's cache stands for its main revision, or its only one."""
+    main = folder / "refs" / "main"
+    revision = main.read_text("utf-8").strip() if main.is_file() else "*"
+    snapshots = [path for path in folder.glob("snapshots/*") if path.is_dir()]
+    chosen = [path for path in snapshots if revision in ("*", path.name)]
+    is_clear = len(chosen) == 1 and not (folder / "config.json").exists()
+    return chosen[0] if is_clear else folder
 
 
 def _download(name: str, patterns: list[str]) -> Path:
@@ -72,8 +89,33 @@ def _download(name: str, patterns: list[str]) -> Path:
         return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=_UNWANTED))
     except Exception as error:  # of the hub, the HTTP library or the disk
         cause = str(error).strip().partition("\n")[0]
-        missing = "no such model folder, and the Hugging Face Hub did not give it"
+        missing = "neither a model folder nor a model that the Hugging Face Hub gave us"
         raise InputError(f"{name}: {missing} ({cause})") from None
+
+
+def base_of(folder: Path, with_weights: bool = True) -> Path:
+    """Return the folder that has the whole network: an adapter's base model, or else this one."""
+    path = folder / ADAPTER_CONFIG
+    if not path.exists() or _weight_files(folder) or _pickles(folder, "pytorch_model*.bin"):
+        return folder
+    _check_downloaded(folder)
+    config = read_json(path)
+    kind = config.get("peft_type") if isinstance(config, dict) else None
+    if kind != "LORA":
+        raise InputError(f"{path}: peft_type is {kind}, not LORA; merge it into its base model")
+    if (folder / BASE / "config.json").exists():
+        return folder / BASE
+    try:
+        name = config.get("base_model_name_or_path")
+        if not name:
+            raise InputError("it names no model")
+        beside = folder.parent / str(name)  # a relative path is seldom from the working folder
+        base = beside if beside.is_dir() else find_model(name, with_weights)
+        _checked_config(base)
+    except InputError as error:
+        advice = "correct that, or put the model into the adapter's subfolder base"
+        raise InputError(f"{path}: base_model_name_or_path: {error}; {advice}") from None
+    return base
 
 
 def default_preset(model: PathLike) -> str:
@@ -88,20 +130,35 @@ def default_preset(model: PathLike) -> str:
 def read_card(folder: Path) -> Card:
     """Return the folder's card, or one made for it, after checking that we can run the model."""
     card = _card_of(folder)
-    if _weight_files(folder):
-        return card
-    if any(folder.glob(ADAPTER_FILES)):
-        raise InputError(f"{folder}: no weights but an adapter's; merge it into its base model")
-    raise InputError(f"{folder}: no weights (*.safetensors)")
+    base = base_of(folder)
+    if not _weight_files(base):
+        raise _without_weights(base, "model.safetensors")
+    if base != folder and not (folder / "adapter_model.safetensors").exists():
+        raise _without_weights(folder, "adapter_model.safetensors")
+    return card
+
+
+def _without_weights(folder: Path, expected: str) -> InputError:
+    for file in _pickles(folder, *_PICKLES):
+        advice = "if you trust it, open the folder with transformers or peft, and save it again"
+        return InputError(f"{file}: pickled weights, which arckit never opens; {advice}")
+    return InputError(f"{folder}: no weights ({expected})")
+
+
+def _pickles(folder: Path, *patterns: str) -> list[Path]:
+    return [file for pattern in patterns for file in sorted(folder.glob(pattern))]
 
 
 def _card_of(folder: Path) -> Card:
-    size = _checked_config(folder).get("vocab_size")
+    base = base_of(folder, with_weights=False)
+    size = _checked_config(base).get("vocab_size")
+    if not (folder / CARD).exists():
+        folder = base
     if (folder / CARD).exists():
         card = read_as(Card, folder / CARD)
         if size != len(card.format.vocabulary):
             cause = f"vocab_size is {size}, but {CARD} lists {len(card.format.vocabulary)} tokens"
-            raise InputError(f"{folder / 'config.json'}: {cause}")
+            raise InputError(f"{base / 'config.json'}: {cause}")
         return card
     format = _released_format(folder)
     if format:
@@ -135,15 +192,24 @@ def chosen_format(format: Format, config: FormatConfig) -> Format:
 
 def is_base(folder: Path) -> bool:
     """Tell whether this is an ordinary language model, which knows no ARC format."""
-    return not (folder / CARD).exists() and _released_format(folder) is None
+    base = base_of(folder)
+    has_card = (folder / CARD).exists() or (base / CARD).exists()
+    return not has_card and _released_format(base) is None
 
 
 def is_quantized(folder: Path) -> bool:
-    return bool(read_json(folder / "config.json").get("quantization_config"))
+    return bool(read_json(base_of(folder) / "config.json").get("quantization_config"))
 
 
 def fingerprint(folder: Path) -> str:
-    return sampled_hash([*folder.glob(CARD), folder / "config.json", *_weight_files(folder)])
+    base = base_of(folder)
+    adapter = sorted(folder.glob(ADAPTER_FILES)) if base != folder else []
+    return sampled_hash([*folder.glob(CARD), base / "config.json", *_weight_files(base), *adapter])
+
+
+def identity_of(folder: Path) -> str:
+    """A run resumes only with the same."""
+    return f"weights with hash {fingerprint(folder)}"
 
 
 def _weight_files(folder: Path) -> list[Path]:
@@ -161,12 +227,10 @@ def check_weights(folder: Path, loading_info: dict[str, Any]) -> None:
 def _checked_config(folder: Path) -> dict[str, Any]:
     if not folder.is_dir():
         raise InputError(f"{folder}: no such model folder")
-    for link in (*folder.glob("*.json"), *folder.glob("*.safetensors")):
-        if not link.exists():
-            raise InputError(f"{link}: a link to {link.readlink()}, which is missing")
+    _check_downloaded(folder)
     path = folder / "config.json"
     if not path.exists():
-        raise InputError(f"{folder}: no config.json, so not a model folder")
+        raise InputError(f"{folder}: no config.json, so not a model folder{_models_below(folder)}")
     config = read_json(path)
     kind = config.get("model_type") if isinstance(config, dict) else None
     if kind not in ARCHITECTURES:
@@ -178,6 +242,30 @@ def _checked_config(folder: Path) -> dict[str, Any]:
     if setting:
         raise InputError(f"{path}: {setting}, which our decoder does not implement")
     return dict(config)
+
+
+def _check_downloaded(folder: Path) -> None:
+    for link in (*folder.glob("*.json"), *folder.glob("*.safetensors")):
+        if not link.exists():
+            raise InputError(f"{link}: a link to {link.readlink()}, which is missing")
+    for file in (file for pattern in _NEEDED for file in folder.glob(pattern)):
+        is_small = file.is_file() and file.stat().st_size < 1024
+        if is_small and file.read_bytes().startswith(b"version https://git-lfs"):
+            raise InputError(f"{file}: a Git LFS pointer, not the file; run `git lfs pull`")
+
+
+def _models_below(folder: Path) -> str:
+    """Point to a model inside, such as a trainer's last checkpoint-N."""
+    patterns = ("*/config.json", f"*/{ADAPTER_CONFIG}", "snapshots/*/config.json")
+    inside = {str(file.parent) for pattern in patterns for file in folder.glob(pattern)}
+    if not inside:
+        return ""
+    last = max(inside, key=lambda name: (len(name), name))
+    return (
+        f"; give one of the {len(inside)} in it, such as {last}"
+        if inside - {last}
+        else f"; give {last}"
+    )
 
 
 def _unimplemented_setting(config: dict[str, Any]) -> str | None:

@@ -4,7 +4,7 @@ A network is a causal language model of transformers, which peft wraps once it h
 transformers is imported only after the backend, as unsloth asks.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,7 +16,8 @@ import torch
 from arckit.config import LoopConfig, ModelConfig
 from arckit.format import Format
 from arckit.llm.forward import Forward
-from arckit.llm.model_files import is_quantized
+from arckit.llm.model_files import base_of, is_quantized
+from arckit.llm.peft_folder import Lora, apply_adapter, start_from
 from arckit.neural.devices import compute_dtype
 from arckit.support.errors import InputError, if_out_of_memory, is_out_of_memory, one_line
 from arckit.support.seeds import seeded
@@ -26,19 +27,26 @@ _PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", 
 
 @if_out_of_memory("too little memory to load the model; set model.nf4=true or lower --workers")
 def load_network(
-    folder: Path, format: Format, backend: ModuleType, config: ModelConfig, max_tokens: int
-) -> Any:
-    """Load the weights. An ordinary model has its vocabulary cut to the format's."""
+    folder: Path, format: Format, backend: ModuleType, config: ModelConfig, train: LoopConfig
+) -> tuple[Any, dict[str, Lora]]:
+    """Load the weights, and return them with whatever of an adapter's folder is not merged.
+
+    An ordinary model has its vocabulary cut to the format's.
+    """
     from arckit.llm.vocabulary import fit_to_format
 
     dtype = compute_dtype(config)
+    base = base_of(folder)
+    unmerged: dict[str, Lora] = {}
     is_stored_in_4_bits = is_quantized(folder)
     if (config.nf4 or is_stored_in_4_bits) and not find_spec("bitsandbytes"):
         raise InputError(f"{folder}: 4-bit weights need the package bitsandbytes")
     try:
         quantizes = config.nf4 and not is_stored_in_4_bits
-        network = backend.load(folder, format, quantizes, dtype, max_tokens)
-        fit_to_format(network, folder, format)
+        network = backend.load(base, format, quantizes, dtype, train.max_tokens)
+        if base != folder:
+            network, unmerged = apply_adapter(network, folder, keeps_lora=train.lora_rank > 0)
+        fit_to_format(network, base, format)
     except Exception as error:  # transformers has no common type for a bad folder
         if isinstance(error, InputError) or is_out_of_memory(error):
             raise
@@ -48,7 +56,7 @@ def load_network(
             module.compute_dtype = module.weight.quant_state.dtype = dtype
             # Repacked for inference on some CPUs, a layer could never be trained again.
             module.support_avx512bf16_for_cpu = False
-    return network.eval()
+    return network.eval(), unmerged
 
 
 @if_out_of_memory("too little memory for the adapter; lower train.lora_rank")
@@ -59,11 +67,15 @@ def make_trainable(
     dtype: torch.dtype,
     config: LoopConfig,
     seed: int,
+    unmerged: Mapping[str, Lora] = {},
 ) -> Forward:
-    """Decide what trains: every weight, or LoRA adapters and the two embedding matrices."""
+    """Decide what trains: every weight, or LoRA adapters and the two embedding matrices.
+
+    The adapters start from the `unmerged` ones, and have at least their rank.
+    """
     if config.lora_rank:
         lora = {
-            "r": config.lora_rank,
+            "r": max([config.lora_rank, *(len(each.down) for each in unmerged.values())]),
             "lora_alpha": config.lora_alpha,
             "use_rslora": True,
             "target_modules": list(_PROJECTIONS),
@@ -71,6 +83,7 @@ def make_trainable(
         }
         with torch_seed(seed, "adapter"):
             network = backend.add_lora(network, lora, config.gradient_checkpointing).eval()
+        start_from(network, unmerged)
     elif quantization(network):
         raise InputError("setting train.lora_rank: 4-bit weights train only through LoRA")
     elif config.gradient_checkpointing:

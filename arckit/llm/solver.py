@@ -9,11 +9,13 @@ from arckit.augmentations import View, draw_views
 from arckit.candidates import CandidateSet, Cost, Result, TrainingRecord
 from arckit.config import Config
 from arckit.llm.adapters import Adapters
+from arckit.llm.hooks import mistake_on
 from arckit.llm.inference import TaskEncoder
 from arckit.llm.model import Model, load_model
 from arckit.llm.training import has_good_loss
 from arckit.ranking import rank_all
 from arckit.solver import Budget, Setup
+from arckit.support.errors import InputError
 from arckit.support.seeds import seeded
 from arckit.support.settings import Settings, override
 from arckit.tasks.task import Task
@@ -44,7 +46,13 @@ class TaskTraining(NamedTuple):
 class LanguageModelSolver:
     """It trains on a whole shard at once, on each task, on both in turn, or from task to task.
 
-    The run decides how much time and work each job gets, and says so in its `Budget`.
+    The run decides how much time and work each job gets, and says so in its `Budget`. A subclass
+    is run in the same way, and may override `views`, `train`, `train_jointly`, `answer` or `solve`.
+
+    Example:
+        >>> class Upright(LanguageModelSolver):
+        ...     def views(self, task, count, purpose):
+        ...         return [View(colors=x.colors) for x in super().views(task, count, purpose)]
     """
 
     def __init__(self, setup: Setup, model: Model | None = None) -> None:
@@ -83,6 +91,9 @@ class LanguageModelSolver:
         self, task: Task, budget: Budget = Budget(), previous: Result | None = None
     ) -> Result:
         """Train on the task and answer it, going on from `previous`."""
+        mistake = mistake_on(task, self.config)
+        if mistake:  # it would otherwise show only after the training
+            raise InputError(mistake)
         config = self._config_within(budget, task)
         if not self._has_prompt(task, config):  # the run has warned of this
             empty = Result(task.id, [[] for _ in task.test], effort=budget.effort)
@@ -149,7 +160,8 @@ class LanguageModelSolver:
     def train_jointly(self, shard: Sequence[Task], budget: Budget) -> list[float]:
         """Train one adapter on all the tasks of a shard."""
         self.model.reset()
-        tasks = [task for task in shard if self.model.can_train_on(task)]
+        sound = [task for task in shard if not mistake_on(task, self.config)]
+        tasks = list(filter(self.model.can_train_on, sound))
         if not tasks:
             return []
         losses = self.model.finetune(
@@ -167,8 +179,7 @@ class LanguageModelSolver:
             self.model.reset()
             return TaskTraining(_UNTRAINABLE)
         if not self.model.can_train_on(task):
-            self.adapters.load_shared()
-            return TaskTraining(_UNTRAINABLE, losses=[])
+            return TaskTraining(replace(self.adapters.load_shared(), is_final=True), losses=[])
         if self.config.train.mode == "sequential":
             return self._train_in_chain(task, budget)
         return self._train_own_adapter(task, budget)
@@ -223,10 +234,9 @@ class LanguageModelSolver:
         return threshold > 0 and self.model.demonstration_loss(task) < threshold
 
     def _warnings(self, task: Task) -> list[str]:
-        train = self.config.train
-        if not train.enabled or self.model.can_train_on(task):
+        if not self.config.train.enabled or self.model.can_train_on(task):
             return []
-        return [f"not trained on, as no demonstration fits train.max_tokens ({train.max_tokens})"]
+        return [f"not trained on, as {self.model.sequences.obstacle}"]
 
     def _has_same_weights(self, previous: Result, training: TaskTraining, budget: Budget) -> bool:
         train = self.config.train

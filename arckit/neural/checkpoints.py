@@ -36,12 +36,16 @@ class Checkpoint:
         return self
 
 
+def checkpoint_path(folder: Path, kind: str, tasks: Sequence[Task]) -> Path:
+    digest = stable_hash([task.id for task in tasks])
+    return folder / f"{kind}-{digest[:16]}.safetensors"
+
+
 def checkpoint_in(folder: Path | None, kind: str, tasks: Sequence[Task]) -> Path | None:
     """Return the path of a run's checkpoint for these tasks. A damaged one is deleted."""
     if not folder:
         return None
-    digest = stable_hash([task.id for task in tasks])
-    path = folder / f"{kind}-{digest[:16]}.safetensors"
+    path = checkpoint_path(folder, kind, tasks)
     if path.exists():
         try:
             read_notes(path)

@@ -104,9 +104,9 @@ class Display:
 
 
 @contextmanager
-def displaying(supervisor: Supervisor) -> Iterator[Display]:
+def displaying(supervisor: Supervisor, hidden: bool = False) -> Iterator[Display]:
     total = sum(map(len, supervisor.schedule.shards))
-    with progress_bar("tasks", total, "task", _LAYOUT) as show:
+    with progress_bar("tasks", total, "task", _LAYOUT, hidden=hidden) as show:
         display = Display(supervisor, show)
         yield display
         display.show("done")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 _QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TOKENIZERS_PARALLELISM": "false"}
 # Threads that spin while they wait make a worker many times slower on a busy machine.
 _YIELD_CORES = {"OMP_WAIT_POLICY": "PASSIVE"}
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 _MOST_ON_A_CPU = 8  # workers by default, as each holds its own torch and model
 
 
@@ -44,6 +45,13 @@ def worker_environments(workers: int | None, node: Node, threads: int = 0) -> li
     if not gpus:
         return [shared] * count
     return [shared | {"CUDA_VISIBLE_DEVICES": gpus[n % len(gpus)]} for n in range(count)]
+
+
+def background_environments(workers: int | None) -> list[dict[str, str]]:
+    """Each has one core and no GPU. By default they take the cores that no GPU's worker needs."""
+    gpus = len(_gpus())
+    count = workers or (min(_cores() - gpus, _MOST_ON_A_CPU) if gpus else 1)
+    return [{**_QUIET, **os.environ, **NO_GPU, "OMP_NUM_THREADS": "1"}] * max(count, 1)
 
 
 def _cores() -> int:

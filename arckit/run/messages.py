@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from arckit.candidates import Result
 from arckit.run.measurements import Measurement
-from arckit.solver import Budget, Setup
+from arckit.solver import Budget, Proposals, Setup
 from arckit.tasks.task import Task
 
 Cause = Literal[
@@ -22,6 +22,7 @@ class Job:
     budget: Budget
     previous: Result | None = None
     latest: float = math.inf  # getting ready for the shard postpones the deadline up to here
+    proposals: Proposals = ()  # for this task, from other stages
 
     @property
     def name(self) -> str:

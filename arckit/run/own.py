@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from arckit.augmentations import View, with_extra
 from arckit.candidates import CandidateSet, Cost, Result
 from arckit.config import Config
-from arckit.llm.description import seen_tasks
+from arckit.llm.description import LanguageModelDescription, seen_tasks
 from arckit.ranking import rank_all
 from arckit.run.alarm import OutOfTime, alarm
 from arckit.solver import Budget, Description, FoundModel, Plan, Setup, leak_warning
@@ -50,6 +50,10 @@ class OwnDescription(Description):
         return Plan()
 
 
+class SubclassDescription(LanguageModelDescription):
+    solver = "arckit.run.own:SubclassSolver"
+
+
 class OwnSolver:
     def __init__(self, setup: Setup) -> None:
         self.config = setup.config
@@ -57,6 +61,9 @@ class OwnSolver:
         self._own = code.function
         if inspect.isclass(code.load()):
             self._own = with_settings(_call(code.function, setup=setup), code.settings)
+        if hasattr(self._own, "train_jointly") and not self.config.has_language_model_solver:
+            cause = "define it by a class statement that names arckit.LanguageModelSolver as a base"
+            raise InputError(f"setting solver: a run cannot tell what {code} is; {cause}")
         self._solve = getattr(self._own, "solve", self._own)
         count = max(_arguments_wanted(self._solve, ("budget", "previous")), 1)
         arguments = ("task", "budget", "previous")[:count]
@@ -145,6 +152,35 @@ class OwnSolver:
                 f"{defined_at(self._solve)}: expected a list of grids for each of the "
                 f"{len(task.test)} test inputs, got {excerpt(answers)}"
             )
+
+
+class SubclassSolver(OwnSolver):
+    """The user's subclass of `LanguageModelSolver` trains and ranks by itself."""
+
+    def __init__(self, setup: Setup) -> None:
+        from arckit.llm.solver import LanguageModelSolver  # the supervisor loads no torch
+
+        super().__init__(setup)
+        for name, ours in inspect.getmembers(LanguageModelSolver, inspect.isfunction):
+            if not name.startswith("_"):
+                _, *parameters = inspect.signature(ours).parameters
+                check_signature(getattr(self._own, name), f"{name}({', '.join(parameters)})")
+        if not hasattr(self._own, "adapters"):
+            place = defined_at(type(self._own))
+            raise InputError(f"{place}: it must call super().__init__(setup)")
+
+    def measure(self) -> dict[str, float]:
+        return dict(self._own.measure())
+
+    def prepare(self, tasks: Sequence[Task], budget: Budget) -> list[float]:
+        return [float(loss) for loss in self._own.prepare(tasks, budget) or ()]
+
+    def solve(self, task: Task, budget: Budget, previous: Result | None) -> Result:
+        reply = self._own.solve(task, budget, previous)
+        if not isinstance(reply, Result):
+            cause = f"expected a Result, as super().solve gives, got {excerpt(reply)}"
+            raise InputError(f"{defined_at(self._solve)}: {cause}")
+        return self._take_result(reply, task)
 
 
 def _as_plain(value: Any) -> Any:

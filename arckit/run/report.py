@@ -9,7 +9,7 @@ from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from statistics import fmean
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from arckit.candidates import Cost, Result
 from arckit.config import Config
@@ -18,8 +18,12 @@ from arckit.run.journal import DISCARDED, FELL_BACK, GAVE_UP, Incident
 from arckit.solver import Description
 from arckit.submission import Submission, make_submission, score_task
 from arckit.support.errors import InputError, printable
-from arckit.support.files import read_versioned
+from arckit.support.files import PathLike, read_versioned
+from arckit.support.settings import Settings
 from arckit.tasks.task import Task, TaskSet, distinct
+
+if TYPE_CHECKING:
+    from arckit.llm.model import Model
 
 _PACKAGES = "arckit-kaggle numpy torch transformers peft bitsandbytes unsloth openai"
 _HOW_IT_RAN = ("backend", "quantization", "dtype", "device")
@@ -57,6 +61,20 @@ class Run:
         own = (result.losses for result in self.results.values())
         return next(joint, None) or max(own, key=len, default=[])
 
+    def model(
+        self, task_id: str, model: PathLike | None = None, settings: Settings | None = None
+    ) -> "Model":
+        """Load the language model with the weights that answered this task, if they were kept.
+
+        Args:
+            task_id: The id of one of the run's tasks.
+            model: Where the run's model is, if it has moved.
+            settings: Changes to the run's settings. Your own code applies only if it is given here.
+        """
+        from arckit.run.weights import model_of
+
+        return model_of(self.folder, self.tasks, task_id, model, settings)
+
     def __str__(self) -> str:
         report: dict[str, Any] = defaultdict(tuple, self.report)  # a stored one may lack entries
         lines = [*self._outcome(report), *self._work(report), *self._troubles(report)]
@@ -77,7 +95,8 @@ class Run:
         for number, stage in enumerate(report["stages"], 1):
             did = "{solver} took {tasks} tasks in {seconds:.0f} s, and changed {tasks_changed}"
             score = "" if stage["score"] is None else f"; then the score was {stage['score']:.1%}"
-            yield f"Stage {number}", f"{did.format(**stage)}{score}"
+            beside = "in the background, " if stage.get("background") else ""
+            yield f"Stage {number}", f"{beside}{did.format(**stage)}{score}"
         how = [str(report[key]) for key in _HOW_IT_RAN if report[key]]
         if how:
             preset = [f"preset {report['preset']}"] if report["preset"] else []

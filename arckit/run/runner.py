@@ -1,6 +1,6 @@
 """One method is run on the tasks, from choosing its folder to writing its report."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +13,7 @@ from arckit.run.display import displaying
 from arckit.run.folder import MANIFEST, OUTPUTS, OnPublish, RunFolder, has_work, release
 from arckit.run.identity import Identity, Start, choose_folder
 from arckit.run.journal import GAVE_UP
-from arckit.run.machine import Node, worker_environments
+from arckit.run.machine import Node, background_environments, worker_environments
 from arckit.run.messages import Done, Failed, Message, Pool
 from arckit.run.processes import ProcessPool
 from arckit.run.reads import ReadLog
@@ -22,11 +22,11 @@ from arckit.run.schedule import Schedule, deal
 from arckit.run.solvers import Method
 from arckit.run.supervisor import NoWorker, Supervisor
 from arckit.run.watch import Watch
-from arckit.solver import FoundModel, Setup, leak_warning
+from arckit.solver import FoundModel, Proposals, Setup, leak_warning
 from arckit.support.errors import InputError, RunError, warn
 from arckit.support.files import discard
 from arckit.support.manifest import claim, holding
-from arckit.tasks.task import Grid, Task, TaskSet
+from arckit.tasks.task import Task, TaskSet
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,11 @@ class RunOptions:
     seed: int
     workers: int | None
     on_publish: OnPublish | None
-    proposals: Mapping[str, Sequence[Sequence[Grid]]] = field(default_factory=dict)
+    # The rest is for a stage.
+    proposals: dict[str, Proposals] = field(default_factory=dict)  # as at its start, by task id
+    proposals_for: Callable[[str], Proposals] = lambda task_id: ()  # as at the start of a job
+    is_background: bool = False
+    on_tick: Callable[[], None] = lambda: None
 
 
 def run_method(method: Method, options: RunOptions, adapters: Path | None = None) -> Run:
@@ -88,7 +92,10 @@ class Runner:
         self.config = self.start.config
         questions = [task.without_answers() for task in self.options.tasks]
         self.tasks = deal(questions, node.count)[node.rank]
-        environments = worker_environments(self.options.workers, node, self.config.run.threads)
+        if self.options.is_background:
+            environments = background_environments(self.options.workers)
+        else:
+            environments = worker_environments(self.options.workers, node, self.config.run.threads)
         self.environments = environments[: len(self.tasks)]
 
     def run(self) -> None:
@@ -140,6 +147,7 @@ class Runner:
 
         def on_tick() -> None:
             self.folder.publish_if_due()
+            self.options.on_tick()
             display.refresh()
 
         supervisor = Supervisor(
@@ -151,8 +159,9 @@ class Runner:
             on_result=self.folder.add,
             on_message=on_message,
             on_tick=on_tick,
+            proposals_for=self.options.proposals_for,
         )
-        with displaying(supervisor) as display:
+        with displaying(supervisor, hidden=self.options.is_background) as display:
             supervisor.run()
 
     def _shards(self) -> list[list[Task]]:

@@ -1,17 +1,19 @@
-"""Stages run one after another, under one time limit and with one submission.
+"""Stages run one after another or in the background, under one time limit and with one submission.
 
 Each stage is a run of its own, in `stages/N`. The folder above holds their merged results.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from threading import RLock
 from typing import Any
 
 from arckit.candidates import Result
+from arckit.run.background import Background
 from arckit.run.clock import Clock
 from arckit.run.folder import (
     MANIFEST,
@@ -31,11 +33,12 @@ from arckit.run.report import Run, make_report
 from arckit.run.runner import RunOptions, finishing, run_method
 from arckit.run.solvers import choose_method
 from arckit.run.stages import Stage, time_share
+from arckit.solver import Proposals
 from arckit.submission import make_submission, score_submission
 from arckit.support.errors import InputError, OtherJob, RunError, one_line, warn
 from arckit.support.files import read_as, read_versioned
 from arckit.support.manifest import claim, differences, holding, refuse_to_overwrite
-from arckit.tasks.task import Grid, Task, TaskSet, identify
+from arckit.tasks.task import Task, TaskSet, identify
 
 _PROPOSALS = 4  # of the answers so far to each test input are offered to the next stage
 
@@ -90,6 +93,8 @@ class StagedJob:
                 "model": stage.model,
                 "tasks": float(stage.tasks),
             }
+            if stage.background:
+                folder_key["background"] = True
             self.folder_keys.append(folder_key | given_settings(method))
 
     def mismatch(self, folder: Path) -> str | None:
@@ -126,22 +131,27 @@ class StagedRun:
         self.job = job
         self.folder = folder
         self.tasks = folder.tasks
+        self._lock = RLock()  # over the results, the progress and the folder
+        self._beside = self._stages_beside()
+        self._background = Background({n: partial(self._run_beside, n) for n in self._beside})
         self.progress = _read_progress(folder.path)
         self._reset_changed_stages()
         self.results = [read_results(self._path(n), self.tasks) for n in range(len(job.stages))]
         self._publish(self.tasks.ids)
 
     def run(self) -> None:
-        clock = self.job.options.clock
-        for index in range(self.progress.next, len(self.job.stages)):
-            # A stage keeps a margin of its own, so ours need only cover the last merge.
-            left = clock.started + clock.limit - clock.margin / 3 - clock.now()
-            if left <= 0:
-                break
-            seconds = time_share(self.job.stages, index) * left
-            self._run_stage(index, Clock(clock.now(), seconds, clock.now))
-            self.progress.next = (index + 1) % len(self.job.stages)
-            self._publish()
+        stages = self.job.stages
+        with self._background.running():
+            for index, stage in enumerate(stages):
+                if stage.background and index not in self._beside:
+                    self._run_stage(index, stage.time or 1 / len(stages))
+            for index in range(self.progress.next, len(stages)):
+                if self._seconds_left() <= 0:
+                    break
+                if not stages[index].background:
+                    self._run_stage(index, time_share(stages, index))
+                self.progress.next = (index + 1) % len(stages)
+                self._publish()
 
     def report(self) -> dict[str, Any]:
         """Give each stage's time and what it added, and all that the stages' reports warn of."""
@@ -164,6 +174,25 @@ class StagedRun:
             whole["training"] += report.get("training", [])
             whole["measurements"] += report.get("measurements", [])
         return whole
+
+    def _stages_beside(self) -> list[int]:
+        """Work in this process leaves no room beside it, so the background stages then go first."""
+        stages = self.job.stages
+        if any(self._workers(stage) == 0 for stage in stages):
+            return []
+        return [index for index, stage in enumerate(stages) if stage.background]
+
+    def _workers(self, stage: Stage) -> int | None:
+        """The run's workers are meant for its GPUs, so a background stage follows only a 0."""
+        of_run = self.job.options.workers
+        if stage.workers is not None:
+            return stage.workers
+        return None if stage.background and of_run != 0 else of_run
+
+    def _seconds_left(self) -> float:
+        """A stage keeps a margin of its own, so ours need only cover the last merge."""
+        clock = self.job.options.clock
+        return clock.started + clock.limit - clock.margin / 3 - clock.now()
 
     def _reset_changed_stages(self) -> None:
         progress = self.progress
@@ -191,31 +220,89 @@ class StagedRun:
         ids = self.progress.chosen.get(index, [])
         return bool(ids) and all(result_path(self._path(index), name).exists() for name in ids)
 
-    def _run_stage(self, index: int, clock: Clock) -> None:
+    def _run_beside(self, index: int, on_tick: Callable[[], None]) -> None:
+        try:
+            self._run_stage(index, time_share(self.job.stages, index), on_tick)
+        except Exception as error:  # no other stage is to suffer for it
+            self._note_failure(index, error)
+
+    def _run_stage(
+        self, index: int, share: float, on_tick: Callable[[], None] = lambda: None
+    ) -> None:
         """Its workers have ended when this returns, so the GPUs are free for the next stage."""
-        ids = self.progress.chosen.setdefault(index, self._least_certain(index))
-        self.progress.failures.pop(index, None)
-        self._publish()
+        if self._seconds_left() <= 0:
+            return
+        stage = self.job.stages[index]
+        method = self.job.identities[index].method
+        clock = self.job.options.clock
+        ids = self._choose_tasks(index)
+        finished = [n for n in self._sources(index) if not self.job.stages[n].background]
         options = replace(
             self.job.options,
             tasks=TaskSet(self.tasks[name] for name in ids),
             out=self._path(index),
-            clock=clock,
+            clock=Clock(clock.now(), share * self._seconds_left(), clock.now),
+            workers=self._workers(stage),
             on_publish=partial(self._take, index),
-            proposals={name: _best(result) for name, result in self._merged(index, ids).items()},
+            proposals={name: _best(result) for name, result in self._merged(finished, ids).items()},
+            is_background=stage.background,
+            on_tick=on_tick,
         )
+        # Without a time limit a stage must wait for what it takes, so only one that scores does.
+        if method.config.has_language_model_solver or clock.is_limited:
+            options = replace(options, proposals_for=partial(self._proposals_for, index))
         try:
-            run_method(self.job.identities[index].method, options)
+            run_method(method, options)
         except OtherJob:
             raise
         except (InputError, RunError, OSError) as error:
+            self._note_failure(index, error)
+
+    def _note_failure(self, index: int, error: Exception) -> None:
+        with self._lock:
             self.progress.failures[index] = one_line(error)
-            warn([f"stage {index + 1} failed: {one_line(error)}"])
+            self._publish()
+        warn([f"stage {index + 1} failed: {one_line(error)}"])
+
+    def _sources(self, index: int) -> list[int]:
+        """A stage builds on those before it and those in the background, which build on none."""
+        stages = self.job.stages
+        others = [n for n, other in enumerate(stages) if n < index or other.background]
+        return [] if stages[index].background else others
+
+    def _wait_for_background(self, index: int, ids: Iterable[str]) -> None:
+        """Without a time limit, wait until the background stages are done with these tasks."""
+        if self.job.options.clock.is_limited:
+            return
+        for other in set(self._sources(index)) & set(self._beside):
+            self._background.wait_for(other, partial(self._has_done, other, set(ids)))
+
+    def _has_done(self, index: int, ids: set[str]) -> bool:
+        with self._lock:
+            results = self.results[index]
+            own = ids.intersection(self.progress.chosen.get(index, ids))
+            return all(name in results and results[name].complete for name in own)
+
+    def _proposals_for(self, index: int, task_id: str) -> Proposals:
+        self._wait_for_background(index, [task_id])
+        merged = self._merged(self._sources(index), [task_id])
+        return _best(merged[task_id]) if merged else ()
+
+    def _choose_tasks(self, index: int) -> list[str]:
+        if self.job.stages[index].tasks < 1 and index not in self.progress.chosen:
+            self._wait_for_background(index, self.tasks.ids)
+        with self._lock:
+            self.progress.chosen.setdefault(index, self._least_certain(index))
+            self.progress.failures.pop(index, None)
+            self._publish()
+        return self.progress.chosen[index]
 
     def _least_certain(self, index: int) -> list[str]:
+        sources = [self.results[other] for other in self._sources(index)]
+
         def priority(task: Task) -> tuple[bool, float, int]:
             """Tasks without an answer go first, then the most doubtful, then the cheapest."""
-            results = [each[task.id] for each in self.results[:index] if task.id in each]
+            results = [each[task.id] for each in sources if task.id in each]
             answered = [result for result in results if result.answered]
             doubt = min((result.doubt for result in answered or results), default=1)
             return bool(answered), -doubt, task.size
@@ -225,29 +312,35 @@ class StagedRun:
         return [name for name in self.tasks.ids if name in chosen]
 
     def _take(self, index: int, results: Mapping[str, Result]) -> None:
-        changed = [name for name, x in results.items() if x is not self.results[index].get(name)]
-        self.results[index].update(results)
-        self._publish(changed)
+        with self._lock:
+            known = self.results[index]
+            changed = [name for name, result in results.items() if result is not known.get(name)]
+            known.update(results)
+            self._publish(changed)
 
     def _publish(self, changed: Sequence[str] = ()) -> None:
-        for result in self._merged(len(self.job.stages), changed).values():
-            self.folder.add(result)
-        self.folder.publish()
-        self.folder.save(_progress_file(self.folder.path), self.progress)
+        with self._lock:
+            for result in self._merged(range(len(self.job.stages)), changed).values():
+                self.folder.add(result)
+            self.folder.publish()
+            self.folder.save(_progress_file(self.folder.path), self.progress)
 
-    def _merged(self, count: int, ids: Sequence[str]) -> dict[str, Result]:
-        """Merge the results of the first so many stages."""
-        weights = [stage.weight for stage in self.job.stages[:count]]
-        return merge_results(self.results[:count], weights, ids)
+    def _merged(self, indices: Sequence[int], ids: Sequence[str]) -> dict[str, Result]:
+        weights = [self.job.stages[index].weight for index in indices]
+        with self._lock:
+            return merge_results([self.results[index] for index in indices], weights, ids)
 
     def _summary(self, index: int, report: dict[str, Any]) -> dict[str, Any]:
         method = self.job.identities[index].method
-        before = make_submission(self.tasks, self._merged(index, self.tasks.ids)).to_json()
-        after = make_submission(self.tasks, self._merged(index + 1, self.tasks.ids)).to_json()
+        before = make_submission(self.tasks, self._merged(range(index), self.tasks.ids)).to_json()
+        after = make_submission(
+            self.tasks, self._merged(range(index + 1), self.tasks.ids)
+        ).to_json()
         return {
             "solver": str(method.config.solver),
             "preset": report.get("preset", method.preset),
             "model": method.model,
+            "background": self.job.stages[index].background,
             "tasks": len(self.progress.chosen.get(index, ())),
             "tasks_answered": sum(result.answered for result in self.results[index].values()),
             "tasks_changed": sum(after[name] != before[name] for name in after),
@@ -265,7 +358,7 @@ class StagedRun:
         return _stage_folder(self.folder.path, index)
 
 
-def _best(result: Result) -> list[list[Grid]]:
+def _best(result: Result) -> Proposals:
     return [[candidate.grid for candidate in rivals[:_PROPOSALS]] for rivals in result.candidates]
 
 

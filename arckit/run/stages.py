@@ -1,4 +1,4 @@
-"""A user lists the stages of a run, which are solvers that work one after another."""
+"""A user lists the stages of a run, which are solvers that work in turn or in the background."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Annotated, Any, cast
 
-from pydantic import Field, ValidationError
+from pydantic import Field, StrictBool, ValidationError
 
 from arckit.config import Config
 from arckit.presets import configure, dotted
@@ -14,7 +14,7 @@ from arckit.run.solvers import describe_solver
 from arckit.support.errors import InputError, unknown
 from arckit.support.files import PathLike, read_json
 from arckit.support.plugins import Plugin
-from arckit.support.settings import Settings, adapter_of, describe
+from arckit.support.settings import OWN, Settings, adapter_of, describe
 from arckit.tasks.task import excerpt
 
 StageSource = PathLike | Sequence[Mapping[str, Any]]
@@ -29,6 +29,8 @@ class Stage:
     time: _Share | None = None  # of what is left; by default the stages share it equally
     tasks: _Share = 1
     weight: Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)] = 1
+    background: StrictBool = False  # it starts with the run, and gets no GPU
+    workers: Annotated[int, Field(ge=0, strict=True)] | None = None
 
     @property
     def config(self) -> Config:
@@ -65,6 +67,10 @@ def read_stages(
             cause = describe(error) if isinstance(error, ValidationError) else error
             raise InputError(f"{place}: stage {number}: {cause}") from None
 
+    for name in usual.config.my:
+        if not any(stage.config.takes(name) for stage in stages):
+            raise InputError(f"setting my.{name}: no stage's code has a parameter {name}")
+
     without_model = [n for n, entry in enumerate(entries) if entry.get("model") is None]
     unsuited = [n for n in without_model if not _suits_model(stages[n], usual_solver)]
     if len(unsuited) < len(stages):  # else the run's model can only be meant for them
@@ -80,7 +86,9 @@ def _suits_model(stage: Stage, runs_solver: str) -> bool:
 
 
 def time_share(stages: Sequence[Stage], index: int) -> float:
-    return stages[index].time or 1 / (len(stages) - index)
+    """Return a stage's share of the time that is left when it starts."""
+    to_come = sum(not stage.background for stage in stages[index:])
+    return stages[index].time or (1 if stages[index].background else 1 / to_come)
 
 
 def _read_stage(entry: Any, usual: Stage) -> Stage:
@@ -95,6 +103,14 @@ def _read_stage(entry: Any, usual: Stage) -> Stage:
     shared = dict(usual.settings)
     if "preset" in given:  # that has a solver of its own
         shared.pop("solver", None)
-    stage = replace(stage, settings=shared | dotted(stage.settings))
-    describe_solver(stage.config)
+    own = dotted(stage.settings)
+    config = configure(stage.preset, shared | own)
+    for name in usual.config.my:  # each goes only to the stages that take it
+        if not config.takes(name):
+            del shared[f"{OWN}{name}"]
+    stage = replace(stage, settings=shared | own)
+    stage.config.check_own_settings()
+    describe_solver(config)
+    if stage.background and config.prompting.server:
+        raise InputError("background: such a stage gets no GPU, so it starts no prompting.server")
     return stage

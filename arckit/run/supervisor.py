@@ -13,7 +13,7 @@ from arckit.config import Config
 from arckit.run.journal import FELL_BACK, GAVE_UP, Incident, Journal
 from arckit.run.messages import Beat, Began, Done, Failed, Job, Message, Pool, Ready
 from arckit.run.schedule import Schedule
-from arckit.solver import Description, Setup
+from arckit.solver import Description, Proposals, Setup
 from arckit.support.errors import InputError, RunError, warn
 from arckit.support.settings import as_options, override
 
@@ -52,6 +52,7 @@ class Supervisor:
     on_result: Callable[[Result], None] = lambda result: None
     on_message: Callable[[int, Message], None] = lambda number, message: None
     on_tick: Callable[[], None] = lambda: None
+    proposals_for: Callable[[str], Proposals] = lambda task_id: ()  # it may wait for them
 
     def __post_init__(self) -> None:
         self.clock = self.schedule.clock
@@ -92,7 +93,8 @@ class Supervisor:
             if job:
                 worker.job = job
                 worker.shard = job.shard
-                self.pool.assign(number, job)
+                proposals = self.proposals_for(job.task.id) if job.task else ()
+                self.pool.assign(number, replace(job, proposals=proposals))
 
     def _next_alarm(self) -> float:
         if self.schedule.is_finished:  # the last offers did not fit the time that is left

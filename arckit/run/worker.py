@@ -12,6 +12,7 @@ from typing import Any
 
 from arckit.augmentations import View, with_extra
 from arckit.candidates import Cost
+from arckit.llm.hooks import check_hooks
 from arckit.ranking import find_rule
 from arckit.run import solvers
 from arckit.run.measurements import Measurement
@@ -56,6 +57,8 @@ class Worker:
         with self._reporting_failure():
             losses = self.solver.prepare(self.shards[job.shard], job.budget)
             result = None
+            if job.task and job.proposals:
+                self.setup.proposals[job.task.id] = job.proposals
             if job.task:
                 deadline = min(job.budget.deadline + self.now() - began, job.latest)
                 self.send(Began(deadline))
@@ -75,6 +78,7 @@ class Worker:
         find_rule(self.setup.config.score.rule)
         for extra in self.setup.config.views.extra:
             with_extra(View(), extra, Task("", (), ()))
+        check_hooks([task for shard in self.shards for task in shard], self.setup.config)
 
     def _finish(self, message: Message) -> None:
         if self.watch:

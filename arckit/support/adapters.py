@@ -1,5 +1,6 @@
 """An adapter's files are often left beside the weights that it was merged into."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +17,9 @@ def without_adapter(folder: Path) -> Iterator[Path]:
         return
     with TemporaryDirectory(prefix="arckit-model-") as links:
         for path in folder.iterdir():
-            if not path.match(ADAPTER_FILES):
-                Path(links, path.name).symlink_to(path.absolute())
+            if path.is_file() and not path.match(ADAPTER_FILES):
+                try:
+                    Path(links, path.name).symlink_to(path.absolute())
+                except OSError:  # Windows lets few users make links
+                    shutil.copyfile(path, Path(links, path.name))
         yield Path(links)

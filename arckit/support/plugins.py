@@ -58,6 +58,11 @@ class Plugin(str):
         check_signature(self.function, "__init__()")
         return with_settings(self.function(), self.settings)
 
+    @cached_property
+    def results(self) -> dict[Any, Any]:
+        """Those who call the code may remember here what it gave."""
+        return {}
+
     def given(self, settings: Mapping[str, Any]) -> Self:
         """Return a copy that has these own settings."""
         other = type(self)(self)
@@ -71,7 +76,7 @@ class Plugin(str):
             _first_digests[changed.rpartition("#")[2]] = self.rpartition("#")[2]
 
     def __getstate__(self) -> dict[str, Any]:
-        loaded = ("_object", "function", "instance")
+        loaded = ("_object", "function", "instance", "results")
         return {name: value for name, value in vars(self).items() if name not in loaded}
 
     def __deepcopy__(self, memo: object) -> Self:

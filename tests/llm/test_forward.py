@@ -29,7 +29,7 @@ LORA = LoopConfig(lora_rank=4, gradient_checkpointing=True, learning_rate=1e-2, 
 def adapted(config=LORA, kind="llama", nf4=False, dtype="float32"):
     save_base("m", kind, **{"rope_parameters": LLAMA3_ROPE} if kind == "llama" else {})
     loading = ModelConfig(nf4, dtype=dtype)
-    network = load_network(Path("m"), ALIGNED, plain, loading, config.max_tokens)
+    network, _ = load_network(Path("m"), ALIGNED, plain, loading, config)
     return make_trainable(network, ALIGNED, plain, getattr(torch, dtype), config, seed=0)
 
 

@@ -34,7 +34,7 @@ def test_an_ordinary_model_keeps_the_rows_of_our_tokens(tied):
     base = save_base("base", tie_word_embeddings=tied)
     rows = [FOREIGN.ids[token] for token in VOCABULARY]
     before = torch.tensor(full_pass(base, rows, TOKENS))[:, rows].log_softmax(-1)
-    network = load_plain("base").network
+    network = load_plain("base", {"train.enabled": False}).network
     np.testing.assert_allclose(full_pass(network, TOKENS, TOKENS), before, atol=1e-4)
     assert network.lm_head.weight.data_ptr() != network.model.embed_tokens.weight.data_ptr()
 
@@ -56,8 +56,8 @@ def test_an_adapter_beside_merged_weights_is_left_out():
     files = sorted(Path("m").iterdir())
     np.testing.assert_array_equal(full_pass(load_plain("m").network, TOKENS, TOKENS), expected)
     assert sorted(Path("m").iterdir()) == files and fingerprint(Path("m")) == identity
-    Path("m/model.safetensors").unlink()
-    with pytest.raises(InputError, match="m: no weights but an adapter's"):
+    Path("m/model.safetensors").unlink()  # now the adapter names its own folder as its base
+    with pytest.raises(InputError, match=r"m: no weights \(model\.safetensors"):
         load_plain("m")
 
 
@@ -188,8 +188,8 @@ def test_only_a_name_that_is_no_folder_goes_to_the_hub(monkeypatch):
     assert find_model("owner/mine") == Path("owner/mine") and not asked
     with pytest.raises(InputError, match="model_type is gemma"):
         find_model("owner/foreign")
-    assert asked == [["config.json"]]
-    with pytest.raises(InputError, match=r"owner/missing: no such model folder.*\(404\)"):
+    assert asked == [["config.json", "adapter_config.json"]]
+    with pytest.raises(InputError, match=r"owner/missing: neither a model folder nor .*\(404\)"):
         find_model("owner/missing")
     with pytest.raises(InputError, match="a Kaggle model"):
         find_model("dfranzen/wb55l_nemomini_fulleval/Transformers/default/1")

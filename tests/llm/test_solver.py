@@ -223,7 +223,7 @@ def test_a_task_in_which_no_pair_fits_is_searched_untrained_and_named(mode):
     settings = QUICK | {"train.mode": mode, "search.greedy_fallback": False}
     run = solve([HUGE, SQUARE], settings=settings, workers=0)
     huge = run.results["huge"]
-    assert huge.learnt.is_final and huge.learnt.total == 0 and huge.cost.model_calls
+    assert huge.learnt.is_final and huge.learnt.own == 0 and huge.cost.model_calls
     assert not huge.losses and not run.results["square"].warnings
     [warning] = [text for text in run.report["warnings"] if "train.max_tokens" in text]
     assert "huge" in warning and "square" not in warning

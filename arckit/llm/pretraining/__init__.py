@@ -102,6 +102,10 @@ def pretrain(
 
 
 def _check(config: Recipe, base: Path | None, group: ProcessGroup) -> None:
+    if base and model_files.base_of(base) != base:
+        raise InputError(
+            f"{base}: an adapter, which pre-training cannot start from; merge it first"
+        )
     if base and model_files.is_quantized(base):
         cause = "merging into 4-bit weights would lose the training"
         raise InputError(f"{base}: {cause}; start from the 16-bit model")

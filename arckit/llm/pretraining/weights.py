@@ -6,10 +6,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import numpy as np
 import torch
 
-from arckit.llm.description import PAIRS, Fingerprints
+from arckit.llm.description import Fingerprints
 from arckit.llm.forward import Forward
 from arckit.llm.model_files import CARD, Card
 from arckit.llm.network import load_network, make_trainable, torch_seed
@@ -25,7 +24,7 @@ MODEL_IN_16_BITS = "model-16bit"
 def starting_point(base: Path | None, backend: ModuleType, recipe: Recipe, seed: int) -> Forward:
     """Load the base model, or draw random weights, and make the network ready to train."""
     if base:
-        network = load_network(base, recipe.format, backend, recipe.model, recipe.train.max_tokens)
+        network, _ = load_network(base, recipe.format, backend, recipe.model, recipe.train)
     else:
         network = _random_llama(recipe, seed).to(best_device())
     dtype = compute_dtype(recipe.model)
@@ -97,13 +96,11 @@ def _merged(trained: Weights, base: Path | None, recipe: Recipe, seed: int) -> A
 
 
 def _save(network: Any, card: Card, pairs: Fingerprints, folder: Path) -> None:
-    from arckit.llm.vocabulary import make_tokenizer
+    from arckit.llm.saving import describe_model
 
     (folder / CARD).unlink(missing_ok=True)
     network.save_pretrained(folder)
-    make_tokenizer(card.format).save_pretrained(folder)
-    np.save(folder / PAIRS, pairs)
-    card.save(folder)  # last, because the card marks the folder as whole
+    describe_model(card, pairs, folder)
 
 
 def _free_memory() -> None:

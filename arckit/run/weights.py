@@ -1,0 +1,96 @@
+"""`Run.model` puts together again the weights with which a run answered a task."""
+
+from pathlib import Path
+from typing import Any
+
+from arckit.candidates import Result, TrainingRecord
+from arckit.llm.model import Model, load_model
+from arckit.llm.model_files import identity_of
+from arckit.neural.checkpoints import Weights, checkpoint_path, read_checkpoint
+from arckit.presets import dotted
+from arckit.run.folder import MANIFEST, REPORT, result_path
+from arckit.run.journal import Journal
+from arckit.support.errors import InputError
+from arckit.support.files import PathLike, read_as, read_versioned
+from arckit.support.settings import Settings, flatten
+from arckit.tasks.task import Task, TaskSet
+
+_OF_THE_MODEL = ("model.", "format.", "views.", "train.", "search.", "score.")
+_OWN_CODE = ("format.own", "views.extra", "train.tasks", "train.weights", "search.constraint")
+_ADVICE = "train.keep_adapters=true keeps them"
+
+
+def model_of(
+    folder: Path, tasks: TaskSet, task_id: str, source: PathLike | None, settings: Settings | None
+) -> Model:
+    task = tasks.find(task_id)
+    folder = _folder_that_answered(folder, task)
+    report = read_versioned(folder / REPORT)
+    stored = flatten(report["config"])
+    record = read_as(Result, result_path(folder, task.id)).learnt or TrainingRecord()
+    if stored["train.enabled"] and stored["train.mode"] == "sequential":
+        cause = f"train.mode=sequential keeps no weights of task {task.id}"
+        raise InputError(f"{folder}: {cause}; with train.mode=per_task, {_ADVICE}")
+    trained_on = [tasks[name] for name in _shard_of(folder, task)] if record.joint else [task]
+    weights = _trained_weights(folder, task, trained_on, record)
+
+    settings = _without_own_code(stored) | dotted(settings)
+    if stored.get("format.own") and not settings.get("format.own"):
+        cause = "holds no code for its own format; give that again in settings"
+        raise InputError(f"{folder}: {cause}")
+    model = load_model(source or report["model"], settings=settings, seed=report["seed"])
+    if identity_of(model.folder) != read_versioned(folder / MANIFEST)["model"]:
+        cause = f"began with other weights than {model.folder} has; give those as model"
+        raise InputError(f"{folder}: {cause}")
+    if weights:
+        model.reset(weights)
+        model.trained_on = trained_on
+    return model
+
+
+def _folder_that_answered(folder: Path, task: Task) -> Path:
+    """Of a run with stages, return the last one in which a language model has done the task."""
+    stages = sorted(folder.glob("stages/[0-9]*"), key=lambda path: int(path.name), reverse=True)
+    for each in stages or [folder]:
+        if result_path(each, task.id).exists() and _has_language_model(each):
+            return each
+    cause = f"no run of the language model's solver has answered task {task.id} there"
+    raise InputError(f"{folder}: {cause}")
+
+
+def _has_language_model(folder: Path) -> bool:
+    """A manifest has the settings that its solver reads, which for the user's own are all."""
+    manifest = read_versioned(folder / MANIFEST)
+    return "train.lora_rank" in manifest and "hrm.variants" not in manifest
+
+
+def _shard_of(folder: Path, task: Task) -> list[str]:
+    journals = [read_as(Journal, path) for path in folder.glob("nodes/[0-9]*.json")]
+    shards = (shard for journal in journals for shard in journal.shares)
+    return next((shard for shard in shards if task.id in shard), [])
+
+
+def _trained_weights(
+    folder: Path, task: Task, shard: list[Task], record: TrainingRecord
+) -> Weights | None:
+    """Return None for a task that was answered without any training."""
+    if not record.total:
+        return None
+    kind = "adapter" if record.own else "joint"
+    path = checkpoint_path(folder / "checkpoints", kind, [task] if record.own else shard)
+    if not path.exists():
+        raise InputError(f"{folder}: the weights of task {task.id} were not kept; {_ADVICE}")
+    checkpoint = read_checkpoint(path)
+    if record.own and checkpoint.notes["learnt"]["own"] != record.own:
+        cause = "were trained further after its answer, until the time ran out; resume the run"
+        raise InputError(f"{folder}: the weights of task {task.id} {cause}")
+    return checkpoint.weights
+
+
+def _without_own_code(stored: Settings) -> dict[str, Any]:
+    """Opening a run never runs code that it names."""
+    return {
+        key: value
+        for key, value in stored.items()
+        if key.startswith(_OF_THE_MODEL) and key not in _OWN_CODE and "#" not in str(value)
+    }
