@@ -1,4 +1,4 @@
-"""Find and read the JSON files in a file, a folder or a zip archive, which is never unpacked."""
+"""Find and read the files of tasks in a folder or a zip archive, which is never unpacked."""
 
 import bz2
 import gzip
@@ -9,37 +9,42 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from pkgutil import resolve_name
 from typing import IO, Any
 
-from arckit.support.errors import InputError, warn
+from arckit.support.errors import InputError
 from arckit.support.files import parse_json
 
 MAX_DOCUMENT = 2**28  # bytes of one JSON file, or characters of one line of JSON Lines
 MAX_ARCHIVE = 2**33  # bytes of JSON, unpacked
 _JSON_LINES = (".jsonl", ".ndjson")
+ROW_SUFFIXES = (*_JSON_LINES, ".parquet")
+_PARQUET = b"PAR1"
 _PACKED: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_MAGIC = {b"\x1f\x8b": ".gz", b"BZh": ".bz2", b"\xfd7zX": ".xz", b"PAR1": ".parquet", b"PK": ".zip"}
-_TABLES = {".parquet": "Parquet", ".csv": "CSV", ".tsv": "CSV", ".arrow": "Arrow"}
+_MAGIC = {b"\x1f\x8b": ".gz", b"BZh": ".bz2", b"\xfd7zX": ".xz", b"PK": ".zip"}
+_TABLES = {".csv": "CSV", ".tsv": "CSV", ".arrow": "Arrow"}
 _RUN_FILES = ("run.json", "report.json", "candidates", "checkpoints", "nodes", "stages")
 _DAMAGED = (EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 
 
 @dataclass
 class File:
-    name: Path  # within its folder or archive, without a suffix such as .gz
+    name: PurePosixPath  # within its folder or archive, without a suffix such as .gz
     place: str  # for messages
     size: int
     open: Callable[[], IO[bytes]]
     solutions: "File | None" = None
 
-    def has_lines(self) -> bool:
+    def has_rows(self) -> bool:
         """Look inside, as exports write JSON Lines as .json, and indented JSON as .jsonl."""
-        lines = (line for _, line in self.lines())
+        if self._is_parquet():
+            return True
+        lines = (line for _, line in self._lines())
         try:
             first = next(lines, "")
             second = next(lines, "")
@@ -56,9 +61,25 @@ class File:
                 text += stream.read(MAX_DOCUMENT)
         if max(self.size, len(text)) > MAX_DOCUMENT:
             raise _too_large(self.place, MAX_DOCUMENT, "use JSON Lines or several files")
+        if text.startswith(_PARQUET):
+            raise InputError(f"{self.place}: this file is Parquet, which only tasks may be")
         return parse_json(text, self.place)
 
-    def lines(self) -> Iterator[tuple[int, str]]:
+    def rows(self) -> Iterator[tuple[str, Any]]:
+        """Yield each row after its place. A line comes as text, which may be faulty."""
+        if not self._is_parquet():
+            yield from ((f"{self.place}: line {number}", line) for number, line in self._lines())
+            return
+        read_rows = optional_reader("arckit.tasks.parquet:read_rows", self.place)
+        with self._opened() as stream:
+            for number, row in enumerate(read_rows(stream, self.place), 1):
+                yield f"{self.place}: row {number}", row
+
+    def _is_parquet(self) -> bool:
+        with self._opened() as stream:
+            return stream.read(len(_PARQUET)) == _PARQUET
+
+    def _lines(self) -> Iterator[tuple[int, str]]:
         """Yield the lines that are not blank, with their numbers."""
         with self._opened() as stream:
             encoding = json.detect_encoding(stream.read(4))
@@ -83,17 +104,27 @@ class File:
             raise InputError(f"{self.place}: cannot be read ({cause})") from None
 
 
-def on_disk(path: Path, name: Path | None = None, kind: str = "") -> File:
+def optional_reader(name: str, place: str) -> Any:
+    """A Kaggle kernel carries these readers only if its notebook imports them."""
+    try:
+        return resolve_name(name)
+    except ImportError:
+        advice = f"add `import {name.partition(':')[0]}` to the notebook, and build it again"
+        raise InputError(f"{place}: this kernel lacks the file's reader; {advice}") from None
+
+
+def on_disk(path: Path, name: PurePosixPath | None = None, kind: str = "") -> File:
     size = path.stat().st_size if path.exists() else 0
     opener = _PACKED.get(kind or path.suffix.lower(), open)
-    return File(_unpacked(name or Path(path.name)), str(path), size, partial(opener, path, "rb"))
+    name = _unpacked(name or PurePosixPath(path.name))
+    return File(name, str(path), size, partial(opener, path, "rb"))
 
 
 def find_files(path: Path, stack: ExitStack) -> File | list[File]:
     """Return the one file, or those of a folder or archive, which `stack` keeps open."""
     try:
         if path.is_dir():
-            return [on_disk(path / name, name) for name in _json_among(path, sorted(_walk(path)))]
+            return [on_disk(path / name, name) for name in _readable(path, _walk(path))]
         kind = _kind(path)
         if kind in _TABLES:
             raise _a_table(path, kind)
@@ -108,12 +139,12 @@ def find_files(path: Path, stack: ExitStack) -> File | list[File]:
         raise InputError(f"{path}: the zip archive is incomplete or damaged") from None
 
 
-def _walk(top: Path) -> Iterator[Path]:
+def _walk(top: Path) -> Iterator[PurePosixPath]:
     """Follow links, but enter no folder twice, and pass over what our own runs wrote."""
     seen = set()
     for folder, below, files in os.walk(top, followlinks=True):
         seen.add(os.path.realpath(folder))
-        within = Path(folder).relative_to(top)
+        within = PurePosixPath(*Path(folder).relative_to(top).parts)
         skipped = {name for name in below if name.startswith(".")}
         skipped |= {name for name in below if os.path.realpath(Path(folder, name)) in seen}
         if "submission.json" in files and ("run.json" in files or "report.json" in files):
@@ -138,31 +169,29 @@ def _kind(path: Path) -> str:
 
 def _members(path: Path, archive: zipfile.ZipFile) -> list[File]:
     entries = [entry for entry in archive.infolist() if not entry.is_dir()]
-    by_name = {Path(entry.filename.replace("\\", "/")): entry for entry in entries}
+    by_name = {PurePosixPath(entry.filename.replace("\\", "/")): entry for entry in entries}
 
-    def open_member(name: Path) -> Any:
+    def open_member(name: PurePosixPath) -> Any:
         stream = archive.open(by_name[name])
         unpack = _PACKED.get(name.suffix.lower())
         return unpack(stream) if unpack else stream
 
     files = [
         File(_unpacked(name), f"{path}/{name}", by_name[name].file_size, partial(open_member, name))
-        for name in _json_among(path, sorted(by_name))
+        for name in _readable(path, by_name)
     ]
     if sum(file.size for file in files) > MAX_ARCHIVE:
         raise _too_large(str(path), MAX_ARCHIVE, "unpack the part that you need")
     return files
 
 
-def _json_among(top: Path, names: list[Path]) -> list[Path]:
-    """Keep the JSON files. Refuse tables if the only JSON beside them is their metadata."""
-    names = [name for name in names if not any(map(_is_hidden, name.parts))]
-    found = [name for name in names if _unpacked(name).suffix.lower() in (".json", *_JSON_LINES)]
+def _readable(top: Path, names: Iterable[PurePosixPath]) -> list[PurePosixPath]:
+    """Keep JSON and Parquet. Refuse other tables if only their metadata lies beside them."""
+    names = [name for name in sorted(names) if not any(map(_is_hidden, name.parts))]
+    found = [name for name in names if _unpacked(name).suffix.lower() in (".json", *ROW_SUFFIXES)]
     tables = [name for name in names if name.suffix.lower() in _TABLES]
     if tables and all(re.search("info|meta|state|dataset_dict", name.stem) for name in found):
         raise _a_table(top / tables[0], tables[0].suffix.lower())
-    if tables and tables[0].suffix == ".parquet":
-        warn([str(_a_table(top / tables[0], ".parquet"))])
     return found
 
 
@@ -170,12 +199,12 @@ def _is_hidden(part: str) -> bool:
     return part == "__MACOSX" or (part.startswith(".") and part != "..")
 
 
-def _unpacked(name: Path) -> Path:
+def _unpacked(name: PurePosixPath) -> PurePosixPath:
     return name.with_suffix("") if name.suffix.lower() in _PACKED else name
 
 
 def _a_table(path: Path, kind: str) -> InputError:
-    return InputError(f"{path}: this file is {_TABLES[kind]}; export it as JSON Lines")
+    return InputError(f"{path}: this file is {_TABLES[kind]}; export it as JSON Lines or Parquet")
 
 
 def _too_large(place: str, limit: int, advice: str) -> InputError:

@@ -3,7 +3,7 @@
 import os
 import zipfile
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from arckit.support.errors import InputError
 from arckit.support.files import cache_folder, replacing
@@ -17,7 +17,7 @@ class Dataset:
     tasks: int  # in all splits
     file: str | None = None  # an archive within the repository
 
-    def holds(self, name: Path) -> bool:
+    def holds(self, name: PurePath) -> bool:
         return name.suffix == ".json" and Path(*name.parts[1:]).is_relative_to(self.folder)
 
     def fetch(self) -> Path:

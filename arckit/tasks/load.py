@@ -13,6 +13,7 @@ from arckit.support.errors import InputError, warn
 from arckit.support.files import PathLike, parse_json
 from arckit.tasks import parse
 from arckit.tasks.archives import File, on_disk
+from arckit.tasks.layouts import as_plain
 from arckit.tasks.sources import SPLITS, TaskFiles, folder_split, open_source
 from arckit.tasks.task import Pair, Task, TaskSet, as_items, excerpt, parse_grid
 
@@ -88,15 +89,23 @@ class Reader:
                     for found in self._read(file, source, answer):
                         is_empty = False
                         yield found
-        if is_empty:
-            message = f"{os.fspath(path)}: no tasks found"
-            if self.faults:
-                message += f"; the first of {len(self.faults)} faults: {self.faults[0]}"
-            raise InputError(message)
+            if is_empty:
+                raise InputError(f"{os.fspath(path)}: no tasks found{self._why_empty(source)}")
+
+    def _why_empty(self, source: TaskFiles) -> str:
+        """If all files were passed over, say what keeps the largest from being tasks."""
+        if self.faults:
+            return f"; the first of {len(self.faults)} faults: {self.faults[0]}"
+        largest = max(source.files, key=lambda file: file.size)
+        try:
+            next(Reader()._read(largest, source._replace(is_collection=False), None), None)
+        except InputError as error:
+            return f"; {error}"
+        return ""
 
     def _read(self, file: File, source: TaskFiles, answer: _Answer | None) -> Iterator[Found]:
         answer = answer or _read_solutions(file.solutions)
-        read_records = self._line_records if file.has_lines() else _document_records
+        read_records = self._row_records if file.has_rows() else _document_records
         file_names = (*file.name.parent.parts, file.name.stem)
         for names, data, place in read_records(file, file_names, source):
             if source.subset and names[-1] not in source.subset:
@@ -105,31 +114,46 @@ class Reader:
                 task = parse.parse_task(names[-1], data, place)
                 yield Found(answer(task) if answer else task, "/".join(names), place, file.place)
 
-    def _line_records(self, file: File, names: parse.Names, source: TaskFiles) -> parse.Records:
-        if source.split is not None:
-            raise InputError(f"{file.place}: no split {source.split}; it has none")
-        holds_tasks = not source.is_collection
-        for index, (number, line) in enumerate(file.lines()):
-            place = f"{file.place}: line {number}"
+    def _row_records(self, file: File, names: parse.Names, source: TaskFiles) -> parse.Records:
+        if source.is_collection and not _has_grids(file):
+            return
+        splits = set()
+        for index, (place, stored) in enumerate(file.rows()):
             with self.guard(place):
-                data = parse_json(line, place, is_line=True)
-                holds_tasks = holds_tasks or parse.holds_grids(data)
-                if holds_tasks:
-                    yield from parse.item_records(data, index, names, place)
+                row = _plain_row(stored, place)
+                split = row.get("split") if isinstance(row, dict) else None
+                if isinstance(split, str):
+                    splits.add(split)
+                if source.split in (None, "all", split):
+                    yield from parse.item_records(row, index, names, place)
+        if source.split is None:
+            _warn_of_splits(sorted(splits), file, source)
+        elif source.split not in ("all", *splits):
+            known = ", ".join(sorted(splits)) or "none"
+            raise InputError(f"{file.place}: no split {source.split}; it has {known}")
+
+
+def _plain_row(row: Any, place: str) -> Any:
+    return as_plain(parse_json(row, place, is_line=True) if isinstance(row, str) else row, place)
+
+
+def _has_grids(file: File) -> bool:
+    """A row that cannot be read counts, as it may be a damaged task."""
+    try:
+        return any(parse.holds_grids(_plain_row(row, place)) for place, row in file.rows())
+    except InputError:
+        return True
 
 
 def _document_records(file: File, names: parse.Names, source: TaskFiles) -> parse.Records:
-    data = file.read()
+    data = as_plain(file.read(), file.place)
     other_kind = parse.mistaken_for_tasks(data)
     if source.is_collection and (other_kind == "a submission" or not parse.holds_grids(data)):
         return
     if other_kind:
         raise InputError(f"{file.place}: this is {other_kind}, not tasks")
     if source.split is None:
-        splits = parse.splits_in(data, SPLITS)
-        if len(splits) > 1:
-            advice = "" if source.is_collection else f"; pick one as in {file.place}:{splits[0]}"
-            warn([f"{file.place}: the splits {', '.join(splits)} are taken together{advice}"])
+        _warn_of_splits(parse.splits_in(data, SPLITS), file, source)
     elif isinstance(data, dict) and source.split in data:
         data = data[source.split]
     elif source.split != "all":
@@ -137,14 +161,21 @@ def _document_records(file: File, names: parse.Names, source: TaskFiles) -> pars
     yield from parse.find_records(data, names, file.place)
 
 
+def _warn_of_splits(splits: list[str], file: File, source: TaskFiles) -> None:
+    if len(splits) > 1:
+        advice = "" if source.is_collection else f"; pick one as in {file.place}:{splits[0]}"
+        warn([f"{file.place}: the splits {', '.join(splits)} are taken together{advice}"])
+
+
 def _join_repeats(stream: Iterable[Found]) -> list[Found]:
     """Drop a task's copies in other files, and join a file's rows for one task."""
     kept = []
-    by_id: dict[str, list[Found]] = defaultdict(list)
+    similar: dict[tuple[str, Pair], list[Found]] = defaultdict(list)
     copies = []
     doubles = []
     for new in stream:
-        for old in by_id[new.task.id]:
+        earlier = similar[new.task.id, new.task.train[0]]
+        for old in earlier:
             if old.task.train != new.task.train:
                 continue
             old_inputs = old.task.without_answers().test
@@ -160,7 +191,7 @@ def _join_repeats(stream: Iterable[Found]) -> list[Found]:
                 old.task = replace(old.task, test=old.task.test + new.task.test)
                 break
         else:
-            by_id[new.task.id].append(new)
+            earlier.append(new)
             kept.append(new)
     if copies:
         warn([f"{len(copies)} repeated tasks count once, as in {copies[0]}"])

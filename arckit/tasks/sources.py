@@ -2,15 +2,18 @@
 
 import os
 import re
+from collections import Counter
 from contextlib import ExitStack
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from arckit.support.errors import InputError, unknown, warn
-from arckit.tasks.archives import File, find_files
+from arckit.tasks.archives import ROW_SUFFIXES, File, find_files
 from arckit.tasks.datasets import DATASETS
 
 SPLITS = ("training", "train", "evaluation", "eval", "test", "validation", "val", "dev")
+# The Hugging Face Hub names a shard after its split, and sometimes adds a hash.
+_SHARD = re.compile(r"(?P<split>.+)-\d+-of-(?P<count>\d+)(-[0-9a-f]+)?")
 _ARGA = Path(__file__).with_name("arga-50.txt")  # the training tasks that Xu et al. prompt with
 
 
@@ -25,7 +28,7 @@ def open_source(source: str, stack: ExitStack) -> TaskFiles:
     name, split = _name_and_split(source)
     subset = frozenset[str]()
     if split == _ARGA.stem:
-        subset = frozenset(_ARGA.read_text().split())
+        subset = frozenset(_ARGA.read_text("utf-8").split())
         split = None
     path = _path(name)
     dataset = None if os.path.lexists(path) else DATASETS.get(name)
@@ -35,12 +38,13 @@ def open_source(source: str, stack: ExitStack) -> TaskFiles:
     if dataset:
         files = [file for file in files if dataset.holds(file.name)]
     if not files:
-        raise InputError(f"{name}: no tasks, as it holds no .json or .jsonl file")
+        raise InputError(f"{name}: no tasks, as it holds no .json, .jsonl or .parquet file")
     if subset and "training" in _splits_of(files):
         split = "training"
     files = _attach_solutions(files)
     if split != "all":
         files = _choose_split(files, name, split)
+    _check_shards(files, name)
     return TaskFiles(files, True, None, subset)
 
 
@@ -52,6 +56,8 @@ def _name_and_split(source: str) -> tuple[str, str | None]:
     if source == _ARGA.stem:
         return "arc-agi-1", source
     name, _, split = source.rpartition(":")
+    if re.search(r"[/\\]", split):  # the colon is a drive's
+        return source, None
     if name and _exists(name):
         return name, split
     name = name or source
@@ -88,9 +94,12 @@ def _choose_split(files: list[File], place: str, split: str | None) -> list[File
     splits = _splits_of(files)
     known = sorted(set(filter(None, splits)))
     if split is not None:
-        if split.lower() not in known:
+        # `train` also names `arc_train`, if that is the only one of its kind.
+        fitting = [name for name in known if split.lower() in (name, _last_word(name))]
+        chosen = fitting[0] if len(fitting) == 1 else split.lower()
+        if chosen not in known:
             raise InputError(f"{place}: no split {split}; it has {', '.join(known) or 'none'}")
-        files = [file for file, own in zip(files, splits, strict=True) if own == split.lower()]
+        files = [file for file, own in zip(files, splits, strict=True) if own == chosen]
     elif len(known) > 1:
         choices = ", ".join(f"{place}:{name}" for name in known)
         raise InputError(f"{place}: holds several splits; name one of {choices}, or {place}:all")
@@ -101,23 +110,43 @@ def _choose_split(files: list[File], place: str, split: str | None) -> list[File
     return files
 
 
+def _check_shards(files: list[File], place: str) -> None:
+    """Warn of a download that is not whole, and of shards from several folders."""
+    shards = [(file.name.parent, _SHARD.fullmatch(file.name.stem)) for file in files]
+    counts = Counter((folder / x["split"], int(x["count"])) for folder, x in shards if x)
+    for (name, expected), found in counts.items():
+        if found < expected:
+            warn([f"{place}: only {found} of the {expected} shards of {name} are there"])
+    if len({name.parent for name, _ in counts}) > 1:
+        warn([f"{place}: {' and '.join(str(name) for name, _ in counts)} are taken together"])
+
+
 def _splits_of(files: list[File]) -> list[str | None]:
     by_folder = [folder_split(file.name) for file in files]
     by_name = [_name_split(file.name.stem.lower()) for file in files]
     # Among files of single tasks, a few names may end in such a word by chance.
     if by_name.count(None) > len(files) / 2:
-        return by_folder
+        by_name = [
+            split if file.name.suffix.lower() in ROW_SUFFIXES else None
+            for file, split in zip(files, by_name, strict=True)
+        ]
     return [first or second for first, second in zip(by_folder, by_name, strict=True)]
 
 
 def _name_split(stem: str) -> str | None:
     """Read the split in a name such as `arc_test_challenges` or `train-00000-of-00002`."""
-    stem = re.sub(r"-\d+-of-\d+$", "", stem)
+    shard = _SHARD.fullmatch(stem)
+    if shard:
+        return shard["split"]
     set_name = re.sub(r"[-_. ]?challenges$", "", stem)
-    word = re.split(r"[-_. ]", set_name)[-1]
+    word = _last_word(set_name)
     return word if word in SPLITS or (word and set_name != stem) else None
 
 
-def folder_split(file: Path) -> str | None:
+def _last_word(name: str) -> str:
+    return re.split(r"[-_. ]", name)[-1]
+
+
+def folder_split(file: PurePath) -> str | None:
     folders = map(str.lower, reversed(file.parent.parts))
     return next((folder for folder in folders if folder in SPLITS), None)

@@ -53,9 +53,12 @@ def test_a_bundle_of_splits_loads_with_a_warning(caplog):
     assert "bundle_splits.json:train" in caplog.text
 
 
-@pytest.mark.parametrize(("name", "kind"), [("parquet_folder", "Parquet"), ("csv.csv", "CSV")])
-def test_a_table_is_named_for_what_it_is(name, kind):
-    with pytest.raises(InputError, match=f"this file is {kind}; export it as JSON Lines"):
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("parquet_folder", "Parquet file is incomplete"), ("csv.csv", "is CSV; export it as JSON")],
+)
+def test_a_table_is_named_for_what_it_is(name, cause):
+    with pytest.raises(InputError, match=cause):
         load_tasks(FILES / name)
 
 
