@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from io import TextIOWrapper
 
 from arckit.cli.parser import parse
 from arckit.support.errors import InputError, RunError
@@ -12,9 +13,9 @@ from arckit.support.errors import InputError, RunError
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
-    for kind in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(kind) != signal.SIG_IGN:  # as nohup has it
-            signal.signal(kind, signal.default_int_handler)
+    _stop_in_good_order()
+    if isinstance(sys.stdout, TextIOWrapper):  # its encoding may lack a letter of a task's id
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         options = parse(sys.argv[1:] if argv is None else argv)
         options.command(options)
@@ -30,6 +31,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as in `arckit show | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0
+
+
+def _stop_in_good_order() -> None:
+    """Treat each of this system's requests to stop like Ctrl-C."""
+    for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):
+        kind = getattr(signal, name, None)
+        if kind and signal.getsignal(kind) != signal.SIG_IGN:  # as nohup has it
+            signal.signal(kind, signal.default_int_handler)
 
 
 def _complain(message: str) -> None:

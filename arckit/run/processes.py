@@ -11,10 +11,11 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from io import TextIOWrapper
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Lock, Thread
-from typing import Any
+from typing import Any, cast
 
 import psutil
 
@@ -29,6 +30,7 @@ from arckit.tasks.task import Task
 
 _TICK = 0.1  # seconds that the supervisor waits for a message at a time
 _FEW_COLLECTIONS = 100_000  # objects between two; frequent ones slow the import of torch
+_KILL = getattr(signal, "SIGKILL", signal.SIGTERM)  # on Windows, nothing can catch SIGTERM
 _PROGRAM = "import arckit.run.processes as p; p.main()"
 
 
@@ -99,7 +101,7 @@ class Process:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             env=environment | {"PYTHONPATH": search_path, self.marker: "1"},
-            process_group=0,  # Ctrl-C is for the supervisor to handle
+            **_in_own_group(),  # Ctrl-C is for the supervisor to handle
         )
         self._on_message = on_message
         self._heard_at: float | None = time.monotonic()  # None while it waits for a job
@@ -122,6 +124,8 @@ class Process:
 
     def kill(self) -> None:
         kill_family(self._process.pid, self.marker)
+        with suppress(OSError):  # it may have no group, and have dropped its marker
+            self._process.send_signal(_KILL)
         self._outbox.put(None)
         with suppress(subprocess.TimeoutExpired):  # it is stuck in a driver; the clock comes first
             self._process.wait(timeout=5)
@@ -152,18 +156,27 @@ class Process:
         self._on_message(self, Failed("died", f"exit status {status}"))
 
 
+def _in_own_group() -> dict[str, Any]:
+    if hasattr(os, "killpg"):
+        return {"process_group": 0}
+    return {"creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)}
+
+
 def kill_family(worker: int, marker: str) -> None:
     """Kill a worker and all that it has started, even what has left its group or its parent."""
-    processes = psutil.process_iter(["environ"])
-    family = {process for process in processes if marker in (process.info["environ"] or {})}
-    for process in list(family):
-        with suppress(psutil.Error):
-            family.update(process.children(recursive=True))
+    family = set()
+    for pid in psutil.pids():  # `process_iter` would share its objects between threads
+        with suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            if marker in process.environ():
+                family.add(process)
+                family.update(process.children(recursive=True))
     for process in family - {psutil.Process()}:
         with suppress(psutil.Error):
-            process.kill()
-    with suppress(OSError):
-        os.killpg(worker, signal.SIGKILL)
+            process.send_signal(_KILL)
+    if hasattr(os, "killpg"):
+        with suppress(OSError):
+            os.killpg(worker, _KILL)
 
 
 class Connection:
@@ -174,6 +187,8 @@ class Connection:
         self._outgoing = os.fdopen(os.dup(1), "wb")
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
+        for stream in (sys.stdout, sys.stderr):  # the log takes whatever the user's code prints
+            cast(TextIOWrapper, stream).reconfigure(encoding="utf-8", errors="backslashreplace")
         self._sending = Lock()
         self.jobs: SimpleQueue[Job] = SimpleQueue()
 
@@ -192,6 +207,7 @@ class Connection:
                 self.jobs.put(self.receive())
         finally:  # the supervisor is gone, so leave no process behind
             kill_family(os.getpid(), marker)
+            os._exit(1)
 
 
 def main() -> None:

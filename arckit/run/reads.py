@@ -87,7 +87,7 @@ class ReadLog:
 
 
 def lines_of(file: Path) -> list[str]:
-    return file.read_text().splitlines() if file.is_file() else []
+    return file.read_text("utf-8").splitlines() if file.is_file() else []
 
 
 def absolute(path: Path) -> Path:

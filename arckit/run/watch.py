@@ -5,6 +5,7 @@ Each new file goes into the run's log of reads at once, so that the record survi
 
 import glob
 import os
+import re
 import sys
 import threading
 import time
@@ -25,8 +26,12 @@ _EVENTS = {
     *("open", "os.listdir", "os.scandir", "glob.glob", "pathlib.Path.glob"),
     *("os.mkdir", "os.remove", "os.rename", "os.link", "os.symlink"),
     *("ctypes.dlopen", "sqlite3.connect", "subprocess.Popen", "os.system", "arckit.load_model"),
+    "_winapi.CopyFile2",
 }
-_SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/run", "/bin", "/usr/bin", "/usr/lib", "/usr/share")
+_SYSTEM = (
+    *("/proc", "/sys", "/dev", "/etc", "/run", "/bin", "/usr/bin", "/usr/lib", "/usr/share"),
+    *("/System", "/Library", os.environ.get("SYSTEMROOT", "C:/Windows")),
+)
 _LIBRARY_CACHES = {"torch", "triton", "matplotlib", "fontconfig", "token"}  # in ~/.cache
 # These modules look at files for Python's own purposes, such as a traceback.
 _LIST_FOR_PYTHON = ("importlib", "_frozen_importlib", "pkg_resources")
@@ -112,6 +117,11 @@ class Watch:
             case "ctypes.dlopen" | "sqlite3.connect", name:
                 file = os.fsdecode(name).removeprefix("file:").partition("?")[0]
                 self._note_maybe_written(file, self._open_for_both)
+            case "_winapi.CopyFile2", source, copy, _:
+                self._note("read", source)
+                self._note("written", copy)
+            case "subprocess.Popen", _, str(line), folder, _:  # as Windows has it
+                self._note_command([line], folder or "")
             case "subprocess.Popen", _, words, folder, _:
                 self._note_command(words, folder or "")
             case "os.system", command:
@@ -124,7 +134,8 @@ class Watch:
     def _note_command(self, words: list[Any], folder: Any) -> None:
         self._may_write_unheard = True
         for word in map(os.fsdecode, words):
-            for name in {word, *word.split()}:
+            quoted = re.findall(r'"([^"]+)"', word)
+            for name in {word, *word.split(), *quoted}:
                 self._note_maybe_written(Path(os.fsdecode(folder), name), self._given_to_programs)
 
     def _note_maybe_written(self, name: Any, states: dict[Path, object]) -> None:
@@ -161,14 +172,14 @@ class Watch:
 
     def _is_users(self, path: Path) -> bool:
         home = Path.home()
-        roots = {self._log.working_root, self._log.code_root} - {home, Path(os.sep)}
+        roots = {self._log.working_root, self._log.code_root} - {home, Path(path.anchor)}
         if is_library(path) or self._log.is_ignored(path):
             return False
         if any(map(path.is_relative_to, roots)):
             return True
         if path.is_relative_to(home / ".cache"):
             return path.is_file() and _LIBRARY_CACHES.isdisjoint(path.parts)
-        is_hidden_at_home = str(path).startswith(f"{home}{os.sep}.")
+        is_hidden_at_home = home in path.parents and path.relative_to(home).parts[0].startswith(".")
         return not is_hidden_at_home and not any(map(path.is_relative_to, _SYSTEM))
 
     def _add(self, kind: Kind, path: Path, content: object = None) -> None:

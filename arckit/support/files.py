@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import re
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -23,6 +24,8 @@ T = TypeVar("T")
 
 _SAMPLE = 2**14  # bytes
 _SLOW_TO_HASH = 2**26  # bytes
+_DEVICE = re.compile(r"(?i)con|prn|aux|nul|com\d|lpt\d")  # on Windows, whatever the suffix
+_READER_PAUSES = (0.01, 0.1, 0.4, 1.5)  # seconds
 _NOT_JSON = {
     r"\s*+$": "the file is empty",
     r"version https://git-lfs": "a Git LFS pointer, not the data; run `git lfs pull`",
@@ -101,7 +104,7 @@ def _file_hash(path: Path) -> str:
 
 def files_in(folder: Path) -> Iterator[Path]:
     """Yield the files below a folder in order, apart from hidden ones, caches and runs."""
-    for path in sorted(folder.iterdir()):
+    for path in sorted(folder.iterdir(), key=lambda path: path.name):
         if is_incidental(path.name) or (path / "run.json").exists():
             continue
         if path.is_file():
@@ -112,7 +115,7 @@ def files_in(folder: Path) -> Iterator[Path]:
 
 def is_incidental(name: str) -> bool:
     """Editors, file managers and Python leave such files anywhere."""
-    return name.startswith(".") or name == "__pycache__"
+    return name.startswith(".") or name in ("__pycache__", "Thumbs.db", "desktop.ini")
 
 
 def cache_folder() -> Path:
@@ -122,7 +125,8 @@ def cache_folder() -> Path:
 
 def safe_name(text: str) -> str:
     """Make the user's text part of a file name. Different texts may give the same name."""
-    return re.sub(r"[^A-Za-z0-9_-]", "_", text)[:64]
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", text)[:64]
+    return f"{name}_" if _DEVICE.fullmatch(name) else name
 
 
 @contextmanager
@@ -137,9 +141,19 @@ def replacing(path: Path) -> Iterator[Path]:
             os.fsync(file.fileno())
         with suppress(OSError):  # some file systems have no modes
             partial.chmod(mode)
-        partial.replace(path)
+        _replace(partial, path)
     finally:
         discard(partial)
+
+
+def _replace(new: Path, old: Path) -> None:
+    """Windows refuses while a reader, such as a virus scanner, has either file open."""
+    for pause in _READER_PAUSES:
+        with suppress(PermissionError):
+            new.replace(old)
+            return
+        time.sleep(pause)
+    new.replace(old)
 
 
 def discard(path: Path) -> None:
@@ -150,7 +164,7 @@ def discard(path: Path) -> None:
 
 def write_json(path: Path, data: object, indent: int | None = None) -> None:
     with replacing(path) as partial:
-        partial.write_text(json.dumps(data, indent=indent) + "\n")
+        partial.write_text(json.dumps(data, indent=indent) + "\n", "utf-8", newline="\n")
 
 
 def write_versioned(path: Path, data: Any, indent: int | None = None, version: int = 1) -> None:

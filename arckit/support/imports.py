@@ -12,17 +12,21 @@ from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from itertools import product
 from os import sep
+from os.path import normcase
 from pathlib import Path
 from types import CodeType, ModuleType
 
-_LIBRARY_ROOTS = (f"{sysconfig.get_path('stdlib')}{sep}", f"{Path(__file__).parents[1]}{sep}")
+_LIBRARY_ROOTS = (
+    normcase(f"{sysconfig.get_path('stdlib')}{sep}"),
+    normcase(f"{Path(__file__).parents[1]}{sep}"),
+)
 _LIBRARY_FOLDERS = (f"{sep}site-packages{sep}", f"{sep}dist-packages{sep}")
 _added_roots: set[str] = set()  # that `add_root` has put on `sys.path`
 
 
 def is_library(file: object) -> bool:
     """Say whether a path belongs to Python, to arckit or to an installed package."""
-    path = f"{file}{sep}"
+    path = normcase(f"{file}{sep}")
     return path.startswith(_LIBRARY_ROOTS) or any(name in path for name in _LIBRARY_FOLDERS)
 
 

@@ -5,12 +5,12 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryFile
+from uuid import uuid4
 
 from filelock import FileLock, Timeout
 
 from arckit.support.errors import InputError, OtherJob, RunError
-from arckit.support.files import read_versioned, write_versioned
+from arckit.support.files import discard, read_versioned, write_versioned
 from arckit.support.settings import OWN, Settings, flatten
 
 # A job has these settings only if they are set.
@@ -83,9 +83,11 @@ def differences(stored: Settings, now: Settings) -> dict[str, str]:
 
 
 def make_folder(folder: Path) -> None:
+    probe = folder / f".{uuid4().hex}"  # on Windows, `tempfile` retries a refusal almost for ever
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        TemporaryFile(dir=folder).close()
+        probe.touch()
+        discard(probe)
     except OSError as error:
         raise InputError(f"{folder}: cannot write there ({error.strerror})") from None
 

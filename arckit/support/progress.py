@@ -1,6 +1,5 @@
 """The progress bar suits terminals, notebooks and log files. No work ever waits for it."""
 
-import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -52,8 +51,9 @@ class _Screen:
             text = self._waiting.get()
             if text is None:
                 return
-            with suppress(*_GONE):  # past the stream's lock, which would block the exit
-                os.write(self.fileno(), text.encode(self.encoding, "replace"))
+            # The stream's lock would block the exit, and `os.write` garbles a Windows console.
+            with suppress(*_GONE), open(self.fileno(), "wb", buffering=0, closefd=False) as raw:
+                raw.write(text.encode(self.encoding, "replace"))
 
 
 @contextmanager
