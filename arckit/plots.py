@@ -78,14 +78,16 @@ def losses(values: Sequence[float], checks: Sequence[tuple[int, float, float]] =
     steps = range(1, len(values) + 1)
     window = max(len(values) // 50, min(len(values), 5), 1)
     means: Any = np.convolve(values, np.full(window, 1 / window), "valid") if steps else []
+    marker = "o" if len(means) == 1 else ""  # A line through one point would not show.
     axes.plot(steps, values, color="lightgray", label="each step")
-    axes.plot(steps[window - 1 :], means, label=f"{window}-step mean")
+    axes.plot(steps[window - 1 :], means, marker=marker, label=f"{window}-step mean")
     if checks:
         checked_steps, validation_losses, solved = np.transpose(checks)
         axes.plot(checked_steps, validation_losses, "o-", label="validation")
         all_axes[1].plot(checked_steps, 100 * solved, "o-", color="C1")
         all_axes[1].set(xlabel="step", ylabel="validation tasks solved, %", ylim=(0, None))
     axes.set(xlabel="step", ylabel="loss", yscale="log")
+    axes.locator_params("x", integer=True, min_n_ticks=1)
     axes.legend()
     return figure
 
