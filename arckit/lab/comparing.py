@@ -1,7 +1,7 @@
 """Set runs side by side: in pairs, in a table, or over time."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import scipy
@@ -10,13 +10,11 @@ from matplotlib.figure import Figure
 from arckit import plots
 from arckit.lab.opening import all_seen, all_tasks, all_warnings
 from arckit.lab.scores import Score, score, task_score
+from arckit.lab.settings import differing_settings
 from arckit.run.report import Run, scores
 from arckit.support.errors import InputError, printable
-from arckit.support.settings import flatten
 from arckit.support.table import Table
 from arckit.tasks.task import Task, TaskSet, as_items
-
-_OPTIONS = ("model", "seed", "workers", "time_limit")
 
 
 @dataclass(frozen=True)
@@ -29,6 +27,7 @@ class Comparison:
     wins: tuple[int, int]
     warnings: list[str]
     unseen: "Comparison | None" = None  # It leaves out seen and repeated tasks, if there are any.
+    settings: Table = field(default_factory=Table)  # It has a row for each one that differs.
 
     @property
     def p_value(self) -> float:
@@ -44,8 +43,8 @@ class Comparison:
             unseen = self.unseen._summary()
             lines = ["On the distinct unseen tasks:", *unseen, "On all tasks:", *lines]
         lines += [f"Warning: {warning}" for warning in self.warnings]
-        table = str(self.differences) if self.differences else ""
-        return "\n".join([*map(printable, lines), table])
+        tables = [str(table) for table in (self.settings, self.differences) if table]
+        return "\n\n".join(["\n".join(map(printable, lines)), *tables])
 
     def _summary(self) -> list[str]:
         sides = zip("AB", self.names, self.scores, self.wins, strict=True)
@@ -57,7 +56,7 @@ class Comparison:
 
 
 def compare(a: Run, b: Run) -> Comparison:
-    """Compare two runs on the tasks that both have.
+    """Compare two runs on the tasks that both have, and list the settings in which they differ.
 
     If either model was trained on some of these, or some are there twice, the comparison on the
     remaining tasks is printed first.
@@ -67,7 +66,11 @@ def compare(a: Run, b: Run) -> Comparison:
     shared = TaskSet(task for task in all_tasks(runs) if task.id in shared_ids)
     if not shared:
         raise InputError(f"{a.folder} and {b.folder} have no task in common")
-    comparison = _compare_on(shared, a, b)
+    settings = Table(
+        {"Setting": name, "A": of_a, "B": of_b}
+        for name, (of_a, of_b) in differing_settings(runs).items()
+    )
+    comparison = replace(_compare_on(shared, a, b), settings=settings)
     unseen = _unseen(shared, runs)
     if 0 < len(unseen) < len(shared):
         return replace(comparison, unseen=_compare_on(unseen, a, b))
@@ -103,17 +106,15 @@ def _unseen(tasks: TaskSet, runs: Sequence[Run]) -> list[Task]:
 def sweep(runs: Sequence[Run]) -> Table:
     """Return a row for each run, with the settings in which they differ, its score and its time."""
     runs = as_items(Run, runs, "runs", least=1)
-    settings = [_settings(run) for run in runs]
-    keys = dict.fromkeys(key for each in settings for key in each)
-    differing = [key for key in keys if len({str(each.get(key)) for each in settings}) > 1]
+    settings = differing_settings(runs)
     unseen = [_unseen(run.tasks, [run]) for run in runs]
     shows_unseen = any(len(tasks) < len(run.tasks) for run, tasks in zip(runs, unseen, strict=True))
 
     table = Table()
-    for run, own_settings, own_unseen in zip(runs, settings, unseen, strict=True):
+    for index, (run, own_unseen) in enumerate(zip(runs, unseen, strict=True)):
         row: dict[str, object] = {"Run": run.folder.name}
-        for key in differing:
-            row[key] = str(own_settings.get(key))
+        for name, values in settings.items():
+            row[name] = values[index]
         row["Tasks"] = len(run.tasks)
         if shows_unseen:
             row["Score, unseen"] = score(run, own_unseen) if own_unseen else "no such task"
@@ -122,11 +123,6 @@ def sweep(runs: Sequence[Run]) -> Table:
             row[f"Seconds, {part}"] = seconds
         table.append(row)
     return table
-
-
-def _settings(run: Run) -> dict[str, object]:
-    options = {key: run.report.get(key) for key in _OPTIONS}
-    return options | flatten(run.report.get("config", {}))
 
 
 def score_against_time(*runs: Run) -> Figure:
