@@ -3,13 +3,14 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from enum import StrEnum
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from arckit import plots
 from arckit.candidates import Candidate
-from arckit.lab.scores import score
+from arckit.lab.scores import score, submitted
 from arckit.pictures import Panel, attempt_panels
 from arckit.run.report import Run
 from arckit.submission import check_scorable
@@ -17,11 +18,20 @@ from arckit.support.errors import printable
 from arckit.support.table import Table
 from arckit.tasks.task import Task
 
-_RANKED_LOW = "Ranked third or lower"
-_WRONG_SHAPE = "Wrong shape"
-_NEVER_FOUND = "Never found"
-_NOT_ATTEMPTED = "Not attempted"
-_CAUSES = (_RANKED_LOW, _WRONG_SHAPE, _NEVER_FOUND, _NOT_ATTEMPTED)
+
+class Outcome(StrEnum):
+    """One of these became of each test input."""
+
+    SOLVED = "Solved"
+    RANKED_LOW = "Ranked third or lower"
+    WRONG_SHAPE = "Wrong shape"
+    NEVER_FOUND = "Never found"
+    NO_CANDIDATE = "No candidate"
+    NOT_ATTEMPTED = "Not attempted"
+    ANSWERED = "Answered"  # The test output is not known.
+
+
+_CAUSES = [each for each in Outcome if each not in (Outcome.SOLVED, Outcome.ANSWERED)]
 
 
 def misses(run: Run) -> Table:
@@ -29,24 +39,21 @@ def misses(run: Run) -> Table:
     table = Table()
     for family, tasks in [("all", run.tasks), *_families(run.tasks).items()]:
         row = {"Family": family, "Tasks": len(tasks), "Solved": score(run, tasks)}
-        counts = Counter(
-            _cause_of_miss(run, task, test) for task in tasks for test in range(len(task.test))
-        )
-        table.append(row | {cause: counts[cause] for cause in _CAUSES})
+        counts = Counter(outcome for task in tasks for outcome in outcomes(run, task))
+        table.append(row | {cause.value: counts[cause] for cause in _CAUSES})
     return table
 
 
 def gallery(run: Run, most: int = 8) -> Figure:
     """Draw up to `most` missed test inputs, each with its answer and both attempts."""
-    submission = run.submission
     rows = []
     for task in run.tasks:
         check_scorable(task)
-        for test, pair in enumerate(task.test):
-            cause = _cause_of_miss(run, task, test)
-            if cause:
-                attempts = attempt_panels(submission[task.id][test], pair.output)
-                rows.append([Panel(task.id, pair.input), Panel(cause, pair.grids[-1]), *attempts])
+        tests = zip(task.test, submitted(run, task), outcomes(run, task), strict=True)
+        for pair, attempts, outcome in tests:
+            if outcome in _CAUSES:
+                truth = [Panel(task.id, pair.input), Panel(outcome, pair.grids[-1])]
+                rows.append(truth + attempt_panels(attempts, pair.output))
     if not rows:
         figure = plots.Picture(figsize=(3, 0.4))
         figure.suptitle("Nothing was missed.")
@@ -77,21 +84,29 @@ def _listing(candidate: Candidate, title: str) -> list[str]:
     return [heading, *best.code.splitlines(), ""]
 
 
-def _cause_of_miss(run: Run, task: Task, test: int) -> str | None:
-    """Return why this test input was missed, or None if it was solved."""
+def outcomes(run: Run, task: Task) -> list[Outcome]:
+    """Return what became of each of the task's test inputs."""
+    return [_outcome(run, task, test) for test in range(len(task.test))]
+
+
+def _outcome(run: Run, task: Task, test: int) -> Outcome:
+    answer = task.test[test].output
+    attempts = submitted(run, task)[test]
+    if answer is not None and any(np.array_equal(grid, answer) for grid in attempts):
+        return Outcome.SOLVED
     result = run.results.get(task.id)
-    if not result or (result.problems and not result.candidates[test]):
-        return _NOT_ATTEMPTED
-    answer = task.test[test].grids[-1]
+    if not result:
+        return Outcome.NOT_ATTEMPTED
     rivals = result.candidates[test]
-    is_right = [np.array_equal(rival.grid, answer) for rival in rivals]
-    if any(is_right[:2]):
-        return None
-    if any(is_right):
-        return _RANKED_LOW
-    if rivals and all(rival.grid.shape != answer.shape for rival in rivals[:2]):
-        return _WRONG_SHAPE
-    return _NEVER_FOUND
+    if not rivals:
+        return Outcome.NOT_ATTEMPTED if result.problems else Outcome.NO_CANDIDATE
+    if answer is None:
+        return Outcome.ANSWERED
+    if any(np.array_equal(rival.grid, answer) for rival in rivals):
+        return Outcome.RANKED_LOW
+    if all(rival.grid.shape != answer.shape for rival in rivals[:2]):
+        return Outcome.WRONG_SHAPE
+    return Outcome.NEVER_FOUND
 
 
 def _families(tasks: Sequence[Task]) -> dict[str, list[Task]]:

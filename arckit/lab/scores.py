@@ -7,7 +7,7 @@ from statistics import NormalDist, fmean
 
 from arckit.candidates import Candidate, Result
 from arckit.run.report import Run
-from arckit.submission import score_task
+from arckit.submission import Attempts, make_submission, score_task
 from arckit.tasks.task import Task
 
 _Z = NormalDist().inv_cdf(0.975)
@@ -36,12 +36,15 @@ class Score:
         return f"{100 * self.value:.1f} ({100 * low:.0f} to {100 * high:.0f})"
 
 
-def best_two(task: Task, result: Result, test: int) -> Sequence[Candidate]:
-    return result.candidates[test][:2]
+def submitted(run: Run, task: Task) -> list[Attempts]:
+    """Return the two attempts at each of the task's test inputs. Even filler may be right."""
+    return make_submission([task], run.results)[task.id]
 
 
-def task_score(run: Run, task: Task, select: Selection = best_two) -> float:
-    """Return the share of the task's test inputs whose answer is among the selected candidates."""
+def task_score(run: Run, task: Task, select: Selection | None = None) -> float:
+    """Return the share of the task's test inputs whose answer was submitted, or else selected."""
+    if select is None:
+        return score_task(submitted(run, task), task)
     result = run.results.get(task.id)
     grids = []
     for test in range(len(task.test)):
@@ -50,5 +53,5 @@ def task_score(run: Run, task: Task, select: Selection = best_two) -> float:
     return score_task(grids, task, attempts=None)
 
 
-def score(run: Run, tasks: Sequence[Task], select: Selection = best_two) -> Score:
+def score(run: Run, tasks: Sequence[Task], select: Selection | None = None) -> Score:
     return Score(fmean(task_score(run, task, select) for task in tasks), len(tasks))

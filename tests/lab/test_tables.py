@@ -1,13 +1,17 @@
 import subprocess
 import sys
 from dataclasses import replace
+from io import BytesIO
 
+import numpy as np
 import pytest
 from helpers import small_tasks, write
 from lab_runs import ALSO_WRONG, RIGHT, WIDE, WRONG, made_up
+from matplotlib.colors import to_rgba
+from matplotlib.image import imread
 
 import arckit
-from arckit import Arc2D, Candidate, InputError, TaskSet, lab, solve
+from arckit import Arc2D, Candidate, InputError, Pair, Task, TaskSet, lab, plots, solve
 from arckit.lab.scores import Score
 from arckit.lab.tables import Ablation
 
@@ -114,8 +118,24 @@ def test_each_miss_has_its_cause_by_family():
         b_3=None,
     )
     rows = [[row["Family"], *list(row.values())[3:]] for row in lab.misses(run)]
-    assert rows == [["all", 1, 1, 2, 1], ["a", 1, 1, 0, 0], ["b", 0, 0, 2, 1]]
+    assert rows == [["all", 1, 1, 1, 1, 1], ["a", 1, 1, 0, 0, 0], ["b", 0, 0, 1, 1, 1]]
     assert lab.gallery(run).get_suptitle() == "5 of 5 misses"
+
+
+def test_filler_that_is_right_counts_as_it_does_for_kaggle():
+    task = Task("black", [Pair(WRONG, [[0]])], [Pair(WRONG, [[0]])])
+    run = replace(made_up(), tasks=TaskSet([task]))
+    [row] = lab.misses(run)
+    assert row["Solved"].value == arckit.score_submission(run.submission, task) == 1
+    assert row["Not attempted"] == 0
+
+
+@pytest.mark.parametrize("steps", [1, 2, 5, 6])
+def test_the_loss_curve_of_a_short_training_shows(steps):
+    figure = plots.losses([0.5] * steps)
+    figure.axes[0].get_legend().remove()
+    pixels = imread(BytesIO(figure._repr_png_()))
+    assert np.isclose(pixels, to_rgba("C0"), atol=0.01).all(axis=-1).any()
 
 
 def answer_probabilities(branch):
