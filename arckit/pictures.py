@@ -21,7 +21,7 @@ PALETTE = (
     "#7FDBFF",
     "#870C25",
 )
-_DARK_COLORS = (0, 1, 9)
+DARK_COLORS = (0, 1, 9)
 _ANSI_WHITE = 97
 _ANSI_BLACK = 30
 
@@ -55,16 +55,23 @@ def attempt_panels(attempts: Attempts, answer: Grid | None) -> list[Panel]:
 
 
 def _judged(title: str, grid: Grid, answer: Grid | None) -> Panel:
-    has_right_shape = answer is not None and answer.shape == grid.shape
-    if np.array_equal(grid, FILLER) and not has_right_shape:
-        return Panel(f"{title}: none", grid)
-    if answer is None:
+    words = verdict(grid, answer)
+    if words:
+        title = f"{title}: {words}"
+    if answer is None or answer.shape != grid.shape:
         return Panel(title, grid)
-    if not has_right_shape:
-        return Panel(f"{title}: wrong shape", grid)
     wrong = frozenset((int(row), int(column)) for row, column in np.argwhere(grid != answer))
-    verdict = f"{len(wrong)} wrong" if wrong else "right"
-    return Panel(f"{title}: {verdict}", grid, wrong)
+    return Panel(title, grid, wrong)
+
+
+def verdict(grid: Grid, answer: Grid | None) -> str:
+    """Say in a word or two how an attempt compares with the answer, if that is known."""
+    if answer is not None and answer.shape == grid.shape:
+        wrong_cells = np.count_nonzero(grid != answer)
+        return f"{wrong_cells} wrong" if wrong_cells else "right"
+    if np.array_equal(grid, FILLER):
+        return "none"
+    return "" if answer is None else "wrong shape"
 
 
 def as_text(task: Task, attempts: Sequence[Attempts] = (), color: bool = False) -> str:
@@ -90,5 +97,5 @@ def _grid_lines(panel: Panel, color: bool) -> list[str]:
 
 def _on_color(text: str, value: int) -> str:
     red, green, blue = bytes.fromhex(PALETTE[value].removeprefix("#"))
-    ink = _ANSI_WHITE if value in _DARK_COLORS else _ANSI_BLACK
+    ink = _ANSI_WHITE if value in DARK_COLORS else _ANSI_BLACK
     return f"\x1b[{ink};48;2;{red};{green};{blue}m{text}\x1b[0m"

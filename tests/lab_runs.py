@@ -1,15 +1,25 @@
 """These are made-up runs for the tests of the lab."""
 
+import math
 from pathlib import Path
 
 from helpers import grid
 
-from arckit import Candidate, Pair, Result, Run, Task, TaskSet
+from arckit import Candidate, Pair, Program, Result, Run, Task, TaskSet, View, solve
 
 RIGHT = grid([1])
 WRONG = grid([2])
 ALSO_WRONG = grid([3])
 WIDE = grid([1, 1])
+ODD_IDS = [
+    "</script><img src=x onerror=alert(1)>",
+    "<!--<script>",
+    "\"'`&amp; {{ 1 + 1 }} $x$",
+    "line\u2028break",
+    "__proto__",
+    "constructor",
+    "100% #1",
+]
 
 
 def task_named(name):
@@ -30,6 +40,22 @@ def made_up(name="made-up", **rankings):
 
 def _as_candidate(answer):
     return answer if isinstance(answer, Candidate) else Candidate(answer, {0: -1.0})
+
+
+def two_stages(tasks, out="staged"):
+    """Run a stage that ranks the answer third, and then one whose program gives a new grid."""
+
+    def searcher(task):
+        rivals = [Candidate(WRONG, {0: -0.1}), Candidate(ALSO_WRONG, {0: -0.2})]
+        rivals.append(Candidate(RIGHT, {1: math.log(0.25)}, {0: -30.0, 1: -20.0}))
+        return Result(task.id, [rivals], [View()] * 4, [View()] * 2, losses=[2.0, 1.0, 0.5])
+
+    def writer(task):
+        written = Candidate(WIDE, programs=[Program("print('</script>')", fits=False)])
+        return Result(task.id, [[written, Candidate(WRONG, scores={0: -1.0})]], [View()])
+
+    stages = [{"settings": {"solver": solver}} for solver in (searcher, writer)]
+    return solve(tasks, stages=stages, out=out, workers=0)
 
 
 def contents(folder):

@@ -38,6 +38,8 @@ def test_an_installed_copy_solves(source, tmp_path):
     tasks = write("tasks.json", small_tasks(2).to_json())
     run("site/bin/arckit", "solve", tasks, "--out", "out", env=environment)
     assert read("out/report.json")["score"] == 1
+    run("site/bin/arckit", "show", tasks, "--submission", "out", "--html", "p", env=environment)
+    assert (ROOT / "arckit/lab/page.js").read_text("utf-8") in Path("p").read_text("utf-8")
     if source == "wheel":
         an_entry_of_ones_own(partial(run, tmp_path / "site/bin/arckit", env=environment))
 

@@ -94,6 +94,20 @@ def score(options: Namespace) -> None:
 
 
 def show(options: Namespace) -> None:
+    if options.html is None:
+        _show_task(options)
+    else:
+        _write_page(options)
+
+
+def _write_page(options: Namespace) -> None:
+    from arckit import lab
+
+    page = lab.write_page(_tasks(options), options.html, options.submission, task=options.task)
+    print(f"Wrote {page}")
+
+
+def _show_task(options: Namespace) -> None:
     path, tasks = _submitted(options) if options.submission else (None, _tasks(options))
     task = tasks[0] if options.task is None else _find(tasks, options.task, options)
     attempts = read_submission(path, tasks)[task.id] if path else ()

@@ -35,7 +35,7 @@ def make_parser() -> ArgumentParser:
 
     _solve(command(commands.solve, "write a submission; run it again to resume"))
     _score(command(commands.score, "validate a submission and give Kaggle's metric"))
-    _show(command(commands.show, "draw a task, and a submission's attempts at it"))
+    _show(command(commands.show, "draw a task and its attempts, or write a page of a whole run"))
     _rerank(command(commands.rerank, "rank a run's saved candidates by another rule"))
     _pretrain(command(commands.pretrain, "train a model; run it again to resume"))
     _hrm(command(commands.hrm, "run one stage of the HRM; run it again to resume"))
@@ -70,7 +70,9 @@ def _show(parser: ArgumentParser) -> None:
     _add_tasks(parser)
     parser.add_argument("--task", metavar="ID", help="default: the first")
     parser.add_argument("--submission", metavar="FILE_OR_RUN", help="add its attempts")
-    parser.add_argument("--png", metavar="FILE", help="write a picture instead of printing")
+    file = parser.add_mutually_exclusive_group()
+    file.add_argument("--png", metavar="FILE", help="write a picture instead of printing")
+    file.add_argument("--html", metavar="FILE", help="write a page with all tasks and candidates")
 
 
 def _rerank(parser: ArgumentParser) -> None:

@@ -6,6 +6,7 @@ from arckit.lab.curricula import finetuning_curves, overfitting_branches, pareto
 from arckit.lab.merging import merge
 from arckit.lab.misses import gallery, misses, programs
 from arckit.lab.opening import open_run
+from arckit.lab.page import write_page
 from arckit.lab.reranking import rerank
 from arckit.lab.solvability import solvability
 from arckit.lab.tables import candidate_counts, ladder, ranking_rules, strategies
@@ -31,4 +32,5 @@ __all__ = [
     "strategies",
     "surprise",
     "sweep",
+    "write_page",
 ]

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from arckit.candidates import CandidateSet, Result, grid_key
+from arckit.candidates import Candidate, CandidateSet, Result, grid_key
 from arckit.run.folder import MANIFEST, REPORT, SUBMISSION, read_results, result_path, tasks_of
 from arckit.run.merging import merge_results
 from arckit.run.report import Run, scores
-from arckit.submission import FILLER, Submission, read_submission
+from arckit.submission import FILLER, Attempts, Submission, read_submission
 from arckit.support.errors import InputError
 from arckit.support.files import PathLike, read_as, read_json, read_versioned
 from arckit.support.seeds import seeded
@@ -46,12 +46,37 @@ def open_run(
             raise InputError(f"{folder}: no {name}, so not the folder of a run that has ended")
     report = read_versioned(folder / REPORT)
     own = _own_tasks(folder, given)
-    paths = {task.id: result_path(folder, task.id) for task in own}
-    results = {task_id: read_as(Result, path) for task_id, path in paths.items() if path.exists()}
+    results = _saved_results(folder, own)
     run = Run(folder, own, _with_evidence_of_stages(folder, own, results), report)
     if report.get("score") is None and own.has_answers:  # It was made without the test outputs.
         report.update(scores(own, run.submission, all_seen([run])))
     return run
+
+
+def open_so_far(path: Path, given: TaskSet) -> Run:
+    """Open a submission file or a run folder as it is now, even if the run is still going."""
+    file = path / SUBMISSION if path.is_dir() else path
+    tasks = _own_tasks(path, given) if (path / MANIFEST).exists() else given
+    results = {
+        task_id: Result(task_id, [_without_filler(attempts) for attempts in tests])
+        for task_id, tests in read_submission(file, tasks).items()
+        if any(map(_without_filler, tests))
+    }
+    report = read_if_ours(file.with_name(REPORT)) if file.name == SUBMISSION else {}
+    return Run(path, tasks, results | _saved_results(path, tasks), report)
+
+
+def _without_filler(attempts: Attempts) -> list[Candidate]:
+    """Leave out the filler at the end, so that each other attempt keeps its place."""
+    grids = list(attempts)
+    while grids and np.array_equal(grids[-1], FILLER):
+        grids.pop()
+    return [Candidate(grid) for grid in grids]
+
+
+def _saved_results(folder: Path, tasks: TaskSet) -> dict[str, Result]:
+    paths = {task.id: result_path(folder, task.id) for task in tasks}
+    return {task_id: read_as(Result, path) for task_id, path in paths.items() if path.exists()}
 
 
 def open_source(path: Path, known: TaskSet) -> Run:
