@@ -13,6 +13,7 @@ import numpy as np
 from pydantic import PlainSerializer, PlainValidator
 
 from arckit.augmentations import View
+from arckit.support.displayed import Displayed
 from arckit.tasks.task import Grid, as_grid
 
 _SURE = 0.1  # with no more doubt than this, further work would change nothing
@@ -30,7 +31,7 @@ class Program:
 
 
 @dataclass(eq=False)
-class Candidate:
+class Candidate(Displayed):
     """A possible answer has its evidence with it, as log-probabilities by the index of a view."""
 
     grid: _StoredGrid
@@ -50,6 +51,10 @@ class Candidate:
     def mass(self) -> float:
         """This is the sum of its probabilities under the views that found it."""
         return sum(map(math.exp, self.found.values()))
+
+
+class Candidates(list[Candidate], Displayed):
+    """A notebook shows this list as pictures."""
 
 
 class CandidateSet:
@@ -119,7 +124,7 @@ class TrainingRecord:
 
 
 @dataclass
-class Result:
+class Result(Displayed):
     """A run keeps all this of one task."""
 
     task_id: str

@@ -17,6 +17,7 @@ from arckit.run.folder import REPORT, SUBMISSION, RunFolder
 from arckit.run.journal import DISCARDED, FELL_BACK, GAVE_UP, Incident
 from arckit.solver import Description
 from arckit.submission import Submission, make_submission, score_task
+from arckit.support.displayed import Displayed
 from arckit.support.errors import InputError, printable
 from arckit.support.files import PathLike, read_versioned
 from arckit.support.settings import Settings
@@ -32,7 +33,7 @@ _OCCASIONAL = ("stages", "merged", "rule", "equivalent_steps")
 
 
 @dataclass(frozen=True)
-class Run:
+class Run(Displayed):
     """`solve` and `lab.open_run` return this."""
 
     folder: Path

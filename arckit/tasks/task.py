@@ -10,6 +10,7 @@ from typing import Any, TypeVar, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from arckit.support.displayed import Displayed
 from arckit.support.errors import InputError, unknown
 from arckit.support.seeds import stable_hash
 
@@ -24,7 +25,7 @@ _CELLS = frozenset([*range(COLORS), *map(str, range(COLORS))])
 
 
 @dataclass(frozen=True, eq=False)
-class Pair:
+class Pair(Displayed):
     """A pair is an input grid and its output, which is None where it is unknown."""
 
     input: Grid
@@ -57,7 +58,7 @@ class Pair:
 
 
 @dataclass(frozen=True)
-class Task:
+class Task(Displayed):
     """A task has its demonstrations in `train`, and the pairs to answer in `test`."""
 
     id: str
@@ -115,7 +116,7 @@ class Task:
         }
 
 
-class TaskSet(Sequence[Task]):
+class TaskSet(Sequence[Task], Displayed):
     """Tasks are indexed by position, slice or id. `faults` says why any were left out."""
 
     def __init__(self, tasks: Iterable[Task], faults: Iterable[str] = ()) -> None:
