@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from arckit.candidates import Candidate, Result
+from arckit.candidates import Candidate, Candidates, Result
 from arckit.support.errors import InputError, unknown
 from arckit.support.plugins import Plugin, as_plugin, check_signature, defined_at
 from arckit.tasks.regularities import violations
@@ -60,7 +60,7 @@ def rank(
             raise InputError(f"{defined_at(merit)}: expected a number, got {value!r}")
         return -float(value), -search_prob(candidate), candidate.grid.tolist()
 
-    return sorted(rivals, key=sort_key)
+    return Candidates(sorted(rivals, key=sort_key))
 
 
 def rank_all(result: Result, rule: str | Rule, task: Task) -> Result:

@@ -38,7 +38,7 @@ def rerank(options: Namespace) -> None:
     from arckit import lab
 
     run = lab.open_run(options.run, _tasks(options))
-    print(lab.rerank(run, options.rule, options.out))
+    print(lab.rerank(run, options.rule, options.out, dict(options.settings)))
 
 
 def pretrain(options: Namespace) -> None:

@@ -80,6 +80,7 @@ def _rerank(parser: ArgumentParser) -> None:
     _add_tasks(parser)
     parser.add_argument("--rule", required=True, metavar="NAME", help="or file.py:name")
     parser.add_argument("--out", required=True, metavar="DIR", help="gets the new submission")
+    add_set_option(parser)
 
 
 def _pretrain(parser: ArgumentParser) -> None:

@@ -4,48 +4,66 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from arckit.candidates import Candidate, Result
 from arckit.lab.derived_folder import save_derived
 from arckit.lab.derived_report import derived_report
 from arckit.lab.opening import Placeholder
+from arckit.presets import configure, dotted
 from arckit.ranking import Rule, find_rule, rank
 from arckit.run.report import Run
 from arckit.support.errors import InputError, one_line
 from arckit.support.files import PathLike
 from arckit.support.imports import fresh_imports
 from arckit.support.plugins import as_plugin, mistake
+from arckit.support.settings import OWN, Settings
 from arckit.tasks.task import Task, as_items
 
 _UNSCORED_PENALTY = 1  # A missing score counts as this much less than the worst log-probability.
 
 
-def rerank(run: Run, rule: str | Rule, out: PathLike) -> Run:
+def rerank(run: Run, rule: str | Rule, out: PathLike, settings: Settings | None = None) -> Run:
     """Rank a run's saved candidates by another rule, without a model, and return the new run.
 
     Args:
         run: What `solve` or `open_run` gave. Its folder is only read.
         rule: A built-in rule's name, your own function, or `file.py:name`.
         out: The folder of the new run.
+        settings: Values `my.NAME` for your own rule. It gets the run's for the others.
 
     Example:
         >>> print(rerank(run, "sum_prob", "runs/sum-prob").score)
     """
     [run] = as_items(Run, [run], "run")
-    results = _rerank_results(run, rule)
+    own_settings = run.report.get("config", {}).get("my", {}) | _own_settings(rule, settings)
+    results = _rerank_results(run, rule, own_settings)
 
     name = getattr(rule, "__name__", str(rule))
     report = derived_report([run], run.tasks, results)
     report["rule"] = name
     report["config"].setdefault("score", {})["rule"] = name
+    report["config"]["my"] = own_settings
     reranked = Run(Path(out).expanduser(), run.tasks, results, report)
     save_derived(reranked, [run])
     return reranked
 
 
-def _rerank_results(run: Run, rule: str | Rule) -> dict[str, Result]:
+def _own_settings(rule: str | Rule, settings: Settings | None) -> dict[str, Any]:
+    given = dotted(settings)
+    for key in given:
+        if not key.startswith(OWN):
+            raise InputError(f"setting {key}: reranking takes only settings my.NAME, for its rule")
+    if not given:
+        return {}
+    config = configure(settings={"score.rule": rule, **given})
+    config.check_own_settings()
+    return config.my
+
+
+def _rerank_results(run: Run, rule: str | Rule, own_settings: Settings) -> dict[str, Result]:
     is_own_code = callable(rule) or ":" in str(rule)
-    plugins = [as_plugin(rule)] if is_own_code else []
+    plugins = [as_plugin(rule).given(own_settings)] if is_own_code else []
     try:
         with fresh_imports():
             merit = find_rule(plugins[0] if is_own_code else rule)

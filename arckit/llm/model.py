@@ -17,7 +17,7 @@ import torch
 from numpy.typing import NDArray
 
 from arckit.augmentations import View
-from arckit.candidates import Candidate, CandidateSet, Cost, Result
+from arckit.candidates import Candidate, Candidates, CandidateSet, Cost, Result
 from arckit.config import SearchConfig
 from arckit.constraint import Constraint
 from arckit.format import Format
@@ -546,10 +546,10 @@ class Model:
 
 
 def _likeliest_first(result: Result) -> list[Candidate]:
-    return sorted(
-        _only_rivals(result),
-        key=lambda each: (-each.mass, -max(each.found.values()), each.grid.tolist()),
-    )
+    def order(candidate: Candidate) -> tuple[object, ...]:
+        return -candidate.mass, -max(candidate.found.values()), candidate.grid.tolist()
+
+    return Candidates(sorted(_only_rivals(result), key=order))
 
 
 def _only_rivals(result: Result) -> list[Candidate]:

@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 from dataclasses import dataclass
 
 _QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TOKENIZERS_PARALLELISM": "false"}
@@ -55,7 +54,9 @@ def background_environments(workers: int | None) -> list[dict[str, str]]:
 
 
 def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def _gpus() -> list[str]:
@@ -64,6 +65,6 @@ def _gpus() -> list[str]:
         return [gpu for gpu in visible.replace(" ", "").split(",") if gpu not in ("", "-1")]
     try:
         command = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-        return subprocess.check_output(command, text=True, timeout=60).split()
+        return subprocess.check_output(command, encoding="utf-8", timeout=60).split()
     except (OSError, subprocess.SubprocessError):
         return []

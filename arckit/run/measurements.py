@@ -1,10 +1,11 @@
 """Each worker measures its load time, peak memory and speed, for the report."""
 
-import resource
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
+
+import psutil
 
 from arckit.candidates import Cost
 from arckit.support.table import Table
@@ -57,5 +58,10 @@ def _peak_memory() -> tuple[str, int]:
     torch = sys.modules.get("torch")  # a solver that needs none is not made to load it
     if torch and torch.cuda.is_initialized():
         return torch.cuda.get_device_name(), torch.cuda.max_memory_reserved()
+    try:
+        import resource
+    except ImportError:  # on Windows
+        memory = psutil.Process().memory_info()
+        return "CPU", getattr(memory, "peak_wset", memory.rss)
     unit = 1 if sys.platform == "darwin" else 1024
     return "CPU", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit

@@ -126,7 +126,8 @@ def cache_folder() -> Path:
 def safe_name(text: str) -> str:
     """Make the user's text part of a file name. Different texts may give the same name."""
     name = re.sub(r"[^A-Za-z0-9_-]", "_", text)[:64]
-    return f"{name}_" if _DEVICE.fullmatch(name) else name
+    is_unix = hasattr(os, "fork")
+    return f"{name}_" if _DEVICE.fullmatch(name) and not is_unix else name
 
 
 @contextmanager

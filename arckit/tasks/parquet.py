@@ -4,8 +4,11 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from arckit.support.errors import InputError
+from arckit.tasks.parse import ORIGIN
 
 _BATCH_ROWS = 32
+# Any of these columns names a task that has no id. The last is the index of pandas.
+_ORIGINS = "task_name puzzle_id puzzle_name problem_id filename file_name __index_level_0__"
 
 
 def read_rows(stream: IO[bytes], place: str) -> Iterator[dict[str, Any]]:
@@ -24,7 +27,8 @@ def read_rows(stream: IO[bytes], place: str) -> Iterator[dict[str, Any]]:
         columns = [field.name for field in fields]
         for batch in file.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False):
             for row in batch.to_pylist(maps_as_pydicts="strict"):
-                yield {name: _as_text(value) for name, value in row.items()}
+                origin = {ORIGIN: row[name] for name in reversed(_ORIGINS.split()) if name in row}
+                yield {name: _as_text(value) for name, value in (row | origin).items()}
     except (pyarrow.ArrowException, OSError, KeyError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"{place}: the Parquet file is incomplete or damaged ({cause})") from None

@@ -17,9 +17,7 @@ _TRAIN_KEYS = ("train", "fewshots")
 _TEST_KEYS = ("test", "question")
 PART_KEYS = (*_TRAIN_KEYS, *_TEST_KEYS, "examples")
 _ID_KEYS = ("id", "task_id", "uid", "name")
-# These name a task too, but its variants in other rows may have the same name.
-_ORIGIN_KEYS = ("task_name", "puzzle_id", "puzzle_name", "problem_id", "filename", "file_name")
-_PANDAS_INDEX = "__index_level_0__"
+ORIGIN = "__origin__"  # it names a task too, but its variants in other rows may have the same name
 _WRAPPER_KEYS = ("data", "task", "tasks", "task_json", "json", "text", "messages", "conversations")
 
 
@@ -103,7 +101,7 @@ def item_records(item: Any, index: int, names: Names, place: str) -> Records:
     name = _first_name(fields, _ID_KEYS)
     if name is None:
         names = (*names, f"{names[-1]}_{index}")
-        name = _first_name(fields, (*_ORIGIN_KEYS, _PANDAS_INDEX))
+        name = _first_name(fields, [ORIGIN])
     if name is None:
         return find_records(item, names, place)
     # Some exports have a row for each test input, with an id such as TASK__test_0.

@@ -8,13 +8,13 @@ from io import BytesIO
 
 import numpy as np
 import pytest
-from entries import unpack
+from entries import add_cell, unpack
 from helpers import small_tasks
 from IPython.core.formatters import DisplayFormatter
 from lab_runs import ODD_IDS, RIGHT, WRONG, made_up, task_named
 from PIL import Image
 
-from arckit import Candidate, Pair, Task, TaskSet, lab, solve
+from arckit import Candidate, Pair, Task, TaskSet, lab, load_model, rank, solve
 from arckit.candidates import Candidates
 from arckit.cli import main
 from arckit.pictures import PALETTE
@@ -75,6 +75,11 @@ def test_candidates_show_their_evidence():
     assert "no candidates" in shown(Candidates())
 
 
+def test_searched_and_ranked_candidates_show_themselves():
+    found = load_model().search(small_tasks(1)[0])
+    assert len(pictures(found)) == len(pictures(rank(found))) == len(found) > 0
+
+
 def test_a_run_shows_its_summary_and_its_misses():
     tasks = TaskSet(map(task_named, "xy"))
     run = solve(tasks, settings={"solver": lambda task: [[WRONG]]}, workers=0)
@@ -93,6 +98,15 @@ def test_ids_and_messages_stay_text():
     for thing in (run.tasks[0], run.tasks, run.results[text], run, Table([{text: text}])):
         assert escape(text) in shown(thing)
         assert text not in shown(thing)
+
+
+def test_a_kernel_that_writes_a_page_carries_its_assets():
+    code = "import arckit\narckit.lab.write_page(arckit.Arc1D().tasks(1), 'page.html')"
+    assert main(["init", "."]) == 0
+    add_cell(code)
+    assert main(["kaggle", "build", "--owner", "someone"]) == 0
+    done = unpack("empty", code)
+    assert done.returncode == 0, done.stderr
 
 
 def test_a_kernel_shows_plain_text_instead():

@@ -245,3 +245,23 @@ def test_it_notices_that_the_model_has_changed():
     with pytest.raises(InputError, match="began with other weights than m has"):
         run.model(TASKS[0].id)
     assert_gives_its_weights(partial(run.model, model="starter"), run)
+
+
+def test_reranking_gives_a_rule_the_runs_own_settings_or_new_ones():
+    def merit(candidate, rivals, task, test, sign):
+        return sign * candidate.grid.item()
+
+    def first(run):
+        return run.submission[TASKS[0].id][0][0].item()
+
+    def three(task):
+        return [[[[2]], [[1]], [[3]]]]
+
+    run = solve({"solver": three, "score.rule": merit, "my.sign": 1})
+    assert first(run) == first(lab.rerank(run, merit, "same")) == 3
+    other = lab.rerank(run, merit, "other", {"my.sign": -1})
+    assert first(other) == 1 and other.report["config"]["my"] == {"sign": -1}
+    with pytest.raises(InputError, match=r"my\.sing: no function"):
+        lab.rerank(run, merit, "wrong", {"my.sing": -1})
+    with pytest.raises(InputError, match="no run of the language model's solver"):
+        lab.rerank(solve(QUICK), "votes", "votes").model(TASKS[0].id)

@@ -225,7 +225,7 @@ def _push(options: argparse.Namespace) -> None:
     kernel = project.kernel_id(kind)
     url, version = client.push(project.folder if kind == "submit" else project.build_folder / kind)
     if not _LAST_PUSH.exists() or _last_push():  # Any other content is not ours to replace.
-        _LAST_PUSH.write_text(kind)
+        _LAST_PUSH.write_text(kind, "utf-8")
 
     next_commands = {
         "wheels": "arckit kaggle push",

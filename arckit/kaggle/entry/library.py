@@ -17,7 +17,7 @@ from arckit.solver import Description
 
 PACKAGE = Path(__file__).parents[2]
 _MODULE_IN_TEXT = re.compile(r"(arckit(?:\.\w+)+)(?::\w+)?")
-_FILE_IN_TEXT = re.compile(r"[\w-]+\.(py|txt|json)")
+_FILE_IN_TEXT = re.compile(r"[\w-]+\.(py|txt|json|html|css|js)")
 # Only a score needs them, to tell which generated tasks a model has seen.
 _GENERATORS = "arckit.generators"
 # A run loads these only for stages, for the user's own code, or to work in the calling process.
