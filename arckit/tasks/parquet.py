@@ -27,8 +27,8 @@ def read_rows(stream: IO[bytes], place: str) -> Iterator[dict[str, Any]]:
         columns = [field.name for field in fields]
         for batch in file.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False):
             for row in batch.to_pylist(maps_as_pydicts="strict"):
-                origin = {ORIGIN: row[name] for name in reversed(_ORIGINS.split()) if name in row}
-                yield {name: _as_text(value) for name, value in (row | origin).items()}
+                row[ORIGIN] = next((row[name] for name in _ORIGINS.split() if name in row), None)
+                yield {name: _as_text(value) for name, value in row.items()}
     except (pyarrow.ArrowException, OSError, KeyError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"{place}: the Parquet file is incomplete or damaged ({cause})") from None
