@@ -1,16 +1,14 @@
 """transformers, peft and bitsandbytes, made safe for a T4."""
 
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import torch
 import transformers
-from transformers.integrations.sdpa_attention import repeat_kv, sdpa_attention_forward
-from transformers.masking_utils import sdpa_mask
 
 from arckit.format import Format
 from arckit.llm.model_files import check_weights
+from arckit.neural.attention import attention as attention
 from arckit.neural.devices import best_device
 from arckit.support.adapters import without_adapter
 
@@ -42,18 +40,3 @@ def add_lora(network: Any, lora: dict[str, Any], checkpointing: bool) -> Any:
     if checkpointing:
         network.gradient_checkpointing_enable({"use_reentrant": False})
     return peft.get_peft_model(network, peft.LoraConfig(**lora))
-
-
-def attention() -> str:
-    """Register `_attend` with transformers, and return its name there."""
-    transformers.AttentionInterface.register("arckit", _attend)
-    transformers.AttentionMaskInterface.register("arckit", sdpa_mask)
-    return "arckit"
-
-
-def _attend(module: Any, query: Any, key: Any, value: Any, mask: Any, **options: Any) -> Any:
-    """Repeat the keys here, because with `enable_gqa`, a T4 builds the full score matrix."""
-    key = repeat_kv(key, module.num_key_value_groups)
-    value = repeat_kv(value, module.num_key_value_groups)
-    ungrouped: Any = SimpleNamespace(is_causal=True)
-    return sdpa_attention_forward(ungrouped, query, key, value, mask, **options)
