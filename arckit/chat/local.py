@@ -10,7 +10,9 @@ from jinja2 import TemplateError
 
 from arckit.chat import Cancelled, Messages, Reply, Request, TooLong, without_system_turn
 from arckit.chat.identity import find_path, local_identity
-from arckit.config import PromptingConfig
+from arckit.config import ModelConfig, PromptingConfig
+from arckit.neural.attention import attention
+from arckit.neural.devices import compute_dtype
 from arckit.support.adapters import without_adapter
 from arckit.support.errors import InputError, Refused
 from arckit.support.seeds import seeded, stable_hash
@@ -25,16 +27,13 @@ class LocalClient:
         try:
             with _source(model) as source:
                 self._tokenizer = _load(transformers.AutoTokenizer, source)
-                self._network = _load(transformers.AutoModelForCausalLM, source, device_map="auto")
+                self._network = _load_network(source)
         except Exception as error:  # transformers has no common type for a bad name or folder
             cause = str(error).strip().partition("\n")[0]
             raise InputError(f"{model}: cannot load the chat model ({cause})") from None
         if not self._tokenizer.chat_template:
             raise InputError(f"{model}: no chat template; take an instruction-tuned model")
-        device = self._network.device.type
-        if device == "cpu":  # where 16 bits are many times slower
-            self._network.float()
-        self.description = {"backend": "transformers", "device": device}
+        self.description = {"backend": "transformers", "device": self._network.device.type}
         self._identity = local_identity(model)
 
     def identify(self) -> object:
@@ -101,6 +100,16 @@ def _source(model: str) -> AbstractContextManager[Path | str]:
         return nullcontext(model)
     has_weights = any(folder.glob("model*.safetensors")) or any(folder.glob("pytorch_model*.bin"))
     return without_adapter(folder) if has_weights else nullcontext(folder)
+
+
+def _load_network(source: Path | str) -> Any:
+    """Load in the precision that suits this machine, whatever the model was saved in."""
+    dtype = compute_dtype(ModelConfig())
+    network = _load(transformers.AutoModelForCausalLM, source, device_map="auto", dtype=dtype)
+    # Ours stands in for SDPA alone. Any other attention may compute more, such as sinks.
+    if network.config._attn_implementation == "sdpa" and network.is_backend_compatible():
+        network.set_attn_implementation(attention())
+    return network
 
 
 def _load(loader: Any, source: Path | str, **options: Any) -> Any:

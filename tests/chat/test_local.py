@@ -3,6 +3,7 @@
 import os
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import peft
 import pytest
@@ -16,6 +17,7 @@ from arckit import InputError
 from arckit.chat import Cancelled, Request
 from arckit.chat.cache import Chat
 from arckit.config import PromptingConfig
+from arckit.neural import devices
 
 REQUEST = Request([{"role": "user", "content": "Output 1"}])
 
@@ -70,6 +72,53 @@ def test_an_adapter_is_applied_once_whether_or_not_it_was_merged():
     tuned.merge_and_unload().save_pretrained("merged")
     for folder in ("adapter", "merged"):
         assert torch.allclose(logits(chat(folder).client._network), wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("capability", "dtype"),
+    [(None, torch.float32), ((7, 5), torch.float16), ((8, 9), torch.bfloat16)],
+)
+def test_the_machine_decides_the_precision(capability, dtype, monkeypatch):
+    save_chat_model("chat")
+    saved = transformers.AutoModelForCausalLM.from_pretrained("chat")
+    saved.to(torch.float32 if dtype == torch.bfloat16 else torch.bfloat16).save_pretrained("chat")
+    cuda = SimpleNamespace(
+        is_available=lambda: capability, get_device_capability=lambda: capability
+    )
+    monkeypatch.setattr(devices, "torch", SimpleNamespace(**vars(torch) | {"cuda": cuda}))
+    assert chat().client._network.dtype == dtype
+
+
+@pytest.mark.parametrize(
+    ("family", "shape"),
+    [
+        ("llama", {"num_key_value_heads": 2}),
+        ("mistral", {"num_key_value_heads": 2, "sliding_window": 3}),
+        ("gpt_neox", {}),
+        ("falcon", {}),
+        ("gpt_oss", {"num_key_value_heads": 2, "num_local_experts": 4, "head_dim": 8}),
+    ],
+)
+def test_attention_is_that_of_the_model_but_never_grouped(family, shape, monkeypatch):
+    """With `enable_gqa`, a T4 would build the whole matrix of scores."""
+    save_chat_model("chat")
+    sizes = {"vocab_size": 4, "hidden_size": 32, "intermediate_size": 8, "initializer_range": 0.3}
+    sizes |= {"num_hidden_layers": 2, "num_attention_heads": 4}
+    config = transformers.AutoConfig.for_model(family, **sizes, **shape)
+    stock = transformers.AutoModelForCausalLM.from_config(config).eval()
+    stock.save_pretrained("chat")
+    tokens = torch.tensor([[3, 2, 2, 0, 3, 2]])
+    wanted = stock(tokens).logits
+
+    def ungrouped(query, key, value, *arguments, **options):
+        assert not options.get("enable_gqa")
+        return attend(query, key, value, *arguments, **options)
+
+    attend = torch.nn.functional.scaled_dot_product_attention
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", ungrouped)
+    local = chat()
+    assert torch.allclose(local.client._network(tokens).logits, wanted, atol=1e-4)
+    assert local.ask(REQUEST).reply_tokens
 
 
 def test_cancelling_stops_it_at_the_next_token():
