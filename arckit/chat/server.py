@@ -122,7 +122,7 @@ class ChatServer:
             return False
 
     def _last_words(self) -> str:
-        output = self.log.read_text(errors="replace").strip()
+        output = self.log.read_text("utf-8", errors="replace").strip()
         return output.rpartition("\n")[2][-200:]
 
 

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import sys
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -37,6 +38,11 @@ class ChatDescription(Description):
         is_loaded_by_the_run = prompting.server or not prompting.endpoint
         source = _find_source(name) if is_loaded_by_the_run else name
         if prompting.server:
+            if sys.platform == "win32":
+                raise InputError(
+                    "setting prompting.server: on Windows a run cannot start and end a server; "
+                    "start it yourself, and set prompting.endpoint"
+                )
             program = shlex.split(prompting.server)[0]
             if not find_program(program):
                 raise InputError(f"setting prompting.server: found no program {program}")

@@ -11,10 +11,12 @@ from chatting import TASKS
 from helpers import ROOT, is_gone, wait_for
 
 import arckit
-from arckit import RunError, lab
+from arckit import InputError, RunError, lab
 from arckit.chat.identity import dependencies
 from arckit.chat.server import running
 from arckit.config import PromptingConfig
+from arckit.presets import configure
+from arckit.prompting.solver import PromptingDescription
 
 PYTHON = shlex.quote(sys.executable)
 # It prints 40 MB, writes to the file that it is given, and then serves its working folder.
@@ -61,6 +63,13 @@ def test_the_run_starts_restarts_and_ends_its_server(monkeypatch):
 def test_a_server_that_ends_at_once_is_reported_with_its_last_words(command, cause):
     with pytest.raises(RunError, match=f"prompting.server: ended with {cause}"):
         solve(f"{command} {{port}}")
+
+
+def test_on_windows_the_user_is_told_to_start_it(monkeypatch):
+    config = configure("prompting", {"prompting.server": r"C:\server.exe {port}"})
+    monkeypatch.setattr(sys, "platform", "win32")
+    with pytest.raises(InputError, match=r"start it yourself, and set prompting\.endpoint"):
+        PromptingDescription().find_model("m", config, TASKS)
 
 
 def test_its_output_neither_fills_the_disk_nor_counts_as_a_change():
