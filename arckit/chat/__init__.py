@@ -14,6 +14,7 @@ class Request:
     messages: Messages
     tools: list[dict[str, Any]] = field(default_factory=list)  # left out where they are refused
     sample: int = 0  # tells apart requests that are otherwise the same
+    is_follow_up: bool = False  # the messages include earlier replies
 
 
 @dataclass(frozen=True)
@@ -31,14 +32,6 @@ class Reply:
     @property
     def is_empty(self) -> bool:
         return not self.text.strip() and not self.tool_calls
-
-    @property
-    def message(self) -> Message:
-        """This is the reply as it is sent back in the rest of the conversation."""
-        message = {"role": "assistant", "content": self.text, **self.reasoning}
-        if self.tool_calls:
-            message["tool_calls"] = self.tool_calls
-        return message
 
 
 class NoReply(Exception):
@@ -60,12 +53,3 @@ class Client(Protocol):
         """Return what a reply depends on beside its request, as a JSON value."""
 
     def ask(self, request: Request) -> Reply: ...
-
-
-def without_system_turn(messages: Messages) -> Messages:
-    """Put the system's text in front of the user's, for a chat template without a system turn."""
-    if messages[0]["role"] != "system":
-        return messages
-    system, user, *rest = messages
-    joined = user | {"content": f"{system['content']}\n\n{user['content']}"}
-    return [joined, *rest]

@@ -8,7 +8,8 @@ from typing import Any
 import transformers
 from jinja2 import TemplateError
 
-from arckit.chat import Cancelled, Messages, Reply, Request, TooLong, without_system_turn
+from arckit.chat import Cancelled, Messages, Reply, Request, TooLong
+from arckit.chat.history import without_system_turn
 from arckit.chat.identity import find_path, local_identity
 from arckit.config import ModelConfig, PromptingConfig
 from arckit.neural.attention import attention

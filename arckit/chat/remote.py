@@ -10,19 +10,11 @@ import re
 import ssl
 import time
 from contextlib import suppress
+from dataclasses import replace
 from threading import Event
 from typing import Any
 
-from arckit.chat import (
-    POLL_SECONDS,
-    Cancelled,
-    Message,
-    NoReply,
-    Reply,
-    Request,
-    TooLong,
-    without_system_turn,
-)
+from arckit.chat import POLL_SECONDS, Cancelled, NoReply, Reply, Request, TooLong, history
 from arckit.chat.identity import endpoint_identity
 from arckit.config import PromptingConfig
 from arckit.support.errors import InputError, Refused
@@ -38,7 +30,7 @@ _REPLY_LIMIT = re.compile(r"(?i)max_\w*tokens|completion|output tokens")
 _TOO_MANY = re.compile(r"(?i)too (large|high|big)|at most|less than|exceed|must be <")
 _NO_CREDIT = "insufficient_quota"
 
-_REASONING = ("reasoning_content", "reasoning", "reasoning_details")  # fields of a message
+_INVALID = (400, 422, 500)  # the last is what a chat template's own error often becomes
 _SHORTEST_REPLY = 256  # tokens; a reply is not limited to fewer for the prompt's sake
 _SHORTEST_KEY = 8  # characters; a stand-in for a key, such as "x", would match by chance
 _MALFORMED = (AttributeError, LookupError, TypeError, ValueError)  # on reading unexpected JSON
@@ -66,7 +58,7 @@ class RemoteClient:
             self._has_answered = True
             return reply
         except openai.APIError as error:
-            failure = self._explain(error)
+            failure = self._explain(error, request)
         except _MALFORMED:
             failure = NoReply(f"{self.config.endpoint}: the response is not a chat completion")
         raise failure  # outside the handlers, so that no traceback shows what the server echoed
@@ -98,9 +90,14 @@ class RemoteClient:
                     reply_limit //= 2
                 else:
                     part = _blamed_part(error, body)
-                    if not part or part in refused:
+                    may_blame_calls = part == "tools" or (not part and _status(error) in _INVALID)
+                    if may_blame_calls and _has_calls(request):
+                        as_text = list(map(history.without_tool_turn, request.messages))
+                        request = replace(request, messages=as_text)
+                    elif part and part not in refused:
+                        self._refused |= {part}
+                    else:
                         raise
-                    self._refused |= {part}
 
     async def _send(self, body: dict[str, Any]) -> Any:
         # Loading the certificates takes longer than a local server does, and it needs none.
@@ -120,11 +117,11 @@ class RemoteClient:
             return await client.chat.completions.create(**body)
 
     def _body(self, request: Request, reply_limit: int, refused: frozenset[str]) -> dict[str, Any]:
-        messages = request.messages
+        messages = list(map(history.without_blank_text, request.messages))
         if "system" in refused:
-            messages = without_system_turn(messages)
+            messages = history.without_system_turn(messages)
         if "reasoning" in refused:
-            messages = [_without_reasoning(message) for message in messages]
+            messages = list(map(history.without_reasoning, messages))
         body: dict[str, Any] = {"model": self.model, "messages": messages}
         # Reasoning models have a fixed temperature, and another name for the limit.
         if "temperature" not in refused:
@@ -141,8 +138,8 @@ class RemoteClient:
         text = message.get("content") or ""
         if isinstance(text, list):
             text = "".join(part.get("text") or "" for part in text if part.get("type") == "text")
-        reasoning = {name: message[name] for name in _REASONING if message.get(name)}
-        tool_calls = message.get("tool_calls") or []
+        reasoning = {name: message[name] for name in history.REASONING if message.get(name)}
+        tool_calls = [dict(call) for call in message.get("tool_calls") or ()]
         cut_off = choice["finish_reason"] == "length"
         if not (text.strip() or tool_calls or cut_off):  # the server took all of it for reasoning
             text = next((value for value in reasoning.values() if isinstance(value, str)), text)
@@ -156,7 +153,7 @@ class RemoteClient:
             tool_calls=tool_calls,
         )
 
-    def _explain(self, error: openai.APIError) -> Exception:
+    def _explain(self, error: openai.APIError, request: Request) -> Exception:
         """Return `Refused` if no other request would fare better, and otherwise `NoReply`."""
         config = self.config
         url = config.endpoint
@@ -173,7 +170,9 @@ class RemoteClient:
             return TooLong(f"the prompt is over the model's context limit ({said}){advice}")
 
         has_no_credit = status == 402 or _NO_CREDIT in str(error.body)
-        is_unknown_model = status == 404 or (status == 400 and not self._has_answered)
+        # If the cache gave the earlier replies, the first request that is sent is a follow-up.
+        is_first_contact = not self._has_answered and not request.is_follow_up
+        is_unknown_model = status == 404 or (status == 400 and is_first_contact)
         if has_no_credit or is_unknown_model:
             return Refused(f"{url}: refuses requests for the model {self.model} ({said})")
         if isinstance(error, openai.APITimeoutError):
@@ -187,8 +186,8 @@ class RemoteClient:
         return text.replace(self._key, "[key]") if len(self._key) >= _SHORTEST_KEY else text
 
 
-def _without_reasoning(message: Message) -> Message:
-    return {name: value for name, value in message.items() if name not in _REASONING}
+def _has_calls(request: Request) -> bool:
+    return any("tool_calls" in message for message in request.messages)
 
 
 def _status(error: openai.APIError) -> int | None:
@@ -218,7 +217,7 @@ def _blamed_part(error: openai.APIError, body: dict[str, Any]) -> str | None:
     was_sent = {
         "temperature": "temperature" in body,
         "max_tokens": "max_tokens" in body,
-        "reasoning": any(name in message for message in messages for name in _REASONING),
+        "reasoning": any(name in message for message in messages for name in history.REASONING),
         "system": messages[0]["role"] == "system",
     }
     return next((part for part in was_sent if was_sent[part] and part in said), None)

@@ -9,7 +9,6 @@ import ctypes
 import io
 import json
 import os
-import resource
 import signal
 import struct
 import sys
@@ -54,6 +53,8 @@ clock_gettime clock_getres clock_nanosleep nanosleep gettimeofday time
 
 
 def limit_resources(memory: int) -> None:
+    import resource  # Windows lacks it
+
     limits = {
         resource.RLIMIT_AS: memory,
         resource.RLIMIT_FSIZE: _LARGEST_FILE,
@@ -144,7 +145,7 @@ def explain(error: BaseException) -> str:
     return f"{message} (line {lines[-1]})" if lines else message
 
 
-def apply(function: Any, grid: Any) -> dict[str, Any]:
+def output_of(function: Any, grid: Any) -> dict[str, Any]:
     def plain(value: Any) -> Any:
         return value.tolist() if hasattr(value, "tolist") else repr(value)
 
@@ -154,27 +155,44 @@ def apply(function: Any, grid: Any) -> dict[str, Any]:
         return {"error": explain(error)}
 
 
-def answer(request: dict[str, Any], names: dict[str, Any]) -> dict[str, Any]:
-    """Run the code. If that defines `transform` or calls `check`, the function gets the grids."""
-    submitted: list[Any] = []
+class Interpreter:
+    """A request names one of the methods `run` and `apply`, and has its arguments."""
 
-    def check(function: Any = None) -> None:
-        submitted.append(function or names["transform"])
+    def __init__(self) -> None:
+        self._names: dict[str, Any] = {"__name__": "program"}
+        self._submitted: list[Any] = []
 
-    names["check"] = check
-    earlier_transform = names.get("transform")
-    reply: dict[str, Any] = {}
-    printed = Printed()
-    with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(printed):
+    def answer(self, method: str, **arguments: Any) -> dict[str, Any]:
+        printed = Printed()
+        with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(printed):
+            reply: dict[str, Any] = getattr(self, method)(**arguments)
+        return reply | {"printed": printed.getvalue()}
+
+    def run(self, code: str) -> dict[str, Any]:
+        """Run the code, which submits a function by calling `check` or defining `transform`."""
+        self._submitted.clear()
+        self._names["check"] = self._submit
+        earlier_transform = self._names.get("transform")
+        problem = ""
         try:
-            execute(request["code"], names)
+            execute(code, self._names)
         except BaseException as error:
-            reply["error"] = explain(error)
-        if not submitted and names.get("transform") is not earlier_transform:
-            submitted.append(names.get("transform"))
-        if submitted:
-            reply["outputs"] = [apply(submitted[-1], grid) for grid in request["grids"]]
-    return reply | {"printed": printed.getvalue()}
+            problem = explain(error)
+        if not self._submitted and self._names.get("transform") is not earlier_transform:
+            self._submitted.append(self._names.get("transform"))
+        return {"error": problem, "has_submitted": bool(self._submitted)}
+
+    def apply(self, grids: list[Any], as_arrays: bool) -> dict[str, Any]:
+        """Give each grid to the function that was submitted last."""
+        if as_arrays:
+            import numpy as np  # no thread may start before this process is confined
+
+            grids = [np.array(grid) for grid in grids]
+        function = self._submitted[-1]
+        return {"outputs": [output_of(function, grid) for grid in grids]}
+
+    def _submit(self, function: Any = None) -> None:
+        self._submitted.append(function or self._names["transform"])
 
 
 def main(memory: str, *libraries: str) -> None:
@@ -185,17 +203,17 @@ def main(memory: str, *libraries: str) -> None:
     os.dup2(2, 1)
 
     sys.path += libraries
-    limit_resources(int(memory))
     try:
+        limit_resources(int(memory))
         confine(list(libraries))
         obstacle = None
-    except OSError as error:
+    except (ImportError, OSError) as error:
         obstacle = str(error)
     print(json.dumps({"obstacle": obstacle}), file=replies, flush=True)
 
-    names: dict[str, Any] = {"__name__": "program"}
+    interpreter = Interpreter()
     for line in requests:
-        reply = answer(json.loads(line), names)
+        reply = interpreter.answer(**json.loads(line))
         print(json.dumps(reply), file=replies, flush=True)
 
 

@@ -21,13 +21,15 @@ NumPy, `train` is a list of the (input, output) arrays, and `test` is a list of 
 arrays. `check(transform)` submits a function, and reports after the call how it did on each \
 demonstration."""
 _PARAMETERS = {"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]}
+TOOL = "python"
 TOOLS: list[dict[str, Any]] = [
     {
         "type": "function",
-        "function": {"name": "python", "description": _SESSION, "parameters": _PARAMETERS},
+        "function": {"name": TOOL, "description": _SESSION, "parameters": _PARAMETERS},
     }
 ]
 NO_PROGRAM = f"I found no function `transform`. {_CLOSING}"
+NO_OUTPUT = "(no output)"
 BAD_ARGUMENTS = 'The arguments must be JSON of the form {"code": "..."}.'
 
 _CODE_BLOCK = re.compile(r"```[ \t]*\w*[ \t]*\n(.*?)(?:```|\Z)", re.DOTALL)
@@ -58,15 +60,31 @@ def preamble(task: Task) -> str:
     return "\n".join(lines)
 
 
-def find_program(text: str) -> str | None:
+def find_program(text: str, may_be_bare: bool = True) -> str | None:
     """Return the last code block that defines `transform`, or the whole text if it is bare code."""
-    answer = text.rpartition("</think>")[2].replace("\r\n", "\n")
-    blocks = _CODE_BLOCK.findall(answer) or [answer]
-    for block in reversed(blocks):
-        code = textwrap.dedent(block)
-        if _DEFINES_TRANSFORM.search(code):
-            return code
-    return None
+    answer = _after_reasoning(text)
+    blocks = _CODE_BLOCK.findall(answer)
+    if may_be_bare and not blocks:
+        blocks = [answer]
+    programs = [textwrap.dedent(block) for block in blocks if _is_program(block)]
+    return programs[-1] if programs else None
+
+
+def without_programs(text: str) -> str:
+    """Return the text apart from the reasoning and the code blocks that define `transform`."""
+
+    def unless_program(block: re.Match[str]) -> str:
+        return "" if _is_program(block[1]) else block[0]
+
+    return _CODE_BLOCK.sub(unless_program, _after_reasoning(text))
+
+
+def _after_reasoning(text: str) -> str:
+    return text.rpartition("</think>")[2].replace("\r\n", "\n")
+
+
+def _is_program(block: str) -> bool:
+    return bool(_DEFINES_TRANSFORM.search(textwrap.dedent(block)))
 
 
 def feedback(task: Task, outputs: Sequence[Grid | str]) -> str:
@@ -78,6 +96,14 @@ def feedback(task: Task, outputs: Sequence[Grid | str]) -> str:
         if isinstance(output, str):
             lines.append(f"Test input {number}: {output}")
     return "\n".join(lines)
+
+
+def on_both(lists: str, arrays: str) -> str:
+    return f"{lists}\n\nWith NumPy arrays in place of the lists:\n{arrays}"
+
+
+def in_lines(*texts: str) -> str:
+    return "\n".join(text.rstrip() for text in texts if text.strip())
 
 
 def repair(what_happened: str) -> str:

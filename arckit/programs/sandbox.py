@@ -30,17 +30,27 @@ _BROKEN_REPLY = (OSError, ValueError, LookupError, TypeError, AttributeError, Re
 
 
 @dataclass(frozen=True)
+class Application:
+    """This is what a submitted function made of some grids."""
+
+    printed: str
+    outputs: Sequence[Grid | str]  # for each grid an answer, or what went wrong
+
+
+@dataclass(frozen=True)
 class Execution:
     printed: str = ""
     error: str = ""
-    outputs: Sequence[Grid | str] = ()  # for each grid an answer or what went wrong, if it was run
+    program: str = ""  # if a function was submitted, all the code that has led to it
+    on_lists: Application | None = None  # of that function
 
 
 class Session(ExitStack):
-    """Variables last from one call to the next, unless a call kills the process.
+    """Variables last from one call to the next, unless a call's own code kills the process.
 
-    A process starts when it is needed, and first runs `preamble`. Another thread can end a call
-    early by setting `cancelled`.
+    A process starts when it is needed, and first runs `preamble`. If a submitted function kills
+    it, the next one runs the earlier calls again. Another thread can end a call early by setting
+    `cancelled`.
     """
 
     def __init__(
@@ -51,32 +61,68 @@ class Session(ExitStack):
         self.preamble = preamble
         self._cancelled = cancelled or Event()
         self._process: Any = None
+        self._cells: list[str] = []  # the code that has made the variables
 
     def run(self, code: str, grids: Sequence[Grid] = ()) -> Execution:
-        """Run the code, and apply to the grids any function that it submits."""
+        """Run the code, and apply to the grids, as lists, any function that it submits."""
+        try:
+            reply = self._ask({"method": "run", "code": code})
+            printed = _cut(reply["printed"], _LONGEST_PRINTED)
+            error = _cut(reply["error"], _LONGEST_ERROR)
+            has_submitted = reply["has_submitted"]
+        except Refused:
+            raise
+        except _BROKEN_REPLY:
+            self.close()
+            self._cells.clear()
+            return Execution(error=f"{self._death} Its variables are gone.")
+        self._cells.append(code)
+        if not has_submitted:
+            return Execution(printed, error)
+        return Execution(printed, error, "\n\n".join(self._cells), self.apply(grids))
+
+    def apply(self, grids: Sequence[Grid], as_arrays: bool = False) -> Application:
+        """Apply to the grids the function that the last call submitted."""
+        rows = [grid.tolist() for grid in grids]
+        with suppress(*_BROKEN_REPLY):
+            reply = self._ask({"method": "apply", "grids": rows, "as_arrays": as_arrays})
+            outputs = tuple(map(_read_output, reply["outputs"]))
+            if len(outputs) == len(grids):
+                return Application(_cut(reply["printed"], _LONGEST_PRINTED), outputs)
+        self.close()
+        return Application("", [self._death] * len(grids))
+
+    @property
+    def _death(self) -> str:
+        limits = f"{self.config.seconds:g} s or {self.config.memory_gib:g} GiB"
+        return f"The process exited, or ran over {limits}."
+
+    def _ask(self, request: dict[str, Any]) -> Any:
         if not self._process:
             try:
                 self._start()
             except BaseException:
                 self.close()  # no later call may use a process that was refused
                 raise
-        request = {"code": code, "grids": [grid.tolist() for grid in grids]}
-        with suppress(*_BROKEN_REPLY):
-            return _read_execution(self._exchange(request, self.config.seconds), len(grids))
-        self.close()
-        limits = f"{self.config.seconds:g} s or {self.config.memory_gib:g} GiB"
-        return Execution(error=f"The process exited, or ran over {limits}. Its variables are gone.")
+            for code in self._cells:
+                self._exchange({"method": "run", "code": code}, self.config.seconds)
+        return self._exchange(request, self.config.seconds)
 
     def _start(self) -> None:
+        if sys.platform != "linux":
+            self._need_consent("this is not Linux")
         self._launch()
         try:
             obstacle = self._exchange(None, _START_SECONDS)["obstacle"]
-            may_run = not obstacle or self.config.unconfined
-            if may_run and self.preamble:
-                self._exchange({"code": self.preamble}, _START_SECONDS)
-        except (OSError, ValueError):
+            if obstacle:
+                self._need_consent(obstacle)
+            if self.preamble:
+                self._exchange({"method": "run", "code": self.preamble}, _START_SECONDS)
+        except (OSError, json.JSONDecodeError):
             raise RunError("the sandbox does not start; raise programs.memory_gib") from None
-        if not may_run:
+
+    def _need_consent(self, obstacle: str) -> None:
+        if not self.config.unconfined:
             raise Refused(
                 f"a model's code cannot be confined here: {obstacle}. It would run with your "
                 "rights; to consent to that, set programs.unconfined=true"
@@ -87,13 +133,16 @@ class Session(ExitStack):
         scratch = self.enter_context(folder)
         libraries = [path for path in sys.path if path.endswith("-packages")]
         memory = int(self.config.memory_gib * 2**30)
+        environment = {"HOME": scratch, "TMPDIR": scratch, "PYTHONHASHSEED": "0", **_ONE_THREAD}
+        if "SYSTEMROOT" in os.environ:  # Python on Windows needs it
+            environment["SYSTEMROOT"] = os.environ["SYSTEMROOT"]
         self._process = subprocess.Popen(
             [sys.executable, "-S", "-P", "-B", _CHILD, str(memory), *libraries],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             cwd=scratch,
-            env={"HOME": scratch, "TMPDIR": scratch, "PYTHONHASHSEED": "0", **_ONE_THREAD},
+            env=environment,
             start_new_session=True,
         )
         self.callback(self._end)
@@ -132,21 +181,20 @@ class Session(ExitStack):
 
 def _kill(process: "subprocess.Popen[bytes]") -> None:
     with suppress(OSError):
-        os.killpg(process.pid, signal.SIGKILL)
+        try:
+            os.killpg(process.pid, signal.SIGKILL)
+        except AttributeError:  # Windows has neither, and there this cannot be ignored
+            process.terminate()
 
 
-def _read_execution(reply: dict[str, Any], grid_count: int) -> Execution:
-    outputs = tuple(map(_read_output, reply.get("outputs", ())))
-    if outputs and len(outputs) != grid_count:
-        raise ValueError("the outputs are not those of the grids")
-    printed = str(reply["printed"])[:_LONGEST_PRINTED]
-    error = str(reply.get("error", ""))[:_LONGEST_ERROR]
-    return Execution(printed, error, outputs)
+def _cut(said: object, length: int) -> str:
+    """Return text that can be sent on, which half of a surrogate pair cannot."""
+    return str(said)[:length].encode(errors="replace").decode()
 
 
 def _read_output(output: dict[str, Any]) -> Grid | str:
     if "error" in output:
-        return str(output["error"])[:_LONGEST_ERROR]
+        return _cut(output["error"], _LONGEST_ERROR)
     try:
         return parse_grid(output["value"], "the result")
     except InputError as error:

@@ -1,24 +1,22 @@
 """The model writes and repairs a program in each of several conversations, and these vote."""
 
-import json
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from arckit.augmentations import View
 from arckit.candidates import Candidate, CandidateSet, Program, Result
-from arckit.chat import Message, Messages, NoReply, Reply, Request, TooLong
+from arckit.chat import Messages, NoReply, Reply, Request, TooLong
 from arckit.chat.solver import ChatDescription, ChatSolver, Inquiry
 from arckit.config import Config
 from arckit.programs import prompts
-from arckit.programs.sandbox import Execution, Session
+from arckit.programs.calls import exchange, read_calls
+from arckit.programs.checking import Check, check, inputs_of
+from arckit.programs.sandbox import Session
 from arckit.solver import FoundModel, Plan
 from arckit.support.files import PathLike
-from arckit.tasks.task import Grid, Task, TaskSet
+from arckit.tasks.task import Task, TaskSet
 
 _ONLY_PROMPTING = ("prompt", "encodings", "abstraction", "views")
 _UNFIT_CHANCE = 0.1  # about the chance that a program is right although it fails a demonstration
@@ -47,13 +45,12 @@ class ProgramsDescription(ChatDescription):
 
 class CheckedProgram(NamedTuple):
     code: str
-    passed: int  # demonstrations
-    answers: Sequence[Grid | None]  # to the test inputs
+    check: Check
 
     @property
     def merit(self) -> tuple[bool, int]:
-        has_an_answer = any(answer is not None for answer in self.answers)
-        return has_an_answer, self.passed
+        has_an_answer = any(answer is not None for answer in self.check.answers)
+        return has_an_answer, self.check.passed
 
 
 @dataclass(eq=False, kw_only=True)
@@ -64,41 +61,29 @@ class Conversation(Inquiry):
     number: int
     best: CheckedProgram | None = None
     exchanges: list[Messages] = field(default_factory=list)  # each reply, with what it got back
-    cells: list[str] = field(default_factory=list)  # all the code that the session has run
 
     @property
-    def inputs(self) -> list[Grid]:
-        return [pair.input for pair in self.task.train + self.task.test]
+    def history(self) -> Messages:
+        return list(chain.from_iterable(self.exchanges))
 
     @property
     def is_solved(self) -> bool:
-        if not self.best or self.best.passed < len(self.task.train):
-            return False
-        return all(answer is not None for answer in self.best.answers)
+        return self.best is not None and self.best.check.solves(self.task)
 
-    def judge(self, code: str, execution: Execution) -> str:
-        """Keep the program if it is the best so far, and return what to tell the model."""
-        lines = [execution.printed.rstrip(), execution.error]
-        if execution.outputs:
-            program = _check(code, execution.outputs, self.task)
-            if not self.best or program.merit >= self.best.merit:
-                self.best = program
-            fits = program.passed == len(self.task.train)
-            self.counts.update(programs=1, fitting=int(fits))
-            lines.append(prompts.feedback(self.task, execution.outputs))
-        return "\n".join(line for line in lines if line)
+    def run(self, code: str, session: Session) -> str:
+        """Run the code, keep its program if that is the best so far, and say what happened.
 
-
-def _check(code: str, outputs: Sequence[Grid | str], task: Task) -> CheckedProgram:
-    passed = 0
-    for pair, output in zip(task.train, outputs, strict=False):
-        if not isinstance(output, str) and np.array_equal(output, pair.grids[-1]):
-            passed += 1
-    answers = [
-        None if isinstance(output, str) or max(output.shape) > task.max_side else output
-        for output in outputs[len(task.train) :]
-    ]
-    return CheckedProgram(code, passed, answers)
+        The program is all that the session has run, because the code may use any of it.
+        """
+        execution = session.run(code, inputs_of(self.task))
+        if not execution.on_lists:
+            return prompts.in_lines(execution.printed, execution.error)
+        program = CheckedProgram(execution.program, check(self.task, execution.on_lists, session))
+        if not self.best or program.merit >= self.best.merit:
+            self.best = program
+        fits = program.check.passed == len(self.task.train)
+        self.counts.update(programs=1, fitting=int(fits))
+        return prompts.in_lines(execution.printed, execution.error, program.check.feedback)
 
 
 class ProgramsSolver(ChatSolver[Conversation]):
@@ -107,7 +92,7 @@ class ProgramsSolver(ChatSolver[Conversation]):
         return [Conversation(task=task, number=number) for number in range(count)]
 
     def pursue(self, inquiry: Conversation) -> None:
-        with self._session(prompts.preamble(inquiry.task)) as session:
+        with self._session(inquiry.task) as session:
             for _ in range(self.config.programs.rounds):
                 try:
                     reply = self._ask(inquiry)
@@ -115,11 +100,8 @@ class ProgramsSolver(ChatSolver[Conversation]):
                     inquiry.fail(failure)
                     return
                 inquiry.count(reply)
-                if reply.tool_calls:
-                    responses = [_run_call(inquiry, session, call) for call in reply.tool_calls]
-                else:
-                    responses = [self._run_program(inquiry, reply)]
-                inquiry.exchanges.append([reply.message, *responses])
+                response = self._respond(inquiry, reply, session)
+                inquiry.exchanges.append(exchange(reply, response, inquiry.history))
                 if inquiry.is_solved:
                     return
 
@@ -130,9 +112,9 @@ class ProgramsSolver(ChatSolver[Conversation]):
             best = conversation.best
             if not best:
                 continue
-            fits = best.passed == len(task.train)
-            chance = 1 if fits else _UNFIT_CHANCE * (best.passed + 1) / len(task.train)
-            for grid, rivals in zip(best.answers, candidates, strict=True):
+            fits = best.check.passed == len(task.train)
+            chance = 1 if fits else _UNFIT_CHANCE * (best.check.passed + 1) / len(task.train)
+            for grid, rivals in zip(best.check.answers, candidates, strict=True):
                 if grid is not None:
                     candidate = rivals.add(grid)
                     candidate.found[conversation.number] = math.log(chance)
@@ -153,9 +135,9 @@ class ProgramsSolver(ChatSolver[Conversation]):
         demonstrations = len(conversation.task.train)
         while True:
             opening = prompts.opening(conversation.task, demonstrations)
-            messages = [{"role": "user", "content": opening}, *chain.from_iterable(exchanges)]
+            messages = [{"role": "user", "content": opening}, *conversation.history]
             try:
-                return self.chat.ask(Request(messages, tools, sample))
+                return self.chat.ask(Request(messages, tools, sample, is_follow_up=bool(exchanges)))
             except TooLong:
                 if len(exchanges) > 1:
                     del exchanges[0]
@@ -167,29 +149,18 @@ class ProgramsSolver(ChatSolver[Conversation]):
                     raise
                 conversation.counts["shortened"] += 1
 
-    def _run_program(self, conversation: Conversation, reply: Reply) -> Message:
-        """Check the program in the reply's text, in a process that has no earlier variables."""
-        code = prompts.find_program(reply.text)
-        if not code:
-            return {"role": "user", "content": prompts.NO_PROGRAM}
-        with self._session() as session:
-            execution = session.run(code, conversation.inputs)
-        return {"role": "user", "content": prompts.repair(conversation.judge(code, execution))}
+    def _respond(self, conversation: Conversation, reply: Reply, session: Session) -> str:
+        """Check the reply's program, which gets no earlier variables, and then run its calls."""
+        calls = read_calls(reply)
+        program = prompts.find_program(reply.text, may_be_bare=not calls)
+        responses = []
+        if program:
+            with self._session(conversation.task) as fresh:
+                responses.append(prompts.repair(conversation.run(program, fresh)))
+        for code in calls:
+            said = prompts.BAD_ARGUMENTS if code is None else conversation.run(code, session)
+            responses.append(said or prompts.NO_OUTPUT)
+        return "\n\n".join(responses) or prompts.NO_PROGRAM
 
-    def _session(self, preamble: str = "") -> Session:
-        return Session(self.config.programs, preamble, self.chat.cancelled)
-
-
-def _run_call(conversation: Conversation, session: Session, call: dict[str, Any]) -> Message:
-    """Run a call of the Python tool. Its program is all that the session has run so far."""
-    try:
-        code = json.loads(call["function"]["arguments"])["code"]
-    except (LookupError, TypeError, ValueError):
-        code = None
-    if isinstance(code, str):
-        conversation.cells.append(code)
-        execution = session.run(code, conversation.inputs)
-        said = conversation.judge("\n\n".join(conversation.cells), execution)
-    else:
-        said = prompts.BAD_ARGUMENTS
-    return {"role": "tool", "tool_call_id": call.get("id"), "content": said or "(no output)"}
+    def _session(self, task: Task) -> Session:
+        return Session(self.config.programs, prompts.preamble(task), self.chat.cancelled)

@@ -4,49 +4,17 @@ import json
 import socket
 import tempfile
 import time
-from contextlib import closing
 from pathlib import Path
 
 import psutil
 import pytest
-from chatting import completion, error, program, scripted
+from chatting import completion, error, program
 from helpers import wait_for
+from programming import MIRROR, WRONG, answers, make_solver, solve, tool_call
 
 import arckit
-from arckit import Budget, InputError, Pair, Setup, Task
-from arckit.presets import configure
+from arckit import Budget, InputError
 from arckit.programs import prompts
-from arckit.programs.solver import ProgramsSolver
-
-MIRROR = Task("mirror", (Pair([[1, 2]], [[2, 1]]), Pair([[3, 3]], [[3, 3]])), (Pair([[4, 5]]),))
-RIGHT = program("return [row[::-1] for row in grid]")
-WRONG = program("return grid")
-
-
-def tool_call(code, **fields):
-    function = {"name": "python", "arguments": json.dumps({"code": code})}
-    call = {"id": "c", "type": "function", "function": function}
-    return completion(None, tool_calls=[call], **fields)
-
-
-@pytest.fixture
-def server():
-    with scripted(RIGHT) as script:
-        yield script
-
-
-def make_solver(server, **programs):
-    settings = server.settings(concurrency=1) | {"programs": {"attempts": 1} | programs}
-    return ProgramsSolver(Setup("m", configure("programs", settings)))
-
-
-def solve(server, **programs):
-    with closing(make_solver(server, **programs)) as solver:
-        return solver.solve(MIRROR)
-
-
-def answers(result):
-    return [(candidate.grid.tolist(), candidate.verified) for candidate in result.candidates[0]]
 
 
 def test_a_program_is_repaired_after_feedback(server):
@@ -88,6 +56,15 @@ def test_what_a_server_refuses_is_left_out(server):
     assert answers(solve(server)) == [([[5, 4]], 1)]
     assert "tools" not in server.asked[-1]
     assert "reasoning" not in server.asked[-1]["messages"][1]
+
+
+def test_both_a_program_and_a_call_in_one_reply_are_run(server):
+    status, body = tool_call("6 * 7")
+    body["choices"][0]["message"]["content"] = WRONG[1]["choices"][0]["message"]["content"]
+    server.steps = [(status, body)]
+    solve(server)
+    response = server.asked[1]["messages"][-1]["content"]
+    assert "Demonstration 2: right" in response and response.endswith("42")
 
 
 def test_a_full_context_loses_old_exchanges_then_demonstrations_then_the_last_exchange(server):
