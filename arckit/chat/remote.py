@@ -134,7 +134,9 @@ class RemoteClient:
 
     def _read(self, completion: dict[str, Any]) -> Reply:
         choice = completion["choices"][0]
-        message = json.loads(self._without_key(json.dumps(choice["message"])))
+        # A reply that is cut off may end in half of a surrogate pair, which cannot be sent back.
+        written = json.dumps(choice["message"], ensure_ascii=False).encode(errors="replace")
+        message = json.loads(self._without_key(written.decode()))
         text = message.get("content") or ""
         if isinstance(text, list):
             text = "".join(part.get("text") or "" for part in text if part.get("type") == "text")

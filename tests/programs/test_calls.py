@@ -118,6 +118,7 @@ UNTIDY = {
     "only reasoning": (completion("", "length", reasoning_content="So"), prompts.NO_PROGRAM),
     "blank": (completion(" "), prompts.NO_PROGRAM),
     "in the text": (completion('<tool_call>{"arguments": {"code": "40 + 2"}}</tool_call>'), "42"),
+    "half a character in the text": (completion("\ud83d"), prompts.NO_PROGRAM),
     "half a character": (tool_call("print('\\ud800')"), "?"),
 }
 
