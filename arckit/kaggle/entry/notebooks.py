@@ -1,6 +1,7 @@
 """A kernel is built from a notebook's cells, of which one assigns the parameters."""
 
 import ast
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -28,6 +29,8 @@ DEMO: dict[str, Any] = {
     "wheels": None,
     "evaluate": None,
 }
+# In a cell of one line, IPython takes these commands without their `%`.
+_AUTOMAGIC = re.compile(r"(pip|conda|uv|cd|ls|cat|cp|mv|rm|mkdir|env|run) +[^=,( ].*\s*")
 
 
 def read_cells(script: Path) -> list[Any]:
@@ -39,7 +42,8 @@ def read_cells(script: Path) -> list[Any]:
     if edited == pair.notebook:
         raise InputError(f"{pair.notebook}: has edits that {script.name} lacks; run `arckit sync`")
     # Of a pair in step we take the notebook, as a script cannot hold every magic exactly.
-    cells = list(read_notebook(edited or pair.notebook).cells)
+    notebook = pair.read_script() if edited else read_notebook(pair.notebook)
+    cells = list(notebook.cells)
     if len([cell for cell in cells if has_tag(cell, "parameters")]) != 1:
         raise InputError(f"{script}: needs exactly one cell tagged parameters")
     return cells
@@ -55,7 +59,7 @@ def pushed_cells(
     cells = [cell for cell in read_cells(script) if not has_tag(cell, "local")]
     for cell in cells:
         if has_tag(cell, "parameters"):
-            cell.source = _with_parameters(cell.source, parameters, script)
+            cell.source = _with_parameters(_without_magics(cell.source), parameters, script)
     return [cell for cell in cells if is_evaluation or not has_tag(cell, "evaluation")]
 
 
@@ -80,10 +84,15 @@ def describe_syntax_error(error: SyntaxError) -> str:
     return f"{error.msg}, at {line!r}"
 
 
+def _without_magics(source: str) -> str:
+    """Return the cell with each magic and shell command as the call that IPython makes of it."""
+    transformer = import_extra("IPython.core.inputtransformer2").TransformerManager()
+    return str(transformer.transform_cell(source)).removesuffix("\n")
+
+
 def _python_in(source: str) -> Iterator[str]:
     """Yield the cell as IPython runs it, and then any code that it gives to a magic."""
-    transformer = import_extra("IPython.core.inputtransformer2").TransformerManager()
-    python = transformer.transform_cell(source)
+    python = _without_magics(f"%{source}" if _AUTOMAGIC.fullmatch(source) else source)
     compile(python, "<cell>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
     yield python
     for node in ast.walk(ast.parse(python)):
@@ -100,7 +109,7 @@ def read_parameters(script: Path) -> dict[str, Any]:
     """Return the parameters cell's values. A computed one of the user's own has the value `...`."""
     [cell] = [cell for cell in read_cells(script) if has_tag(cell, "parameters")]
     values = {}
-    for name, expression in _assignments(cell.source, script).items():
+    for name, expression in _assignments(_without_magics(cell.source), script).items():
         try:
             values[name] = ast.literal_eval(expression)
         except (ValueError, TypeError):

@@ -4,6 +4,7 @@ File times say nothing after a git checkout. So the record `.synced/NAME.json` h
 half as it was at the last sync, and the half that no longer fits its hash is the edited one.
 """
 
+import ast
 import re
 import shutil
 from collections.abc import Sequence
@@ -23,6 +24,8 @@ KERNELSPEC = {"name": "python3", "display_name": "Python 3", "language": "python
 _SCRIPT_FORMAT = {"extension": ".py", "format_name": "percent"}
 # jupytext notes in these how a script lays out a cell. They are never written as metadata.
 _LAYOUT_KEYS = {"cell_marker", "lines_to_next_cell", "lines_to_end_of_cell_marker"}
+_INDENTED_MAGIC_ASSIGNMENT = re.compile(r"^([ \t]+)(\w+ *= *[!%].*)", re.MULTILINE)
+_CONFLICT_MARKER = re.compile(r"^(<{7}|>{7})( |$)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class NotebookPair:
             return self.script
         if before and before.script == now.script:
             return self.notebook
-        if _content(read_notebook(self.script)) == _content(read_notebook(self.notebook)):
+        if _content(self.read_script()) == _content(read_notebook(self.notebook)):
             return None
 
         if before:
@@ -77,6 +80,19 @@ class NotebookPair:
         if not self.is_recorded():
             self.record.parent.mkdir(exist_ok=True)
             write_versioned(self.record, self._hashes(), indent=1)
+
+    def read_script(self) -> Any:
+        """Read the script, with those magics of the notebook that jupytext leaves as comments."""
+        script = read_notebook(self.script)
+        old_cells = read_notebook(self.notebook).cells if self.notebook.exists() else []
+        old_code = "\n".join(cell.source for cell in old_cells if cell.cell_type == "code")
+        magics = {
+            f"{indent}# {assignment}": indent + assignment
+            for indent, assignment in _INDENTED_MAGIC_ASSIGNMENT.findall(old_code)
+        }
+        for cell in script.cells:
+            cell.source = "\n".join(magics.get(line, line) for line in cell.source.split("\n"))
+        return script
 
     def is_recorded(self) -> bool:
         """Say whether neither half has changed since the last sync."""
@@ -101,7 +117,7 @@ class NotebookPair:
 
     def _script_as_notebook(self) -> str:
         """Return the text of a notebook with the script's cells and the old notebook's outputs."""
-        notebook = read_notebook(self.script)
+        notebook = self.read_script()
         notebook.metadata.setdefault("jupytext", {}).update(_metadata_filters(notebook))
         if self.notebook.exists():
             old = read_notebook(self.notebook)
@@ -160,11 +176,31 @@ def read_notebook(path: Path) -> Any:
     """Read either half of a pair."""
     import_extra("jupytext")  # If it is missing, the file is not to blame.
     try:
-        notebook = deepcopy(_parse(_read_text(path), is_script=path.suffix == ".py"))
+        text = _read_text(path)
+        _refuse_conflict(text, f"{path}: ")
+        notebook = deepcopy(_parse(text, is_script=path.suffix == ".py"))
         _content(notebook)  # JSON that is no notebook fails here.
+        for number, cell in enumerate(notebook.cells, 1):  # nbdime puts its markers into cells.
+            if cell.cell_type == "code":
+                _refuse_conflict(cell.source, f"{path}: cell {number}, ")
+    except InputError:
+        raise
     except Exception as error:  # jupytext and nbformat have no common type of error.
         raise InputError(f"{path}: cannot read the notebook ({one_line(error)})") from None
     return notebook
+
+
+def _refuse_conflict(text: str, place: str) -> None:
+    """Refuse the markers of a merge conflict, unless they are only a string in sound Python."""
+    marker = _CONFLICT_MARKER.search(text)
+    if not marker:
+        return
+    try:
+        ast.parse(text)
+    except SyntaxError:
+        line = text.count("\n", 0, marker.start()) + 1
+        advice = "resolve it, or give the other half to `arckit sync --keep`"
+        raise InputError(f"{place}line {line}: the marker of a merge conflict; {advice}") from None
 
 
 @lru_cache(maxsize=64)
@@ -229,4 +265,4 @@ def _read_text(path: Path) -> str:
 def _update(path: Path, text: str) -> None:
     if not path.exists() or _read_text(path) != text:
         with replacing(path.resolve()) as partial:
-            partial.write_text(text, "utf-8")
+            partial.write_text(text, "utf-8", newline="\n")

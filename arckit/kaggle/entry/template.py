@@ -51,7 +51,7 @@ def init(folder: PathLike) -> list[Path]:
             new[theirs.record] = ours.record.read_text("utf-8")
 
     for path, text in new.items():
-        path.write_text(text, "utf-8")
+        path.write_text(text, "utf-8", newline="\n")
     return list(new)
 
 

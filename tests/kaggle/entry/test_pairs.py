@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import nbformat
 import pytest
@@ -162,9 +163,70 @@ def test_keep_takes_one_half_of_a_pair(capsys):
 
 def test_a_broken_notebook_is_replaced_only_when_asked(capsys):
     NOTEBOOK.write_text("<<<<<<< HEAD\n" + NOTEBOOK.read_text())
-    assert f"{NOTEBOOK}: cannot read" in refusal(capsys, "sync")
+    assert f"{NOTEBOOK}: line 1: the marker of a merge conflict" in refusal(capsys, "sync")
     assert main(["sync", "--keep", str(SCRIPT)]) == 0
     nbformat.validate(nbformat.read(NOTEBOOK, 4))
+
+
+CONFLICT = "<<<<<<< HEAD\nx = 1\n=======\nx = 2\n>>>>>>> theirs"
+
+
+@pytest.mark.parametrize("command", [["sync"], ["kaggle", "build"]])
+@pytest.mark.parametrize(
+    ("spoil", "place"),
+    [
+        (lambda: edit_script(text=f"\n# %%\n{CONFLICT}"), f"{SCRIPT}: line "),
+        (lambda: edit_script(text=f"\n# %% [markdown]\n{CONFLICT}"), f"{SCRIPT}: line "),
+        (lambda: edit_notebook(CONFLICT), f"{NOTEBOOK}: cell "),
+    ],
+)
+def test_a_merge_conflict_is_blamed_on_its_own_half_and_never_copied(spoil, place, command, capsys):
+    spoil()
+    message = refusal(capsys, *command)
+    assert place in message and "merge conflict" in message
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "cards = !echo none\nprint(cards)",
+        "!echo one \\\n    two",
+        "for name in 'ab':\n    found = !ls {name}\n    # other = !ls",
+        "pip install numpy",
+        f"prompt = '''\n{CONFLICT}\n'''",
+    ],
+)
+def test_what_ipython_runs_survives_an_edit_of_the_script_and_a_build(source):
+    edit_notebook(source)
+    assert main(["sync"]) == 0
+    edit_script()
+    assert main(["kaggle", "build"]) == 0
+    assert main(["sync"]) == 0
+    for path in (NOTEBOOK, "build/submit.ipynb"):
+        assert source in [cell.source for cell in nbformat.read(path, 4).cells]
+
+
+def test_the_parameters_cell_may_hold_a_shell_command():
+    SCRIPT.write_text(SCRIPT.read_text().replace("seed = 0", "# cards = !echo none\nseed = 3"))
+    assert main(["kaggle", "build"]) == 0
+    cells = nbformat.read("build/submit.ipynb", 4).cells
+    [source] = [cell.source for cell in cells if "parameters" in cell.metadata.tags]
+    values = {"get_ipython": lambda: SimpleNamespace(getoutput=str.split)}
+    exec(source, values)
+    assert (values["cards"], values["seed"], values["workers"]) == (["echo", "none"], 3, None)
+
+
+def test_init_and_sync_write_the_same_bytes_with_the_defaults_of_windows(monkeypatch):
+    def as_on_windows(path, text, encoding="cp1252", errors=None, newline="\r\n"):
+        return write_text(path, text, encoding, errors, newline)
+
+    edit_notebook("größe = '→'")
+    write_text = Path.write_text
+    monkeypatch.setattr(Path, "write_text", as_on_windows)
+    assert main(["sync"]) == 0
+    assert SCRIPT.read_bytes().endswith("\n# %%\ngröße = '→'\n".encode())
+    assert main(["init", "new"]) == 0
+    assert not any(b"\r" in path.read_bytes() for path in Path("new").rglob("*") if path.is_file())
 
 
 @pytest.mark.parametrize("missing", [SCRIPT, NOTEBOOK])
