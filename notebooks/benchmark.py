@@ -41,6 +41,14 @@ if not clones:
 sys.path.insert(0, str(clones[0]))
 
 # %%
+from arckit.support.parameters import check_parameters
+
+check_parameters(globals(), data=str, pass_model=str, release=str)
+check_parameters(globals(), one_d=int, mini_arc=int, arc_agi=int)
+check_parameters(globals(), dry_lengths=int, lora_turns=int, threads=int)
+check_parameters(globals(), scaling=list[int], batches=list[int], drafts=list[int])
+
+# %%
 import torch
 
 import arckit

@@ -30,6 +30,11 @@ time_limit = None
 limit = None
 seed = 0
 
+# %%
+from arckit.support.parameters import check_parameters
+
+check_parameters(globals(), run=str, others=list[str], merged=str)
+
 # %% [markdown]
 # ## The run
 #

@@ -23,6 +23,11 @@ cutoff = 0.05  # the search finds every answer above this probability
 candidate = 0  # whose surprise to show; 0 is the best
 seed = 0
 
+# %%
+from arckit.support.parameters import check_parameters
+
+check_parameters(globals(), cutoff=float, candidate=int)
+
 # %% [markdown]
 # ## The task
 #

@@ -29,6 +29,11 @@ settings: dict[str, object] = {}  # dotted keys; the steps of the three stages s
 branches = 4  # they leave at a half, a quarter, and so on of the fine-tuning
 seed = 0
 
+# %%
+from arckit.support.parameters import check_parameters
+
+check_parameters(globals(), training=str, evaluation=str, generated=int, branches=int)
+
 # %% [markdown]
 # ## The tasks
 #

@@ -25,6 +25,11 @@ solutions = None  # Kaggle's solutions file, to train on the test pairs too
 settings: dict[str, object] = {}  # dotted keys, such as {"mix.arc_heavy.path": "heavy.jsonl"}
 seed = 0
 
+# %%
+from arckit.support.parameters import check_parameters
+
+check_parameters(globals(), recipe=str, base=str)
+
 # %% [markdown]
 # ## Train
 #
@@ -49,5 +54,8 @@ plots.losses(history.losses, history.checks)
 # 4 bits. The folder also records what the model has seen.
 
 # %%
-print(f"arckit solve TASKS --model {out}/model")
-print(f"arckit kaggle model {out}/model")
+import shlex
+
+folder = shlex.quote(f"{out}/model")
+print(f"arckit solve TASKS --model {folder}")
+print(f"arckit kaggle model {folder}")

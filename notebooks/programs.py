@@ -23,6 +23,11 @@ limit = None
 shown = 4  # tasks
 
 # %%
+from arckit.support.parameters import check_parameters
+
+check_parameters(globals(), run=str, shown=int)
+
+# %%
 import arckit
 from arckit import lab, plots
 

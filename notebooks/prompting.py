@@ -27,6 +27,11 @@ count_per_family = 1  # for Tables 2 and 4
 settings: dict[str, object] = {"prompting.max_reply_tokens": 100}  # enough for the defaults only
 out = "runs/prompting"  # keeps the count of tokens for `prompting.token_cap`
 
+# %%
+from arckit.support.parameters import check_parameters
+
+check_parameters(globals(), count=int, one_d=str, count_per_family=int)
+
 # %% [markdown]
 # ## A grid as objects
 #

@@ -47,6 +47,11 @@ started = time.time()
 import arckit
 from arckit.kaggle import Kernel
 
+# %% tags=["local"]
+from arckit.support.parameters import check_parameters
+
+check_parameters(globals(), competition=str, wheels=str, evaluate=int | bool)
+
 # %% [markdown] tags=["local"]
 # ## The tasks
 

@@ -18,6 +18,11 @@ out = "runs/wheels"
 requirements = None  # a list, added to the tested transformers, peft, accelerate and bitsandbytes
 unsloth = True  # with what it needs, apart from the packages that would bring another torch
 
+# %% tags=["local"]
+from arckit.support.parameters import check_parameters
+
+check_parameters(globals(), requirements=str | list, unsloth=bool)
+
 # %%
 from arckit.kaggle import build_wheelhouse
 
