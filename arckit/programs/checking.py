@@ -14,7 +14,7 @@ from arckit.programs.sandbox import Application, Session
 from arckit.tasks.task import Grid, Task
 
 
-class Outcome(NamedTuple):
+class Performance(NamedTuple):
     passed: int  # demonstrations
     answers: Sequence[Grid | None]  # to the test inputs
     grids: int  # that the program returned in all
@@ -29,7 +29,7 @@ def inputs_of(task: Task) -> list[Grid]:
     return [pair.input for pair in task.train + task.test]
 
 
-def check(task: Task, on_lists: Application, session: Session) -> Outcome:
+def check(task: Task, on_lists: Application, session: Session) -> Performance:
     """Unless lists solve the task, try the session's function on arrays. Lists win a tie."""
     lists = _compare(task, on_lists)
     if lists.solves(task):
@@ -42,7 +42,7 @@ def check(task: Task, on_lists: Application, session: Session) -> Outcome:
     return lists
 
 
-def _compare(task: Task, application: Application) -> Outcome:
+def _compare(task: Task, application: Application) -> Performance:
     outputs = application.outputs
     grids = [None if isinstance(output, str) else output for output in outputs]
     passed = 0
@@ -55,4 +55,4 @@ def _compare(task: Task, application: Application) -> Outcome:
     ]
     count = sum(grid is not None for grid in grids)
     feedback = prompts.in_lines(application.printed, prompts.feedback(task, outputs))
-    return Outcome(passed, answers, count, feedback)
+    return Performance(passed, answers, count, feedback)

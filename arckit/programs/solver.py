@@ -12,7 +12,7 @@ from arckit.chat.solver import ChatDescription, ChatSolver, Inquiry
 from arckit.config import Config
 from arckit.programs import prompts
 from arckit.programs.calls import exchange, read_calls
-from arckit.programs.checking import Outcome, check, inputs_of
+from arckit.programs.checking import Performance, check, inputs_of
 from arckit.programs.sandbox import Session
 from arckit.solver import FoundModel, Plan
 from arckit.support.files import PathLike
@@ -45,12 +45,12 @@ class ProgramsDescription(ChatDescription):
 
 class CheckedProgram(NamedTuple):
     code: str
-    outcome: Outcome
+    performance: Performance
 
     @property
     def merit(self) -> tuple[bool, int]:
-        has_an_answer = any(answer is not None for answer in self.outcome.answers)
-        return has_an_answer, self.outcome.passed
+        has_an_answer = any(answer is not None for answer in self.performance.answers)
+        return has_an_answer, self.performance.passed
 
 
 @dataclass(eq=False, kw_only=True)
@@ -68,7 +68,7 @@ class Conversation(Inquiry):
 
     @property
     def is_solved(self) -> bool:
-        return self.best is not None and self.best.outcome.solves(self.task)
+        return self.best is not None and self.best.performance.solves(self.task)
 
     def run(self, code: str, session: Session) -> str:
         """Run the code, keep its program if that is the best so far, and say what happened.
@@ -81,9 +81,9 @@ class Conversation(Inquiry):
         program = CheckedProgram(execution.program, check(self.task, execution.on_lists, session))
         if not self.best or program.merit >= self.best.merit:
             self.best = program
-        fits = program.outcome.passed == len(self.task.train)
+        fits = program.performance.passed == len(self.task.train)
         self.counts.update(programs=1, fitting=int(fits))
-        return prompts.in_lines(execution.printed, execution.error, program.outcome.feedback)
+        return prompts.in_lines(execution.printed, execution.error, program.performance.feedback)
 
 
 class ProgramsSolver(ChatSolver[Conversation]):
@@ -112,9 +112,9 @@ class ProgramsSolver(ChatSolver[Conversation]):
             best = conversation.best
             if not best:
                 continue
-            fits = best.outcome.passed == len(task.train)
-            chance = 1 if fits else _UNFIT_CHANCE * (best.outcome.passed + 1) / len(task.train)
-            for grid, rivals in zip(best.outcome.answers, candidates, strict=True):
+            fits = best.performance.passed == len(task.train)
+            chance = 1 if fits else _UNFIT_CHANCE * (best.performance.passed + 1) / len(task.train)
+            for grid, rivals in zip(best.performance.answers, candidates, strict=True):
                 if grid is not None:
                     candidate = rivals.add(grid)
                     candidate.found[conversation.number] = math.log(chance)
