@@ -31,6 +31,7 @@ _LAZY = {
     "Arc1D": "arckit.generators.arc1d:Arc1D",
     "Arc2D": "arckit.generators.arc2d:Arc2D",
     "Oriented": "arckit.generators.oriented:Oriented",
+    "check_parameters": "arckit.support.parameters:check_parameters",
     "kaggle": "arckit.kaggle",
     "lab": "arckit.lab",
     "plots": "arckit.plots",
@@ -52,6 +53,7 @@ if TYPE_CHECKING:
     from arckit.run.solve import solve
     from arckit.solver import Budget, Setup, Solver
     from arckit.submission import Submission, score_submission
+    from arckit.support.parameters import check_parameters
     from arckit.tasks.load import load_tasks
 else:
 
@@ -89,6 +91,7 @@ __all__ = [
     "TaskSet",
     "View",
     "augment",
+    "check_parameters",
     "load_model",
     "load_tasks",
     "prompting",

@@ -41,7 +41,7 @@ if not clones:
 sys.path.insert(0, str(clones[0]))
 
 # %%
-from arckit.support.parameters import check_parameters
+from arckit import check_parameters
 
 check_parameters(globals(), data=str, pass_model=str, release=str)
 check_parameters(globals(), one_d=int, mini_arc=int, arc_agi=int)

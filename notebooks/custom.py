@@ -23,6 +23,11 @@ settings: dict[str, object] = {"train.sequences": 32}  # a short training, to ke
 workers = 2
 out = "runs/custom"  # gets the reranked run, the saved model and the page
 
+# %%
+from arckit import check_parameters
+
+check_parameters(globals(), count=int)
+
 # %% [markdown]
 # ## The baseline
 #

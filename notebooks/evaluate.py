@@ -31,7 +31,7 @@ limit = None
 seed = 0
 
 # %%
-from arckit.support.parameters import check_parameters
+from arckit import check_parameters
 
 check_parameters(globals(), run=str, others=list[str], merged=str)
 

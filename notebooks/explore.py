@@ -24,7 +24,7 @@ candidate = 0  # whose surprise to show; 0 is the best
 seed = 0
 
 # %%
-from arckit.support.parameters import check_parameters
+from arckit import check_parameters
 
 check_parameters(globals(), cutoff=float, candidate=int)
 

@@ -30,7 +30,7 @@ branches = 4  # they leave at a half, a quarter, and so on of the fine-tuning
 seed = 0
 
 # %%
-from arckit.support.parameters import check_parameters
+from arckit import check_parameters
 
 check_parameters(globals(), training=str, evaluation=str, generated=int, branches=int)
 

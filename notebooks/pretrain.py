@@ -26,7 +26,7 @@ settings: dict[str, object] = {}  # dotted keys, such as {"mix.arc_heavy.path": 
 seed = 0
 
 # %%
-from arckit.support.parameters import check_parameters
+from arckit import check_parameters
 
 check_parameters(globals(), recipe=str, base=str)
 

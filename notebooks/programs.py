@@ -23,7 +23,7 @@ limit = None
 shown = 4  # tasks
 
 # %%
-from arckit.support.parameters import check_parameters
+from arckit import check_parameters
 
 check_parameters(globals(), run=str, shown=int)
 

@@ -28,7 +28,7 @@ settings: dict[str, object] = {"prompting.max_reply_tokens": 100}  # enough for 
 out = "runs/prompting"  # keeps the count of tokens for `prompting.token_cap`
 
 # %%
-from arckit.support.parameters import check_parameters
+from arckit import check_parameters
 
 check_parameters(globals(), count=int, one_d=str, count_per_family=int)
 

@@ -48,7 +48,7 @@ import arckit
 from arckit.kaggle import Kernel
 
 # %% tags=["local"]
-from arckit.support.parameters import check_parameters
+from arckit import check_parameters
 
 check_parameters(globals(), competition=str, wheels=str, evaluate=int | bool)
 

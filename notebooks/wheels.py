@@ -19,7 +19,7 @@ requirements = None  # a list, added to the tested transformers, peft, accelerat
 unsloth = True  # with what it needs, apart from the packages that would bring another torch
 
 # %% tags=["local"]
-from arckit.support.parameters import check_parameters
+from arckit import check_parameters
 
 check_parameters(globals(), requirements=str | list, unsloth=bool)
 
