@@ -8,7 +8,7 @@ import math
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -19,8 +19,9 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import embedding, scaled_dot_product_attention
 
-from arckit.llm.layers import Layer, Linear, Shortcuts, decoder_block, project, rms_norm, rotations
-from arckit.neural.devices import free_memory
+from arckit.llm.layers import Layer, Linear, Shortcuts, decoder_block, rms_norm
+from arckit.llm.rope import Rope
+from arckit.neural.devices import free_memory, upload
 from arckit.search import LogProbs, Span
 
 # A pass takes so many tokens of one row. A long prompt in pieces needs only thin masks, and each
@@ -48,10 +49,8 @@ class Decoder:
         self._layers = [Layer(module, dtype) for module in self._body.layers]
         self._head = Linear.of(network.get_output_embeddings()).cast(dtype)
         self._group: int = config.num_attention_heads // config.num_key_value_heads
-        self._rotations = torch.empty(2, 0)
-        # This is fixed and not measured, so that runs repeat.
-        on_a_cpu = 64 if config.hidden_size <= 256 else 16
-        self.spare_tokens = 256 if self.device.type == "cuda" else on_a_cpu
+        self._rope = Rope(torch.empty(0))
+        self.spare_tokens = self._spare_tokens()
 
     @torch.inference_mode()
     def new_cache(self, rows: int, slots: int) -> "KVCache":
@@ -76,7 +75,8 @@ class Decoder:
         for owners, pieces in _passes(spans, limit):
             if time.time() >= deadline:
                 raise TimeoutError
-            log_probs = self._pass(cache, pieces)
+            with self._attention_kernel():
+                log_probs = self._pass(cache, pieces)
             self._on_pass()
             for owner, piece in zip(owners, pieces, strict=True):
                 results[owner].append(log_probs[: piece.wanted])
@@ -94,10 +94,12 @@ class Decoder:
         table[1] = list(chain.from_iterable(span.positions for span in spans))
         table[2] = np.repeat([span.row for span in spans], counts)
         table[3] = np.concatenate([span.path[-len(span.tokens) :] for span in spans])
-        tokens, positions, rows, slots = torch.from_numpy(table).to(self.device)
+        tokens, positions, rows, slots = upload(table, self.device)
         is_wanted = np.arange(sum(counts)) >= np.repeat(np.cumsum(counts) - wanted, counts)
-        asked = torch.from_numpy(np.flatnonzero(is_wanted)).to(self.device)
-        rotation = self._rotation_table(int(table[1].max()))[:, positions]
+        asked = upload(np.flatnonzero(is_wanted), self.device)
+        rope = self._rope_up_to(int(table[1].max()))[positions]
+        if self.dtype != torch.float32:  # 16 bits are for GPUs, where launches take the time
+            rope = rope.as_matrices()
 
         # In the last layer, only the tokens that are asked about need more than a key and a value.
         attention = last_attention = CacheAttention(cache, spans, counts, self._group)
@@ -117,13 +119,14 @@ class Decoder:
         x = embedding(tokens, self._body.embed_tokens.weight).to(self.dtype)  # [tokens, width]
         *lower, (last, last_store) = zip(self._layers, cache.store, strict=True)
         for layer, store in lower:
-            x = decoder_block(layer, x, rotation, partial(attend, attention, store))
+            x = decoder_block(layer, x, rope, partial(attend, attention, store))
         if not any(wanted):
-            k, v = project([last.k, last.v], last.norm, x, last.input_norm)
-            k = last.rotated_heads(k, last.k_norm, rotation)
-            write(last_store, k, v.view(k.shape))
+            _, to_key, to_value = last.qkv.linears
+            normed = last.norm(x, last.input_norm)
+            k = last.rotated_heads(to_key(normed), last.k_norm, rope)
+            write(last_store, k, to_value(normed).view(k.shape))
             return np.empty((0, self._config.vocab_size), np.float32)
-        x = decoder_block(last, x, rotation, partial(attend, last_attention, last_store), shortcuts)
+        x = decoder_block(last, x, rope, partial(attend, last_attention, last_store), shortcuts)
         logits = self._head(rms_norm(x, self._body.norm.weight, self._body.norm.variance_epsilon))
         log_probs: LogProbs = logits.float().log_softmax(-1).cpu().numpy()  # the one device sync
         if np.isnan(log_probs).any():
@@ -134,12 +137,26 @@ class Decoder:
         heads = self._config.num_key_value_heads
         return len(self._layers), 2, rows, heads, _aligned(slots), self._layers[0].head_size
 
-    def _rotation_table(self, last: int) -> Tensor:
+    def _spare_tokens(self) -> int:
+        """The count is fixed and not measured, so that runs repeat."""
+        if self.device.type != "cuda":
+            return 64 if self._config.hidden_size <= 256 else 16
+        # For more than 128 tokens on a T4, bitsandbytes dequantizes every matrix first.
+        is_dense = self._layers[0].down.linears[0].weight.is_floating_point()
+        return 256 if is_dense else 96
+
+    def _attention_kernel(self) -> AbstractContextManager[object]:
+        """Forbid CUDA's silent fall to the full score matrix, if the head size leaves a choice."""
+        if self.device.type == "cuda" and self._layers[0].head_size % 8 == 0:
+            return sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION)
+        return nullcontext()
+
+    def _rope_up_to(self, last: int) -> Rope:
         """Keep RoPE as a table, because unsloth's module syncs on every call."""
-        if last >= self._rotations.shape[1]:
+        if last >= len(self._rope.table):
             positions = torch.arange(2 ** last.bit_length(), device=self.device)[None]
-            self._rotations = rotations(self._body.rotary_emb, positions, self.dtype)[:, 0]
-        return self._rotations
+            self._rope = Rope.at(positions, self._body.rotary_emb, self.dtype)[0]
+        return self._rope
 
 
 def _passes(spans: Sequence[Span], limit: int) -> Iterator[tuple[list[int], list[Span]]]:
@@ -210,9 +227,7 @@ class CacheAttention:
     """
 
     def __init__(self, cache: KVCache, spans: list[Span], counts: list[int], group: int) -> None:
-        def tensor(array: np.ndarray) -> Tensor:
-            return torch.from_numpy(array).to(cache.store.device)
-
+        tensor = partial(upload, device=cache.store.device)
         self.group = group  # query heads for each key head
         self.slots = cache.reach(max(int(span.path.max()) for span in spans) + 1)
 
@@ -245,9 +260,9 @@ class CacheAttention:
         _, heads, _, size = keys.shape
         # A key head's queries are folded into the length: `enable_gqa` would make a T4
         # build the full score matrix, and repeating the keys would copy the cache.
-        query = query.index_select(0, self.unpack).view(rows, width, heads, self.group, size)
-        query = query.transpose(1, 2).reshape(rows, heads, width * self.group, size)
-        with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION) if query.is_cuda else nullcontext():
-            mixed: Tensor = scaled_dot_product_attention(query, keys, values, self.mask)
-        mixed = mixed.unflatten(2, (width, self.group)).transpose(1, 2)
-        return mixed.reshape(rows * width, -1).index_select(0, self.pack)
+        # The two gathers read transposed views, so the folding needs no copy of its own.
+        query = query.view(-1, heads, self.group, size).transpose(1, 2).index_select(0, self.unpack)
+        query = query.view(rows, width * self.group, heads, size).transpose(1, 2)
+        mixed = scaled_dot_product_attention(query, keys, values, self.mask)
+        mixed = mixed.transpose(1, 2).reshape(rows * width, self.group, heads, size)
+        return mixed.transpose(1, 2).index_select(0, self.pack).flatten(1)

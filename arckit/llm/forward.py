@@ -19,7 +19,9 @@ from torch.utils.checkpoint import checkpoint
 
 from arckit.format import Example, Format
 from arckit.llm.attention import causal_attention
-from arckit.llm.layers import Layer, Linear, Shortcuts, decoder_block, project, rms_norm, rotations
+from arckit.llm.layers import Layer, Projection, Shortcuts, decoder_block, project, rms_norm
+from arckit.llm.rope import Rope
+from arckit.neural.devices import upload
 
 
 class Recompute(NamedTuple):
@@ -67,7 +69,7 @@ class Forward:
     def summed_loss(self, batch: Sequence[Example], plan: Recompute = Recompute()) -> Tensor:
         """Sum the loss of each token, times its weight."""
         learn = np.concatenate([example.learn[1:] for example in batch], dtype=np.float32)
-        weights = torch.from_numpy(learn[learn != 0]).to(self.network.device)
+        weights = upload(learn[learn != 0], self.network.device)
         return cross_entropy(*self.predictions(batch, plan), reduction="none") @ weights
 
     def predictions(
@@ -79,8 +81,8 @@ class Forward:
         for row, (ids, places, learn) in enumerate(batch):
             table[:, row, : len(ids)] = ids, places, np.not_equal(learn, 0)
         table[2, :, 0] = 0  # nothing predicts the first token
-        tokens, positions = torch.from_numpy(table[:2]).to(self.network.device)
-        targets = torch.from_numpy(np.flatnonzero(table[2])).to(self.network.device)
+        tokens, positions = upload(table[:2], self.network.device)
+        targets = upload(np.flatnonzero(table[2]), self.network.device)
         run = self._stock_pass if self.is_stock else self._own_pass
         return run(tokens, positions, targets - 1, plan).float(), tokens.flatten()[targets]
 
@@ -96,7 +98,7 @@ class Forward:
 
     def _own_pass(self, tokens: Tensor, positions: Tensor, read: Tensor, plan: Recompute) -> Any:
         body = self.network.get_decoder()
-        rotation = rotations(body.rotary_emb, positions, self.dtype)
+        rope = Rope.at(positions, body.rotary_emb, self.dtype)
         # The first layer works on the few rows of the vocabulary, and then looks the tokens up.
         x = body.embed_tokens.weight
         inputs: Tensor | None = tokens.flatten()
@@ -106,22 +108,22 @@ class Forward:
         for module in body.layers:
             outputs = read if module is body.layers[-1] else None
             shortcuts = Shortcuts(inputs=inputs, outputs=outputs, keep=not plan.elementwise)
-            block = _block(Layer(module), rotation, shortcuts)
+            block = _block(Layer(module), rope, shortcuts)
             is_recomputed = module in self.trained_layers[: plan.layers]
             x = checkpoint(block, x, use_reentrant=False) if is_recomputed else block(x)
             inputs = None
-        head = Linear.of(self.network.get_output_embeddings())
+        head = Projection([self.network.get_output_embeddings()])
         norm = partial(rms_norm, epsilon=body.norm.variance_epsilon)
-        return project([head], norm, x, body.norm.weight)[0]
+        return project(head, norm, x, body.norm.weight)[0]
 
 
-def _block(layer: Layer, rotation: Tensor, shortcuts: Shortcuts) -> Callable[[Tensor], Tensor]:
+def _block(layer: Layer, rope: Rope, shortcuts: Shortcuts) -> Callable[[Tensor], Tensor]:
     attend = partial(causal_attention, read=shortcuts.outputs, keep=shortcuts.keep)
 
     def run(x: Tensor) -> Tensor:
         nonlocal shortcuts
         this_time = shortcuts
         shortcuts = shortcuts._replace(is_read=False)  # a second call is a recomputation
-        return decoder_block(layer, x, rotation, attend, this_time)
+        return decoder_block(layer, x, rope, attend, this_time)
 
     return run

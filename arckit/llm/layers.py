@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding, linear, silu
 
+from arckit.llm.rope import Rope
+
 # This mixes queries, keys and values of [..., heads, head size] into [tokens, heads * head size].
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 
@@ -26,34 +28,34 @@ class Shortcuts(NamedTuple):
 
 
 def decoder_block(
-    layer: "Layer", x: Tensor, rotation: Tensor, attend: Attend, shortcuts: Shortcuts = Shortcuts()
+    layer: "Layer", x: Tensor, rope: Rope, attend: Attend, shortcuts: Shortcuts = Shortcuts()
 ) -> Tensor:
     """Apply one layer of Llama, Mistral, Qwen2 or Qwen3 to `x`, which is [tokens, width]."""
-    x = _self_attention(layer, x, rotation, attend, shortcuts)
+    x = _self_attention(layer, x, rope, attend, shortcuts)
     keep = shortcuts.keep
-    gate, up = project([layer.gate, layer.up], layer.norm, x, layer.mlp_norm, keep=keep)
-    [y] = project([layer.down], layer.activation, gate, up, keep=keep, is_read=shortcuts.is_read)
+    gate, up = project(layer.gate_up, layer.norm, x, layer.mlp_norm, keep=keep)
+    [y] = project(layer.down, layer.activation, gate, up, keep=keep, is_read=shortcuts.is_read)
     return y.add_(x)
 
 
 def _self_attention(
-    layer: "Layer", x: Tensor, rotation: Tensor, attend: Attend, shortcuts: Shortcuts
+    layer: "Layer", x: Tensor, rope: Rope, attend: Attend, shortcuts: Shortcuts
 ) -> Tensor:
     if shortcuts.queries is None:
-        qkv = [layer.q, layer.k, layer.v]
-        q, k, v = project(qkv, layer.norm, x, layer.input_norm, keep=shortcuts.keep)
-        query_rotation = rotation
+        q, k, v = project(layer.qkv, layer.norm, x, layer.input_norm, keep=shortcuts.keep)
+        query_rope = rope
     else:
         normed = layer.norm(x, layer.input_norm)
-        q = layer.q(normed[shortcuts.queries])
-        k = layer.k(normed)
-        v = layer.v(normed)
-        query_rotation = rotation[:, shortcuts.queries]
+        to_query, to_key, to_value = layer.qkv.linears
+        q = to_query(normed[shortcuts.queries])
+        k = to_key(normed)
+        v = to_value(normed)
+        query_rope = rope[shortcuts.queries]
     if shortcuts.inputs is not None:
         x, q, k, v = (embedding(shortcuts.inputs, table) for table in (x, q, k, v))
-    q = layer.rotated_heads(q, layer.q_norm, query_rotation)
-    k = layer.rotated_heads(k, layer.k_norm, rotation)
-    [y] = project([layer.o], _identity, attend(q, k, v.view(k.shape)))
+    q = layer.rotated_heads(q, layer.q_norm, query_rope)
+    k = layer.rotated_heads(k, layer.k_norm, rope)
+    [y] = project(layer.o, _identity, attend(q, k, v.view(k.shape)))
     return y.add_(x if shortcuts.outputs is None else x.index_select(0, shortcuts.outputs))
 
 
@@ -61,9 +63,6 @@ class Layer:
     """This holds the weights of one layer. With a `dtype` they are cast once, for decoding."""
 
     def __init__(self, module: Any, dtype: torch.dtype | None = None) -> None:
-        def linear_of(projection: Any) -> Linear:
-            return Linear.of(projection).cast(dtype) if dtype else Linear.of(projection)
-
         def weight_of(norm: Any) -> Any:
             return None if norm is None else norm.weight.to(dtype)
 
@@ -71,13 +70,10 @@ class Layer:
             return module.mlp.act_fn(gate).mul_(up)
 
         attention = module.self_attn
-        self.q = linear_of(attention.q_proj)
-        self.k = linear_of(attention.k_proj)
-        self.v = linear_of(attention.v_proj)
-        self.o = linear_of(attention.o_proj)
-        self.gate = linear_of(module.mlp.gate_proj)
-        self.up = linear_of(module.mlp.up_proj)
-        self.down = linear_of(module.mlp.down_proj)
+        self.qkv = Projection([attention.q_proj, attention.k_proj, attention.v_proj], dtype)
+        self.o = Projection([attention.o_proj], dtype)
+        self.gate_up = Projection([module.mlp.gate_proj, module.mlp.up_proj], dtype)
+        self.down = Projection([module.mlp.down_proj], dtype)
         self.input_norm = weight_of(module.input_layernorm)
         self.mlp_norm = weight_of(module.post_attention_layernorm)
         self.q_norm = weight_of(getattr(attention, "q_norm", None))  # only Qwen3 has these two
@@ -89,19 +85,10 @@ class Layer:
     def norm(self, x: Tensor, weight: Tensor) -> Tensor:
         return rms_norm(x, weight, self._epsilon)
 
-    def rotated_heads(self, x: Tensor, norm: Tensor | None, rotation: Tensor) -> Tensor:
+    def rotated_heads(self, x: Tensor, norm: Tensor | None, rope: Rope) -> Tensor:
         """Split queries or keys into heads, and apply RoPE."""
-        x = x.view(*rotation.shape[1:-2], -1, self.head_size)
-        if norm is not None:
-            x = self.norm(x, norm)
-        return x.roll(self.head_size // 2, -1).mul_(rotation[1]).addcmul_(x, rotation[0])
-
-
-def rotations(rotary: Any, positions: Tensor, dtype: torch.dtype) -> Tensor:
-    """Return RoPE's cosines and signed sines, as [2, *positions.shape, 1, head size]."""
-    table = torch.stack(rotary(positions.new_empty(0, dtype=dtype), positions))
-    table[1, ..., : table.shape[-1] // 2] *= -1
-    return table.unsqueeze(-2)
+        x = x.view(*rope.table.shape[:-2], -1, self.head_size)
+        return rope(x if norm is None else self.norm(x, norm))
 
 
 class Linear(NamedTuple):
@@ -124,6 +111,12 @@ class Linear(NamedTuple):
     def trainable(self) -> list[Tensor]:
         weights = self.weight, self.bias, *self.lora
         return [weight for weight in weights if weight is not None and weight.requires_grad]
+
+    @property
+    def width(self) -> int:
+        """This is the width of the output."""
+        is_dense = self.weight.is_floating_point()
+        return len(self.weight) if is_dense else int(vars(self.weight)["quant_state"].shape[0])
 
     def cast(self, dtype: torch.dtype) -> Self:
         if dtype == self.dtype:
@@ -158,24 +151,49 @@ def _bitsandbytes() -> Any:
     return bitsandbytes
 
 
+class Projection:
+    """These linear layers share their input. With a `dtype` they are cast once, for decoding."""
+
+    def __init__(self, modules: Sequence[Any], dtype: torch.dtype | None = None) -> None:
+        self.linears = [Linear.of(module) for module in modules]
+        self._downs: Tensor | None = None
+        if dtype:
+            self.linears = [each.cast(dtype) for each in self.linears]
+            if len(modules) > 1 and all(each.lora for each in self.linears):
+                self._stack_downs()
+
+    def _stack_downs(self) -> None:
+        """Put the first matrices of LoRA into one, so that a single product serves them all."""
+        self._ranks = [len(each.lora[0]) for each in self.linears]
+        self._downs = torch.cat([each.lora[0] for each in self.linears])
+        pairs = zip(self.linears, self._downs.split(self._ranks), strict=True)
+        self.linears = [each._replace(lora=(down, each.lora[1])) for each, down in pairs]
+
+    def __call__(self, x: Tensor) -> list[Tensor]:
+        if self._downs is None:
+            return [each.cast(x.dtype)(x) for each in self.linears]
+        lows = linear(x, self._downs).split(self._ranks, 1)
+        return [each(x, low) for each, low in zip(self.linears, lows, strict=True)]
+
+
 def project(
-    linears: Sequence[Linear],
+    projection: Projection,
     prepare: Callable[..., Tensor],
     *sources: Tensor,
     keep: bool = True,
     is_read: bool = True,
 ) -> Sequence[Tensor]:
-    """Apply each of `linears` to `prepare(*sources)`.
+    """Apply each of the projection's layers to `prepare(*sources)`.
 
     Without `keep`, the backward pass prepares the input again, so only `sources` take memory.
     Without `is_read`, the outputs are left unwritten.
     """
     if not torch.is_grad_enabled():
-        x = prepare(*sources)
-        return [each.cast(x.dtype)(x) for each in linears]
+        return projection(prepare(*sources))
     if keep:
         sources = (prepare(*sources),)
         prepare = _identity
+    linears = projection.linears
     weights = [weight for each in linears for weight in each.trainable]
     return list(_project(linears, prepare, len(sources), is_read, *sources, *weights))
 
@@ -196,8 +214,7 @@ class _Project(torch.autograd.Function):
         ctx.save_for_backward(*sources, *lows)
         if is_read:
             return tuple(each(x, low) for each, low in zip(linears, lows, strict=True))
-        widths = [len(each.lora[1] if each.lora else each.weight) for each in linears]
-        return tuple(x.new_empty(len(x), width) for width in widths)
+        return tuple(x.new_empty(len(x), each.width) for each in linears)
 
     @staticmethod
     def backward(ctx: Any, *dys: Tensor) -> Any:
@@ -232,16 +249,19 @@ class _Project(torch.autograd.Function):
 
 
 def rms_norm(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
-    has_gradient = torch.is_grad_enabled()
-    y = _rms_norm(x, epsilon) if has_gradient else x * _inverse_rms(x, epsilon)
-    return y * weight.to(x.dtype)
+    weight = weight.to(x.dtype)
+    if x.dtype != torch.float32:
+        return torch.rms_norm(x, weight.shape, weight, epsilon)  # one launch, and one rounding
+    # On a CPU torch has no fused kernel, and would pass over the memory more often than this.
+    if torch.is_grad_enabled():
+        return _rms_norm(x, epsilon) * weight
+    return (x * _inverse_rms(x, epsilon)).mul_(weight)
 
 
 def _inverse_rms(x: Tensor, epsilon: float) -> Tensor:
-    # The squares would overflow float16, so they are summed in float32.
-    length: Tensor = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32)
+    length: Tensor = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
     mean_square = length.new_full((), epsilon).addcmul(length, length, value=1 / x.shape[-1])
-    return mean_square.rsqrt_().to(x.dtype)
+    return mean_square.rsqrt_()
 
 
 class _RmsNorm(torch.autograd.Function):

@@ -9,6 +9,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
 import psutil
 import torch
 from torch import distributed
@@ -17,7 +18,9 @@ from arckit.config import ModelConfig
 from arckit.support.errors import InputError
 
 # Lengths change at every step, and would fragment the GPU's memory in blocks of fixed size.
-os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
+# Windows has no other kind, and under WSL the driver fails on it.
+if platform.system() == "Linux" and "microsoft" not in platform.release().lower():
+    os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
 
 # glibc would hand every large tensor back to the system, and fault it in again on the next pass.
 _M_TRIM_THRESHOLD = -1
@@ -34,6 +37,11 @@ def best_device() -> torch.device:
     if torch.cuda.is_available():
         return torch.device("cuda", torch.cuda.current_device())
     return torch.device("cpu")
+
+
+def upload(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """Copy an array to the device, without waiting for the work that is queued there."""
+    return torch.from_numpy(array).to(device, non_blocking=True)
 
 
 def free_memory(device: torch.device) -> float:

@@ -93,7 +93,8 @@ class Loop(ABC):
         recent = self.losses[-_PATIENCE:]
         has_diverged = len(recent) == _PATIENCE and not any(map(math.isfinite, recent))
         if weights_too and not has_diverged:
-            has_diverged = not all(weight.isfinite().all() for weight in self.weights)
+            are_finite = [weight.isfinite().all() for weight in self.weights]
+            has_diverged = not torch.stack(are_finite).all()  # one sync for all the weights
         if has_diverged:
             raise FloatingPointError(f"training went NaN by step {len(self.losses)}")
 
