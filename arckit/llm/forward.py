@@ -29,6 +29,14 @@ class Recompute(NamedTuple):
     layers: int = 0  # that are recomputed whole, counted from the first that trains
 
 
+class KeptValues(NamedTuple):
+    """These count the values that one layer keeps for each token, for the backward pass."""
+
+    everything: int
+    lean: int  # if the elementwise work is repeated, as far as the pass can do that
+    recomputed: int  # if the whole layer is
+
+
 @dataclass(frozen=True)
 class Forward:
     """This runs whole sequences through a network, with gradients."""
@@ -37,6 +45,7 @@ class Forward:
     format: Format
     dtype: torch.dtype  # to compute in; weights that train may be more precise
     is_stock: bool = False  # it takes the network's own forward pass rather than ours
+    is_fused: bool = False  # that pass has unsloth's kernels, which keep fewer activations
 
     @cached_property
     def weights(self) -> dict[str, torch.nn.Parameter]:
@@ -48,23 +57,28 @@ class Forward:
         layers = self.network.get_decoder().layers
         return [layer for layer in layers if any(w.requires_grad for w in layer.parameters())]
 
-    def plan_recomputation(self, tokens: int, memory: float) -> Recompute:
-        """Return the least that fits a pass over so many tokens into so many bytes."""
+    @cached_property
+    def kept_values(self) -> KeptValues:
         config = self.network.config
-        layers = len(self.trained_layers)
         width = config.hidden_size
-        heads = config.num_attention_heads * self.trained_layers[0].self_attn.head_dim
+        heads = config.num_attention_heads * self.network.get_decoder().layers[0].self_attn.head_dim
         attention = (6 if config.model_type == "qwen3" else 4) * heads
-        # These count the values that one layer keeps for each token.
         products = 2 * width + 2 * config.intermediate_size + attention
         everything = products + 4 * width + 2 * config.intermediate_size
+        if self.is_fused:
+            return KeptValues(everything, products + 2 * width, width)
+        return KeptValues(everything, everything if self.is_stock else products, width)
+
+    def plan_recomputation(self, tokens: int, memory: float) -> Recompute:
+        """Return the least that fits a pass over so many tokens into so many bytes."""
+        layers = len(self.trained_layers)
+        everything, lean, recomputed = self.kept_values
         backward_pass = 2 * everything
         room = memory / tokens / self.dtype.itemsize - backward_pass
         if layers * everything <= room:
             return Recompute()
-        kept = everything if self.is_stock else products
-        recomputed = math.ceil((layers * kept - room) / (kept - width))
-        return Recompute(True, min(max(recomputed, 0), layers))
+        needed = math.ceil((layers * lean - room) / (lean - recomputed))
+        return Recompute(True, min(max(needed, 0), layers))
 
     def summed_loss(self, batch: Sequence[Example], plan: Recompute = Recompute()) -> Tensor:
         """Sum the loss of each token, times its weight."""

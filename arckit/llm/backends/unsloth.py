@@ -54,6 +54,7 @@ def load(folder: Path, format: Format, nf4: bool, dtype: torch.dtype, limit: int
             device_map={"": best_device().index if torch.cuda.is_available() else "cpu"},
             use_exact_model_name=True,
             fix_tokenizer=False,
+            offload_embedding=False,  # our decoder reads that weight on the GPU
             use_gradient_checkpointing=True,  # its default, "unsloth", writes into the model folder
             local_files_only=True,
         )
