@@ -82,7 +82,7 @@ def make_trainable(
             "modules_to_save": ["embed_tokens", "lm_head"],
         }
         with torch_seed(seed, "adapter"):
-            network = backend.add_lora(network, lora, config.gradient_checkpointing).eval()
+            network = backend.add_lora(network, lora, config).eval()
         start_from(network, unmerged)
     elif quantization(network):
         raise InputError("setting train.lora_rank: 4-bit weights train only through LoRA")
@@ -96,8 +96,9 @@ def make_trainable(
     if config.compile:
         for layer in body.layers:
             layer.compile(dynamic=True)
-    is_stock = config.compile or backend.NAME == "unsloth" or network.config.hidden_act != "silu"
-    forward = Forward(network, format, dtype, is_stock)
+    is_fused = backend.NAME == "unsloth"
+    is_stock = config.compile or is_fused or network.config.hidden_act != "silu"
+    forward = Forward(network, format, dtype, is_stock, is_fused)
 
     # Small updates vanish in 16 bits. NVARC accepts that in bfloat16; float16 cannot do it.
     is_lean = dtype == torch.bfloat16 and not config.master_weights

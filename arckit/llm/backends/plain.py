@@ -6,6 +6,7 @@ from typing import Any
 import torch
 import transformers
 
+from arckit.config import LoopConfig
 from arckit.format import Format
 from arckit.llm.model_files import check_weights
 from arckit.neural.attention import attention as attention
@@ -34,9 +35,9 @@ def load_on(device: torch.device, folder: Path, nf4: bool, dtype: torch.dtype) -
     return network
 
 
-def add_lora(network: Any, lora: dict[str, Any], checkpointing: bool) -> Any:
+def add_lora(network: Any, lora: dict[str, Any], config: LoopConfig) -> Any:
     import peft  # slow to import, and only training needs it
 
-    if checkpointing:
+    if config.gradient_checkpointing:
         network.gradient_checkpointing_enable({"use_reentrant": False})
     return peft.get_peft_model(network, peft.LoraConfig(**lora))

@@ -9,6 +9,7 @@ from unittest.mock import patch
 
 import torch
 
+from arckit.config import LoopConfig
 from arckit.format import Format
 from arckit.llm.model_files import check_weights
 from arckit.neural.devices import best_device
@@ -74,7 +75,10 @@ def _checking_weights(folder: Path) -> AbstractContextManager[object]:
     return patch.object(AutoModelForCausalLM, "from_pretrained", checked)
 
 
-def add_lora(network: Any, lora: dict[str, Any], checkpointing: bool) -> Any:
+def add_lora(network: Any, lora: dict[str, Any], config: LoopConfig) -> Any:
+    # Unless told otherwise it compiles each layer within a step, again for each shape of batch.
+    os.environ["UNSLOTH_BLOCK_COMPILE"] = "1" if config.compile else "0"
+    checkpointing = config.gradient_checkpointing
     options = {"use_gradient_checkpointing": checkpointing, "random_state": torch.initial_seed()}
     adapted = FastLanguageModel.get_peft_model(network, **lora, **options)
     FastLanguageModel.for_training(adapted, use_gradient_checkpointing=checkpointing)
