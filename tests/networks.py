@@ -22,6 +22,7 @@ LLAMA3_ROPE = {
     "original_max_position_embeddings": 64,
 }
 FOREIGN = Format(vocabulary=(*"+-*/ ?", *reversed(VOCABULARY)))
+SOME_PROJECTIONS = [["q_proj", "v_proj"], ["gate_proj", "up_proj"], ["k_proj", "down_proj"]]
 STAND_IN = {"hidden_size": 64, "initializer_range": 0.1, "max_position_embeddings": 2048}
 
 
@@ -48,6 +49,17 @@ def tiny_network(kind="llama", vocabulary=64, seed=0, **changes):
 def tiny_forward(config, dtype=torch.float32):
     network = tiny_network(initializer_range=0.05).to(dtype)
     return make_trainable(network, ALIGNED, plain, dtype, config, seed=0)
+
+
+def with_lora_on(network, projections):
+    """Add an adapter as another program may have made it, with ranks that differ."""
+    import peft
+
+    ranks = {projections[0]: 2}
+    lora = peft.LoraConfig(
+        r=4, target_modules=projections, rank_pattern=ranks, init_lora_weights=False
+    )
+    return peft.get_peft_model(network, lora).eval()
 
 
 def load_plain(folder, settings=None):

@@ -1,17 +1,27 @@
 import numpy as np
 import pytest
 import torch
-from networks import ALIGNED, LLAMA3_ROPE, full_pass, load_plain, our_pass, save_base, tiny_network
+from networks import (
+    ALIGNED,
+    LLAMA3_ROPE,
+    SOME_PROJECTIONS,
+    full_pass,
+    load_plain,
+    our_pass,
+    save_base,
+    tiny_network,
+    with_lora_on,
+)
 
 from arckit.llm.decoder import Decoder
 from arckit.llm.model_files import ARCHITECTURES
 from arckit.search import Span
 
 
-def assert_matches_transformers(network, limit=1024):
+def assert_matches_transformers(network, limit=1024, tolerance=2e-4):
     """Feed rows of different lengths into scattered slots of a cache that is full of NaN."""
     rng = np.random.default_rng(0)
-    decoder = Decoder(network)
+    decoder = Decoder(network, network.dtype)
     cache = decoder.new_cache(rows=4, slots=64)
     with torch.inference_mode():
         cache.store.fill_(torch.nan)
@@ -22,7 +32,7 @@ def assert_matches_transformers(network, limit=1024):
         spans.append(Span(row, tokens, ALIGNED.positions(tokens), path, wanted))
     for span, ours in zip(spans, decoder.run(cache, spans, limit), strict=True):
         theirs = full_pass(network, span.tokens, span.positions)[-span.wanted :]
-        np.testing.assert_allclose(ours, theirs, atol=2e-4)
+        np.testing.assert_allclose(ours, theirs, atol=tolerance)
     assert decoder.tokens == 58
 
 
@@ -53,12 +63,35 @@ def test_loaded_models_with_and_without_adapters(kind, tied, nf4):
     assert_matches_transformers(model.network)
 
 
+@pytest.mark.parametrize("nf4", [False, True])
+@pytest.mark.parametrize("projections", SOME_PROJECTIONS, ids="+".join)
+def test_an_adapter_on_some_projections(projections, nf4):
+    save_base("m")
+    network = load_plain("m", {"model.nf4": nf4}).network
+    assert_matches_transformers(with_lora_on(network, projections))
+
+
 def test_half_precision_is_close():
-    network = tiny_network(initializer_range=0.1)
-    tokens = list(range(20))
-    expected = full_pass(network, tokens, tokens)
-    ours = our_pass(network.half(), tokens, tokens, torch.float16)
-    np.testing.assert_allclose(ours, expected, atol=0.02)
+    assert_matches_transformers(tiny_network(initializer_range=0.1).half(), tolerance=0.03)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("kind", ARCHITECTURES)
+def test_16_bits_err_no_more_than_in_transformers(kind, dtype):
+    """All three passes have the same weights, so the errors are those of the arithmetic."""
+    network = save_base("m", kind)
+    for weight in network.parameters():
+        if weight.ndim == 1:  # a norm's weight of one would hide a rounding
+            weight.data += torch.randn_like(weight) / 5
+    network.to(getattr(torch, dtype)).save_pretrained("m")
+    exact = load_plain("m", {"model.dtype": "float32"}).network
+    model = load_plain("m", {"model.dtype": dtype})
+    tokens = np.random.default_rng(0).integers(64, size=400).tolist()
+    positions = list(range(len(tokens)))
+    expected = full_pass(exact, tokens, positions)
+    ours = our_pass(model.network, tokens, positions, model.dtype) - expected
+    theirs = full_pass(model.network, tokens, positions) - expected
+    assert 0 < np.abs(ours).mean() <= np.abs(theirs).mean()
 
 
 def test_nan_is_an_error():

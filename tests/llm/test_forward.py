@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import small_tasks
-from networks import ALIGNED, LLAMA3_ROPE, save_base
+from networks import ALIGNED, LLAMA3_ROPE, SOME_PROJECTIONS, load_plain, save_base, with_lora_on
 
 from arckit import RunError
 from arckit.config import LoopConfig, ModelConfig
@@ -14,9 +14,11 @@ from arckit.llm import training
 from arckit.llm.backends import plain
 from arckit.llm.demonstrations import SequenceMaker
 from arckit.llm.forward import Forward, Recompute
+from arckit.llm.layers import rms_norm
 from arckit.llm.model_files import ARCHITECTURES
 from arckit.llm.network import load_network, make_trainable
 from arckit.presets import configure
+from benchmarks.meter import Meter
 from benchmarks.training import PLANS, gradient_error
 
 STARTER = configure()
@@ -44,6 +46,37 @@ def test_losses_and_gradients_equal_stock_ones_whatever_is_recomputed(kind, rank
 def test_they_agree_in_16_bits_too(dtype, rounding):
     model = adapted(kind="qwen3", nf4=True, dtype=dtype)
     assert 0 < gradient_error(model, [EXAMPLES.make(0)], PLANS) < rounding
+
+
+@pytest.mark.parametrize("nf4", [False, True])
+@pytest.mark.parametrize("projections", SOME_PROJECTIONS, ids="+".join)
+def test_an_adapter_on_some_projections(projections, nf4):
+    save_base("m")
+    network = with_lora_on(load_plain("m", {"model.nf4": nf4}).network, projections)
+    model = Forward(network, ALIGNED, torch.float32)
+    assert gradient_error(model, [EXAMPLES.make(0)], PLANS) < 1e-4
+
+
+def test_gradients_pass_through_a_frozen_adapter():
+    save_base("m")
+    network = with_lora_on(load_plain("m").network, SOME_PROJECTIONS[0]).requires_grad_(False)
+    network.get_input_embeddings().requires_grad_(True)
+    model = Forward(network, ALIGNED, torch.float32)
+    plans = [model.plan_recomputation(100, memory) for memory in (1e9, 1)]
+    assert gradient_error(model, [EXAMPLES.make(0)], plans) < 1e-4
+
+
+def test_the_norm_in_float32_moves_less_memory_than_torchs_on_a_cpu():
+    def moved(norm):
+        x = torch.randn(256, 128, requires_grad=True)
+        weight = torch.ones(128, requires_grad=True)
+        with Meter(is_dry=False) as meter:
+            norm(x, weight).backward(x.detach())
+        return meter.work.moved
+
+    ours = moved(lambda x, weight: rms_norm(x, weight, 1e-6))
+    theirs = moved(lambda x, weight: torch.rms_norm(x, weight.shape, weight, 1e-6))
+    assert ours < theirs
 
 
 def test_only_the_upper_layers_may_train():
