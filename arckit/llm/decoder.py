@@ -47,7 +47,8 @@ class Decoder:
         self._config = config = network.config
         self._body = network.get_decoder()
         self._layers = [Layer(module, dtype) for module in self._body.layers]
-        self._head = Linear.of(network.get_output_embeddings()).cast(dtype)
+        # The head is small, and bfloat16 would round a logit of 20 to an eighth.
+        self._head = Linear.of(network.get_output_embeddings()).cast(torch.float32)
         self._group: int = config.num_attention_heads // config.num_key_value_heads
         self._rope = Rope(torch.empty(0))
         self.spare_tokens = self._spare_tokens()
@@ -127,8 +128,9 @@ class Decoder:
             write(last_store, k, to_value(normed).view(k.shape))
             return np.empty((0, self._config.vocab_size), np.float32)
         x = decoder_block(last, x, rope, partial(attend, last_attention, last_store), shortcuts)
-        logits = self._head(rms_norm(x, self._body.norm.weight, self._body.norm.variance_epsilon))
-        log_probs: LogProbs = logits.float().log_softmax(-1).cpu().numpy()  # the one device sync
+        x = rms_norm(x, self._body.norm.weight, self._body.norm.variance_epsilon)
+        logits = self._head(x.float())
+        log_probs: LogProbs = logits.log_softmax(-1).cpu().numpy()  # the one device sync
         if np.isnan(log_probs).any():
             raise FloatingPointError("the model's logits are not finite")
         return log_probs
