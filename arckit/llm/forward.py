@@ -61,12 +61,15 @@ class Forward:
     def kept_values(self) -> KeptValues:
         config = self.network.config
         width = config.hidden_size
-        heads = config.num_attention_heads * self.network.get_decoder().layers[0].self_attn.head_dim
+        first = self.network.get_decoder().layers[0].self_attn
+        heads = config.num_attention_heads * first.head_dim
         attention = (6 if config.model_type == "qwen3" else 4) * heads
         products = 2 * width + 2 * config.intermediate_size + attention
         everything = products + 4 * width + 2 * config.intermediate_size
         if self.is_fused:
-            return KeptValues(everything, products + 2 * width, width)
+            # With a bias, unsloth leaves q, k and v to peft, which copies the input for each.
+            inputs = 2 if first.q_proj.bias is None else 4
+            return KeptValues(everything, products + inputs * width, width)
         return KeptValues(everything, everything if self.is_stock else products, width)
 
     def plan_recomputation(self, tokens: int, memory: float) -> Recompute:

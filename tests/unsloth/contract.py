@@ -16,9 +16,12 @@ import pytest
 import torch
 from helpers import grid, read, write
 from networks import our_pass
+from torch.autograd.graph import saved_tensors_hooks
 from unsloth import FastLanguageModel
 
 from arckit import InputError, Pair, Task
+from arckit.format import Example
+from arckit.llm.forward import Recompute
 from arckit.llm.model_files import ARCHITECTURES
 from arckit.llm.pretraining import pretrain
 from arckit.llm.solver import LanguageModelSolver
@@ -68,7 +71,7 @@ def test_unsloth_knows_every_argument_that_we_give(monkeypatch):
     assert unnamed == [{"tokenizer_name", "local_files_only"}, set()]
 
 
-@pytest.mark.parametrize("name", [*ARCHITECTURES, "released", "nvarc", "merged"])
+@pytest.mark.parametrize("name", [*ARCHITECTURES, "released", "nf4", "nvarc", "merged"])
 def test_our_decoder_gives_transformers_logits_beyond_the_training_length(name):
     model = load(name)
     tokens, positions, expected = read(MODELS / f"{name}.json")
@@ -77,7 +80,7 @@ def test_our_decoder_gives_transformers_logits_beyond_the_training_length(name):
     np.testing.assert_allclose(ours, expected, atol=0.03)
 
 
-@pytest.mark.parametrize("name", ["llama", "nvarc", "merged"])
+@pytest.mark.parametrize("name", ["llama", "nf4", "nvarc", "merged"])
 def test_train_search_and_reset(name):
     files = sorted((MODELS / name).rglob("*"))
     solver = LanguageModelSolver(Setup(str(MODELS / name), CONFIG))
@@ -103,6 +106,77 @@ def test_train_search_and_reset(name):
     solver.prepare([TASK], Budget(adapt=False))
     assert scores() == untrained
     assert sorted((MODELS / name).rglob("*")) == files and not list(Path().glob("unsloth*"))
+
+
+def example_for(model, length):
+    """It lacks the pad token, to whose row unsloth gives no gradient."""
+    tokens = np.random.default_rng(0).choice(model.format.digits, length).tolist()
+    return Example(tokens, range(length), [True] * length)
+
+
+@pytest.mark.parametrize("name", ["llama", "qwen3", "nf4"])
+def test_its_gradients_are_ours_with_layers_recomputed(name):
+    model = load(name)
+    assert model.describe()["quantization"] == ("nf4" if name == "nf4" else None)
+    theirs = model.add_adapter()
+    ours = replace(theirs, is_stock=False, is_fused=False)
+    torch.manual_seed(0)
+    for weight in theirs.weights.values():  # half of LoRA starts at zero
+        weight.data += torch.randn_like(weight) / 50
+
+    def gradients(forward, plan):
+        model.network.train().zero_grad()
+        forward.summed_loss([example_for(model, 12)], plan).backward()
+        return [weight.grad for weight in forward.weights.values()]
+
+    expected = gradients(ours, Recompute())
+    for layers in range(3):
+        actual = gradients(theirs, Recompute(True, layers))
+        errors = [(a - b).norm() / b.norm() for a, b in zip(actual, expected, strict=True)]
+        assert all(error < 0.01 for error in errors)
+
+
+@pytest.mark.parametrize("name", ["mistral", "qwen2", "qwen3"])
+def test_a_layer_keeps_what_the_plan_charges(name):
+    model = load(name)
+    forward = model.add_adapter()
+    model.network.train()
+
+    def kept_bytes(tokens, recomputed):
+        kept = {}
+
+        def keep(tensor):
+            kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+            return tensor
+
+        with saved_tensors_hooks(keep, lambda tensor: tensor):
+            forward.summed_loss([example_for(model, tokens)], Recompute(True, recomputed))
+        return sum(storage.nbytes() for storage in kept.values())
+
+    # Both differences leave out the weights, and the second all that lies outside the one layer.
+    stored, recomputed = (kept_bytes(16, layers) - kept_bytes(8, layers) for layers in (0, 1))
+    saving = (stored - recomputed) / 8 / model.dtype.itemsize
+    charged = forward.kept_values
+    # A T4 keeps a little more than this CPU, as it has to repeat the keys and values.
+    assert saving <= charged.lean - charged.recomputed <= 1.15 * saving
+
+
+def test_training_compiles_nothing(monkeypatch):
+    monkeypatch.delenv("UNSLOTH_BLOCK_COMPILE", raising=False)
+    model = load("llama")
+    forward = model.add_adapter()
+    model.network.train()
+    forward.summed_loss([example_for(model, 8)], Recompute(True, 1)).backward()
+    assert not torch._dynamo.utils.counters["frames"]
+
+
+def test_it_compiles_its_layers_if_asked_to():
+    network = load("mistral", {"train.compile": True}).add_adapter().network
+    assert type(network.get_decoder().layers[0]).forward._unsloth_block_compiled
+
+
+def test_the_embedding_is_never_offloaded():
+    assert load("llama").network._unsloth_offload_embedding_mode is False
 
 
 def test_the_library_works_on_it():

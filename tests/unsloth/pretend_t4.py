@@ -1,18 +1,21 @@
 """Makes unsloth take its GPU path on a CPU, with Triton's kernels interpreted.
 
-This reaches into private names, so it holds only for the pinned unsloth. 4-bit is off there.
+This reaches into private names, so it holds only for the pinned unsloth. It quantizes nothing
+here, but loads a checkpoint that is stored in 4 bits. Its compiling is left as it is on a GPU.
 """
 
 import os
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import torch
 
-os.environ |= dict.fromkeys(
-    ["UNSLOTH_ALLOW_CPU", "TRITON_INTERPRET", "TORCHDYNAMO_DISABLE", "UNSLOTH_COMPILE_DISABLE"], "1"
-)
+os.environ |= {"UNSLOTH_ALLOW_CPU": "1", "TRITON_INTERPRET": "1"}
 
-from unsloth.models import llama
+from unsloth.kernels import utils
+from unsloth.models import _block_compile, llama
+
+from bitsandbytes.functional import dequantize_4bit  # isort: skip
 
 import arckit.llm.backends.unsloth  # noqa: F401
 
@@ -31,6 +34,11 @@ torch.cuda.current_stream = lambda *_: SimpleNamespace(cuda_stream=0, synchroniz
 llama.DEVICE_TYPE_TORCH = "cpu"
 llama.DEVICE_COUNT = 1
 llama.get_current_device = lambda: "cpu"
+utils._fast_dequantize_bnb = lambda weight, state, **_: (
+    dequantize_4bit(weight, state) if state else weight
+)
+on_a_gpu = patch("torch.cuda.is_available", lambda: True)
+_block_compile.patch_block_compile = on_a_gpu(_block_compile.patch_block_compile)
 
 
 def fill_rope_tables(rope, device):

@@ -28,6 +28,7 @@ def test_the_contract_with_unsloth(tmp_path):
         llama3 = {"rope_parameters": LLAMA3_ROPE, "tie_word_embeddings": True}
         save_base(f"models/{kind}", kind, **llama3 if kind == "llama" else {})
     save_released_stand_in("models/released", nf4=False)
+    save_released_stand_in("models/nf4")
     save_nvarc_stand_in("models/nvarc")
     save_base("models/merged")
     save_adapter_beside("models/merged")
