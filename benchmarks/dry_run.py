@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
+import numpy as np
 import torch
 import transformers
 
@@ -16,10 +17,10 @@ from arckit.llm.decoder import Decoder
 from arckit.llm.forward import Forward
 from arckit.llm.network import make_trainable
 from arckit.llm.training import Examples, train
-from arckit.search import Prompt, Search
+from arckit.search import Prompt, Search, Span
 from arckit.search.batched import BatchedEngine
 from arckit.search.dfs import greedy
-from benchmarks.meter import Meter, Work
+from benchmarks.meter import Meter, Work, fused_norms
 
 GIB = 2**30
 _LAUNCH_SECONDS = 20e-6  # No operation takes less.
@@ -92,6 +93,18 @@ class DryRun:
         list(engine.search([Search(p, grammar, greedy, template=template) for p in prompts]))
         return passes
 
+    def drafts(self, rows: int, tokens: int, context: int = 1024) -> Work:
+        """Count a pass that checks a draft of so many tokens in each row, after a first one."""
+        decoder = Decoder(self.model.network, self.gpu.dtype)
+        cache = decoder.new_cache(rows, context + tokens)
+        path = np.arange(context + tokens)
+        positions = path[context:].tolist()
+        spans = [Span(row, [0] * tokens, positions, path, tokens) for row in range(rows)]
+        decoder.run(cache, spans)
+        self.meter.take()
+        decoder.run(cache, spans)
+        return self.meter.take()
+
     def free_bytes(self, device: object = None) -> float:
         return self.gpu.gib * GIB - self.meter.allocated
 
@@ -105,7 +118,7 @@ def dry_run(shape: dict[str, Any], config: Config, gpu: Gpu) -> Iterator[DryRun]
         """Asked without a device, torch answers for CUDA, and peft would then copy to float32."""
         return is_autocast_enabled(device)
 
-    with Meter() as meter, patch("torch.is_autocast_enabled", asks_the_cpu):
+    with fused_norms(), Meter() as meter, patch("torch.is_autocast_enabled", asks_the_cpu):
         run = DryRun(random_model(shape, config, gpu.dtype), config, gpu, meter)
         with patch("arckit.llm.training.free_memory", run.free_bytes):
             yield run

@@ -2,17 +2,22 @@
 
 Every operation is dispatched as usual. The result of one on large tensors lies in memory that is
 mapped and never written, so an 8B model takes hardly any.
+
+An operation counts as one launch. Two are counted as CUDA runs them, which is not as a CPU does:
+RMSNorm is one fused kernel, and a 4-bit product over many tokens first dequantizes its matrix.
 """
 
 import mmap
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._decomp import decomposition_table
 from torch.fx.node import map_aggregate
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -20,6 +25,7 @@ _LARGE = 2**15  # A tensor with fewer values is computed, because control flow m
 _THIN = 256  # A product with so short a side, as LoRA's have, is limited by memory.
 _PRODUCTS = ("mm", "addmm", "addmm_", "bmm", "baddbmm")
 _GATHERS = ("index", "index_select", "embedding")
+_FUSED_NORMS = ("_fused_rms_norm", "_fused_rms_norm_backward")
 
 
 @dataclass
@@ -70,12 +76,27 @@ class Meter(TorchDispatchMode):
         if not op._schema.is_mutable:
             for output in outputs:
                 self._track(output.untyped_storage())
-        self.work.peak = max(self.work.peak, self.allocated + _scratch_bytes(name, args))
-        if "empty" not in name:
+        self.work.peak = max(self.work.peak, self.allocated)
+        if name == "gemm_4bit":
+            self.work += self._product_in_4_bits(args, inputs)
+        elif "empty" not in name:
             self.work.flops += _flops(name, args, inputs)
             self.work.moved += _bytes_moved(name, inputs, outputs)
             self.work.operations += 1
         return result
+
+    def _product_in_4_bits(self, args: Any, inputs: list[Tensor]) -> Work:
+        x, packed, (rows, columns), *_ = args
+        tokens = x.numel() // columns
+        flops = 2 * tokens * rows * columns
+        if tokens <= most_fused_tokens(rows, columns):
+            return Work(self.allocated, flops, packed.nbytes, operations=1)
+        dense_bytes = rows * columns * x.itemsize
+        moved = packed.nbytes + dense_bytes + (dense_bytes if tokens <= _THIN else 0)
+        # The blocks' scales may be quantized in turn, and then take two launches of their own.
+        has_quantized_scales = sum(tensor.dtype == torch.uint8 for tensor in inputs) > 1
+        operations = 4 if has_quantized_scales else 2
+        return Work(self.allocated + dense_bytes, flops, moved, operations)
 
     def _track(self, storage: torch.UntypedStorage) -> None:
         key = id(storage)
@@ -115,18 +136,23 @@ class Meter(TorchDispatchMode):
         return self._meta_results[key]
 
 
-def _scratch_bytes(name: str, args: Any) -> int:
-    """A 4-bit product holds its matrix in 16 bits for as long as it runs."""
-    if name != "gemm_4bit":
-        return 0
-    rows, columns = args[2]
-    return int(2 * rows * columns)
+def most_fused_tokens(rows: int, columns: int) -> int:
+    """Up to so many tokens, bitsandbytes on a T4 multiplies by a large 4-bit matrix as it is."""
+    if rows >= 7680 and rows > columns:
+        return 128
+    return 64 if rows >= 1280 else 32
+
+
+@contextmanager
+def fused_norms() -> Iterator[None]:
+    """Give the CPU the two kernels that CUDA has, so that autograd keeps what it would there."""
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        for name in _FUSED_NORMS:
+            library.impl(name, decomposition_table[getattr(torch.ops.aten, name).default], "CPU")
+        yield
 
 
 def _flops(name: str, args: Any, inputs: list[Tensor]) -> float:
-    if name == "gemm_4bit":
-        rows, _ = args[2]
-        return float(2 * args[0].numel() * rows)
     if name in _PRODUCTS:
         left, right = inputs[-2:]
         return 2 * left.numel() * right.shape[-1]
@@ -148,7 +174,7 @@ def _attention_flops(name: str, args: Any, inputs: list[Tensor]) -> float:
 
 
 def _bytes_moved(name: str, inputs: list[Tensor], outputs: list[Tensor]) -> int:
-    if name == "gemm_4bit" or "scaled_dot_product" in name:
+    if "scaled_dot_product" in name:
         return 0
     if name in _PRODUCTS and min(*inputs[-2].shape, *inputs[-1].shape) > _THIN:
         return 0
@@ -164,6 +190,8 @@ def _bytes_moved(name: str, inputs: list[Tensor], outputs: list[Tensor]) -> int:
 
 @cache
 def _is_composite(op: Any) -> bool:
+    if op.overloadpacket.__name__ in _FUSED_NORMS:
+        return False
     return bool(op.has_kernel_for_dispatch_key("CompositeImplicitAutograd"))
 
 

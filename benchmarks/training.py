@@ -96,6 +96,7 @@ def count_fit(preset: str, shape: str, card: str, settings: Settings) -> dict[st
     with dry_run(SHAPES[shape], config, gpu) as run:
         step = run.step(config.train.max_tokens)
         passes = run.search(prompt_tokens, views)
+        drafts = run.drafts(rows=4, tokens=24)
     search = sum(passes, Work())
     step_tokens = config.train.max_tokens * config.train.step_size
     return {
@@ -106,6 +107,7 @@ def count_fit(preset: str, shape: str, card: str, settings: Settings) -> dict[st
         "calculated ms a token in training": 1000 * gpu.seconds(step) / step_tokens,
         "in a prompt": 1000 * gpu.seconds(search) / (views * prompt_tokens),
         "operations a search pass": passes[-1].operations,
+        "in a pass of 96 tokens": drafts.operations,
     }
 
 
