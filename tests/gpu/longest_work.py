@@ -13,7 +13,7 @@ from arckit.search import Prompt, Search
 from arckit.search.batched import BatchedEngine
 from arckit.search.dfs import greedy
 
-CAP = 14.7 * 2**30
+CAP = 14.7 * 2**30  # a whole T4
 folder, backend = sys.argv[1:3]
 train_tokens, search_tokens = map(int, sys.argv[3:])
 on_gpu = torch.cuda.is_available()
@@ -33,5 +33,7 @@ memory = int(0.8 * (CAP - torch.cuda.memory_allocated())) if on_gpu else 0
 [reply] = BatchedEngine(model.new_decoder(), memory).search([Search(prompt, grammar, greedy)])
 
 peak = torch.cuda.max_memory_reserved() / 2**30 if on_gpu else 0
-outcome = {"losses": losses, "log_prob": reply.log_prob, "peak_gib": peak}
+# Training and search recover from running out of memory, so only this count shows it.
+refusals = torch.cuda.memory_stats()["num_ooms"] if on_gpu else 0
+outcome = {"losses": losses, "log_prob": reply.log_prob, "peak_gib": peak, "refusals": refusals}
 print(json.dumps(model.describe() | outcome))

@@ -11,19 +11,27 @@ import pytest
 import torch
 import transformers
 from helpers import QUICK, small_tasks, write
-from networks import full_pass, load_plain, our_pass, save_base
+from networks import full_pass, load_plain, our_pass, save_base, save_released_stand_in
 from safetensors.torch import save_file
 
 from arckit import solve
 from arckit.format import Format
 from arckit.llm.model_files import ARCHITECTURES, Card
 from arckit.llm.vocabulary import special_ids
+from benchmarks.training import PLANS, gradient_error
 
 on_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 no_unsloth = pytest.mark.skipif(not find_spec("unsloth"), reason="pip install '.[unsloth]'")
 MINITRON = {"hidden_size": 4096, "intermediate_size": 11520, "num_hidden_layers": 40}
 MINITRON |= {"num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128}
+USABLE_GIB = 14.2  # a T4 has 14.74, and CUDA's context takes the rest
+HERE = [pytest.param("cuda", marks=on_gpu), *([] if torch.cuda.is_available() else ["cpu"])]
+IN_FLOAT16 = {"model.dtype": "float16", "train.lora_rank": 4}
 TINY = dict(zip(MINITRON, (64, 64, 1, 2, 1, 16), strict=True))
+
+
+def example_for(model):
+    return model.format.example(small_tasks(1)[0].train, 256)
 
 
 def save_random_model(folder, shape):
@@ -65,7 +73,8 @@ def test_the_longest_work_fits_a_t4(model, backend, train, search):
     outcome = json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
     print(outcome)
     assert (outcome["backend"], outcome["quantization"]) == (backend, "nf4")
-    assert outcome["dtype"] == "float16" and outcome["peak_gib"] < 14.7
+    assert outcome["dtype"] == "float16"
+    assert outcome["peak_gib"] < USABLE_GIB and outcome["refusals"] == 0
     assert outcome["losses"][-1] < outcome["losses"][0] and np.isfinite(outcome["log_prob"])
 
 
@@ -77,6 +86,27 @@ def test_our_decoder_equals_transformers_in_float16(kind, nf4):
     tokens = list(range(50))
     ours = our_pass(network, tokens, tokens, torch.float16)
     np.testing.assert_allclose(ours, full_pass(network, tokens, tokens), atol=0.05)
+
+
+@pytest.mark.parametrize("nf4", [False, True])
+@pytest.mark.parametrize("device", HERE)
+def test_our_gradients_equal_stock_ones_in_float16(device, nf4):
+    save_base("m", "qwen3")
+    model = load_plain("m", IN_FLOAT16 | {"model.nf4": nf4})
+    assert model.describe()["device"] == device
+    assert gradient_error(model.add_adapter(), [example_for(model)], PLANS) < 0.02
+
+
+@pytest.mark.parametrize("device", HERE)
+def test_a_checkpoint_in_4_bits_scores_and_trains_in_float16(device):
+    """It asks for bfloat16, which a T4 lacks."""
+    save_released_stand_in("m")
+    model = load_plain("m", IN_FLOAT16)
+    assert (model.describe()["device"], model.describe()["quantization"]) == (device, "nf4")
+    tokens = list(range(50))
+    ours = our_pass(model.network, tokens, tokens, torch.float16)
+    np.testing.assert_allclose(ours, full_pass(model.network, tokens, tokens), atol=0.05)
+    assert gradient_error(model.add_adapter(), [example_for(model)], PLANS) < 0.02
 
 
 @pytest.mark.parametrize("dtype", [pytest.param(d, marks=on_gpu) for d in ("auto", "float16")])

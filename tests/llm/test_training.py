@@ -12,11 +12,12 @@ from helpers import small_tasks
 from networks import ALIGNED, flattened, full_pass, tiny_forward
 from torch.autograd.graph import saved_tensors_hooks
 
-from arckit import InputError, load_tasks
+from arckit import InputError, Setup, load_tasks
 from arckit.config import LoopConfig
 from arckit.llm import training
 from arckit.llm.demonstrations import SequenceMaker
-from arckit.llm.training import train
+from arckit.llm.solver import LanguageModelSolver
+from arckit.llm.training import FinishedStep, train
 from arckit.neural.loop import rate_factor
 from arckit.neural.optimizers import Muon
 from arckit.presets import configure
@@ -142,6 +143,13 @@ def test_a_deadline_shrinks_the_schedule_instead_of_cutting_it(monkeypatch):
     monkeypatch.setattr(training._LanguageModelLoop, "_descend", slow_step)
     trained(LORA, deadline=4, on_step=steps.append)
     assert [step.progress for step in steps] == pytest.approx([0.25, 0.5, 0.75, 1])
+
+
+def test_a_step_that_compiles_does_not_change_the_measured_speed():
+    solver = LanguageModelSolver(Setup("starter", configure()))
+    assert solver.measure() == {"training_seconds": 0, "training_tokens": 0}
+    solver.model.steps = [FinishedStep(0, 1, seconds, 100) for seconds in (90, 2, 60, 2, 2)]
+    assert solver.measure() == pytest.approx({"training_seconds": 8, "training_tokens": 400})
 
 
 def test_nan_is_an_error():
