@@ -39,7 +39,7 @@ def measure_passes(
 
 def _network(name: str, dtype: torch.dtype) -> Any:
     if name != "8b":
-        return load_model(name, settings={"model.nf4": False}).network
+        return load_model(name, settings={"model.nf4": False, "train.enabled": False}).network
     config = transformers.AutoConfig.for_model(**SHAPES["8b"])
     with best_device():
         return transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)

@@ -68,6 +68,11 @@ def load_plain(folder, settings=None):
     return load_model(folder, preset="architects-2024", settings=unchanged | (settings or {}))
 
 
+def load_bare(folder, settings=None):
+    """Return a model's network without an adapter."""
+    return load_plain(folder, {"train.enabled": False} | (settings or {})).network
+
+
 @torch.no_grad()
 def full_pass(network, tokens, positions):
     """Return the expected log-probabilities, from transformers' own forward pass."""

@@ -11,7 +11,7 @@ import pytest
 import torch
 import transformers
 from helpers import QUICK, small_tasks, write
-from networks import full_pass, load_plain, our_pass, save_base, save_released_stand_in
+from networks import full_pass, load_bare, load_plain, our_pass, save_base, save_released_stand_in
 from safetensors.torch import save_file
 
 from arckit import solve
@@ -82,7 +82,7 @@ def test_the_longest_work_fits_a_t4(model, backend, train, search):
 @pytest.mark.parametrize("kind", [pytest.param(kind, marks=on_gpu) for kind in ARCHITECTURES])
 def test_our_decoder_equals_transformers_in_float16(kind, nf4):
     save_base("m", kind)
-    network = load_plain("m", {"model.nf4": nf4, "model.dtype": "float16"}).network
+    network = load_bare("m", {"model.nf4": nf4, "model.dtype": "float16"})
     tokens = list(range(50))
     ours = our_pass(network, tokens, tokens, torch.float16)
     np.testing.assert_allclose(ours, full_pass(network, tokens, tokens), atol=0.05)
@@ -104,8 +104,9 @@ def test_a_checkpoint_in_4_bits_scores_and_trains_in_float16(device):
     model = load_plain("m", IN_FLOAT16)
     assert (model.describe()["device"], model.describe()["quantization"]) == (device, "nf4")
     tokens = list(range(50))
-    ours = our_pass(model.network, tokens, tokens, torch.float16)
-    np.testing.assert_allclose(ours, full_pass(model.network, tokens, tokens), atol=0.05)
+    network = load_bare("m", IN_FLOAT16)
+    ours = our_pass(network, tokens, tokens, torch.float16)
+    np.testing.assert_allclose(ours, full_pass(network, tokens, tokens), atol=0.05)
     assert gradient_error(model.add_adapter(), [example_for(model)], PLANS) < 0.02
 
 

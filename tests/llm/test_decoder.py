@@ -6,6 +6,7 @@ from networks import (
     LLAMA3_ROPE,
     SOME_PROJECTIONS,
     full_pass,
+    load_bare,
     load_plain,
     our_pass,
     save_base,
@@ -57,7 +58,7 @@ def test_loaded_models_with_and_without_adapters(kind, tied, nf4):
     save_base("m", kind, tie_word_embeddings=tied)
     model = load_plain("m", {"model.nf4": nf4, "train.lora_rank": 4, "train.lora_alpha": 1})
     assert model.describe()["quantization"] == ("nf4" if nf4 else None)
-    assert_matches_transformers(model.network)
+    assert_matches_transformers(load_bare("m", {"model.nf4": nf4}))
     for weight in model.trainable.values():
         torch.nn.init.normal_(weight, std=0.2)
     assert_matches_transformers(model.network)
@@ -67,7 +68,7 @@ def test_loaded_models_with_and_without_adapters(kind, tied, nf4):
 @pytest.mark.parametrize("projections", SOME_PROJECTIONS, ids="+".join)
 def test_an_adapter_on_some_projections(projections, nf4):
     save_base("m")
-    network = load_plain("m", {"model.nf4": nf4}).network
+    network = load_bare("m", {"model.nf4": nf4})
     assert_matches_transformers(with_lora_on(network, projections))
 
 
@@ -84,13 +85,13 @@ def test_16_bits_err_no_more_than_in_transformers(kind, dtype):
         if weight.ndim == 1:  # a norm's weight of one would hide a rounding
             weight.data += torch.randn_like(weight) / 5
     network.to(getattr(torch, dtype)).save_pretrained("m")
-    exact = load_plain("m", {"model.dtype": "float32"}).network
-    model = load_plain("m", {"model.dtype": dtype})
+    exact = load_bare("m", {"model.dtype": "float32"})
+    rounded = load_bare("m", {"model.dtype": dtype})
     tokens = np.random.default_rng(0).integers(64, size=400).tolist()
     positions = list(range(len(tokens)))
     expected = full_pass(exact, tokens, positions)
-    ours = our_pass(model.network, tokens, positions, model.dtype) - expected
-    theirs = full_pass(model.network, tokens, positions) - expected
+    ours = our_pass(rounded, tokens, positions, rounded.dtype) - expected
+    theirs = full_pass(rounded, tokens, positions) - expected
     assert 0 < np.abs(ours).mean() <= np.abs(theirs).mean()
 
 

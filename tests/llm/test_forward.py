@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import small_tasks
-from networks import ALIGNED, LLAMA3_ROPE, SOME_PROJECTIONS, load_plain, save_base, with_lora_on
+from networks import ALIGNED, LLAMA3_ROPE, SOME_PROJECTIONS, load_bare, save_base, with_lora_on
 
 from arckit import RunError
 from arckit.config import LoopConfig, ModelConfig
@@ -52,14 +52,14 @@ def test_they_agree_in_16_bits_too(dtype, rounding):
 @pytest.mark.parametrize("projections", SOME_PROJECTIONS, ids="+".join)
 def test_an_adapter_on_some_projections(projections, nf4):
     save_base("m")
-    network = with_lora_on(load_plain("m", {"model.nf4": nf4}).network, projections)
+    network = with_lora_on(load_bare("m", {"model.nf4": nf4}), projections)
     model = Forward(network, ALIGNED, torch.float32)
     assert gradient_error(model, [EXAMPLES.make(0)], PLANS) < 1e-4
 
 
 def test_gradients_pass_through_a_frozen_adapter():
     save_base("m")
-    network = with_lora_on(load_plain("m").network, SOME_PROJECTIONS[0]).requires_grad_(False)
+    network = with_lora_on(load_bare("m"), SOME_PROJECTIONS[0]).requires_grad_(False)
     network.get_input_embeddings().requires_grad_(True)
     model = Forward(network, ALIGNED, torch.float32)
     plans = [model.plan_recomputation(100, memory) for memory in (1e9, 1)]

@@ -124,14 +124,16 @@ def test_its_gradients_are_ours_with_layers_recomputed(name):
     for weight in theirs.weights.values():  # half of LoRA starts at zero
         weight.data += torch.randn_like(weight) / 50
 
-    def gradients(forward, plan):
+    def gradients(forward, plan, is_training=True):
         model.network.train().zero_grad()
-        forward.summed_loss([example_for(model, 12)], plan).backward()
+        loss = forward.summed_loss([example_for(model, 12)], plan)
+        model.network.train(is_training)  # `Model.loss` has left that mode by the backward pass
+        loss.backward()
         return [weight.grad for weight in forward.weights.values()]
 
     expected = gradients(ours, Recompute())
-    for layers in range(3):
-        actual = gradients(theirs, Recompute(True, layers))
+    for layers, is_training in [(0, True), (1, True), (2, False)]:
+        actual = gradients(theirs, Recompute(True, layers), is_training)
         errors = [(a - b).norm() / b.norm() for a, b in zip(actual, expected, strict=True)]
         assert all(error < 0.01 for error in errors)
 
