@@ -273,27 +273,6 @@ class GridGrammar:
 
 
 @dataclass(frozen=True)
-class ShapeGrammar:
-    """Allow only grids of one shape. The state is the length."""
-
-    format: Format
-    shape: tuple[int, ...]
-    start = 0
-
-    @property
-    def max_length(self) -> int:
-        return self.format.reply_length(self.shape)
-
-    def moves(self, state: int) -> dict[int, int | None]:
-        if state + 1 == self.max_length:
-            return {self.format.eos: None}
-        width = self.shape[1]
-        if state % (width + 1) == width:
-            return {self.format.newline: state + 1}
-        return dict.fromkeys(self.format.digits, state + 1)
-
-
-@dataclass(frozen=True)
 class FreeGrammar:
     """Allow any tokens up to the end token, as the ARChitects search. The state is the length."""
 

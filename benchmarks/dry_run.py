@@ -11,12 +11,13 @@ import torch
 import transformers
 
 from arckit.config import Config
-from arckit.format import Example, Format, ShapeGrammar
+from arckit.format import Example, Format, GridGrammar
 from arckit.llm.backends import plain
 from arckit.llm.decoder import Decoder
 from arckit.llm.forward import Forward
 from arckit.llm.network import make_trainable
 from arckit.llm.training import Examples, train
+from arckit.neural.attention import attention
 from arckit.search import Prompt, Search, Span
 from arckit.search.batched import BatchedEngine
 from arckit.search.dfs import greedy
@@ -87,7 +88,7 @@ class DryRun:
         )
         engine = BatchedEngine(decoder, memory=int(0.8 * self.free_bytes()))
         prompts = [Prompt((view, *[0] * tokens), format.positions, view) for view in range(views)]
-        grammar = ShapeGrammar(format, (1, 1))
+        grammar = GridGrammar(format, 1, format.reply_length((1, 1)))
         template = (0,) * min(tokens // 8, _LONGEST_REPLY)
         self.meter.take()
         list(engine.search([Search(p, grammar, greedy, template=template) for p in prompts]))
@@ -128,7 +129,7 @@ def random_model(shape: dict[str, Any], config: Config, dtype: torch.dtype) -> F
     """Make a model on the CPU, quantized and adapted as `config` asks."""
     architecture = transformers.AutoConfig.for_model(**shape)
     network = transformers.AutoModelForCausalLM.from_config(
-        architecture, dtype=dtype, attn_implementation=plain.attention()
+        architecture, dtype=dtype, attn_implementation=attention()
     )
     if config.model.nf4:
         _quantize(network, dtype)

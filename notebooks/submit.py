@@ -45,10 +45,10 @@ started = time.time()
 
 # %%
 import arckit
-from arckit.kaggle import Kernel
 
 # %% tags=["local"]
 from arckit import check_parameters
+from arckit.kaggle import Kernel
 
 check_parameters(globals(), competition=str, wheels=str, evaluate=int | bool)
 

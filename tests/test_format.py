@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from arckit import Pair
-from arckit.format import Format, GridGrammar, ShapeGrammar
+from arckit.format import Format, GridGrammar
 from arckit.llm.model_files import NVARC
 
 FORMAT = Format()
@@ -54,10 +54,10 @@ def test_only_whole_demonstrations_are_dropped(train, limit):
 @given(grids)
 def test_replies_round_trip_and_fit_their_shape(format, cells):
     reply = format.reply(cells)
-    grammar = ShapeGrammar(format, cells.shape)
+    grammar = GridGrammar(format, 30, format.reply_length(cells.shape), [cells.shape])
     assert np.array_equal(format.parse(reply), cells)
     assert len(reply) == grammar.max_length
-    assert all(token in grammar.moves(index) for index, token in enumerate(reply))
+    assert accepts(grammar, reply)
 
 
 @given(grids)

@@ -8,6 +8,7 @@ import pytest
 from helpers import ROOT, write
 from papermill.cli import _resolve_type as as_given_with_p
 
+import arckit
 from arckit import Arc1D, InputError
 from arckit.support.parameters import check_parameters
 
@@ -23,6 +24,7 @@ def test_every_parameter_of_every_notebook_is_checked(script):
     [check] = [cell.source for cell in cells if "check_parameters" in cell.source]
     defaults = {}
     exec(parameters, {}, defaults)
+    defaults["arckit"] = arckit
     exec(check, dict(defaults))
 
     def refusal(name, text):
@@ -32,7 +34,7 @@ def test_every_parameter_of_every_notebook_is_checked(script):
             return str(error)
         return ""
 
-    for name in defaults.keys() - EITHER - {"__annotations__"}:
+    for name in defaults.keys() - EITHER - {"__annotations__", "arckit"}:
         as_number = refusal(name, "20261229")
         as_list = refusal(name, "[1, 2]")
         assert (as_number or as_list).startswith(f"{name}: ")

@@ -106,6 +106,7 @@ def make_trainable(
         weight.data = weight.data.to(dtype if is_lean else torch.float32)
     # A float32 embedding would otherwise double every activation after it.
     network.get_input_embeddings().register_forward_hook(lambda _, __, x: x.to(dtype))
+    network.get_output_embeddings().register_forward_pre_hook(lambda head, x: x[0].to(head.weight))
     return forward
 
 

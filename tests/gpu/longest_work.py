@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from arckit import load_model
-from arckit.format import Example, ShapeGrammar
+from arckit.format import Example, GridGrammar
 from arckit.llm.training import Examples, train
 from arckit.search import Prompt, Search
 from arckit.search.batched import BatchedEngine
@@ -27,7 +27,7 @@ cells = np.random.default_rng(0).integers(2, size=search_tokens).tolist()
 longest = Example(cells[:train_tokens], range(train_tokens), [True] * train_tokens)
 losses = train(model.add_adapter(), Examples(12, lambda _: longest, 0), model.config.train)
 
-grammar = ShapeGrammar(model.format, (3, 3))
+grammar = GridGrammar(model.format, 3, model.format.reply_length((3, 3)), [(3, 3)])
 prompt = Prompt(tuple(cells[grammar.max_length :]), model.format.positions, family=0)
 memory = int(0.8 * (CAP - torch.cuda.memory_allocated())) if on_gpu else 0
 [reply] = BatchedEngine(model.new_decoder(), memory).search([Search(prompt, grammar, greedy)])

@@ -19,7 +19,7 @@ from networks import our_pass
 from torch.autograd.graph import saved_tensors_hooks
 from unsloth import FastLanguageModel
 
-from arckit import InputError, Pair, Task
+from arckit import InputError, Pair, Task, View
 from arckit.format import Example
 from arckit.llm.forward import Recompute
 from arckit.llm.model_files import ARCHITECTURES
@@ -187,6 +187,28 @@ def test_the_library_works_on_it():
     assert model.finetune(TASK) and model.score(TASK, [[[2]]]) > before
     model.reset()
     assert model.score(TASK, [[[2]]]) == pytest.approx(before, abs=0.02)
+
+
+def test_hooks_an_own_loop_and_a_saved_adapter_work_on_it():
+    def weights(pair):
+        return np.full(pair.output.shape, 9)
+
+    model = load("nf4", {"train.weights": weights, "train.tasks": lambda task: [task]})
+    answer = model.score(TASK, [[[2]]])
+    loss = model.loss(TASK)
+    plain = model.loss(TASK, weights=lambda pair: [[1]]).item()
+    cell = model.surprise(replace(TASK, train=()), [[2]], View())[0].item()
+    assert loss.item() == pytest.approx((3 * plain + 8 * cell) / 11, abs=0.02)
+    loss.backward()
+    torch.optim.AdamW(model.parameters(), lr=3e-3).step()
+    model.network.zero_grad()
+    assert model.finetune(TASK)[0] < loss.item()
+
+    tuned = model.score(TASK, [[[2]]])
+    loaded = load(model.save("tuned").resolve())
+    assert loaded.describe()["backend"] == "unsloth" and tuned > answer
+    assert loaded.score(TASK, [[[2]]]) == pytest.approx(tuned, abs=0.02)
+    assert loaded.finetune(TASK)[0] < loss.item()
 
 
 def test_pretraining_exports_a_model_folder():
