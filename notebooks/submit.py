@@ -45,12 +45,10 @@ started = time.time()
 
 # %%
 import arckit
-
-# %% tags=["local"]
-from arckit import check_parameters
 from arckit.kaggle import Kernel
 
-check_parameters(globals(), competition=str, wheels=str, evaluate=int | bool)
+# %% tags=["local"]
+arckit.check_parameters(globals(), competition=str, wheels=str, evaluate=int | bool)
 
 # %% [markdown] tags=["local"]
 # ## The tasks
