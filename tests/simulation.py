@@ -1,5 +1,6 @@
 """The real supervisor, schedule, budget and solver on a simulated clock, with a pretended model."""
 
+import math
 from dataclasses import dataclass, field
 from unittest.mock import patch
 
@@ -39,7 +40,7 @@ class Simulation:
     speeds: tuple
     folder: object
     workers: int = 1
-    has_room: bool = True
+    room: float = math.inf  # the disk takes so many adapters of single tasks
     results: dict = field(default_factory=dict)
     history: list = field(default_factory=list)  # each job on a task, and the result it left
     now: float = 0
@@ -47,6 +48,10 @@ class Simulation:
 
     def __call__(self):
         return self.now
+
+    @property
+    def has_room(self):
+        return math.isinf(self.room) or len(list(self.folder.glob("adapter-*"))) < self.room
 
     def run(self, limit):
         """Return the seconds that the workers were busy, on average."""

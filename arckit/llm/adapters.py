@@ -62,14 +62,18 @@ class Adapters:
         if record.is_kept or not path:
             return record
         kept = replace(record, is_kept=True)
-        is_affordable = is_wanted and self.has_room(path)
+        is_affordable = is_wanted and (path.exists() or self.has_room(path))
         if is_affordable and save_checkpoint(path, self._model.trainable, [], learnt=asdict(kept)):
             return kept
         discard(path)  # an older adapter is weaker than the result
         return record
 
     def has_room(self, path: Path) -> bool:
-        return has_room(path, sum(weight.nbytes for weight in self._model.trainable.values()))
+        return has_room(path, self.bytes_each)
+
+    @property
+    def bytes_each(self) -> int:
+        return sum(weight.nbytes for weight in self._model.trainable.values())
 
     def resume_chain(self) -> None:
         """Catch up with sequential training, which another worker may have taken further."""

@@ -1,7 +1,6 @@
 """Keep a training's state in one safetensors file, replaced atomically. Nothing is pickled."""
 
 import logging
-import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +10,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
+from arckit.support.disk import room_for
 from arckit.support.errors import InputError
 from arckit.support.files import notes_header, read_notes, replacing
 from arckit.support.seeds import stable_hash
@@ -108,5 +108,4 @@ def restore(weights: Weights, saved: Weights) -> None:
 
 def has_room(path: Path, size: int) -> bool:
     """Say whether the disk can spare room for a file that the run can do without."""
-    needed = max(8 * size, 2**31)  # other workers write too, and results come first
-    return path.parent.exists() and shutil.disk_usage(path.parent).free >= needed
+    return room_for(size, path.parent) > 0

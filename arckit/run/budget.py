@@ -78,6 +78,7 @@ class Pace:
         self._search = Rate()
         self._training = Rate()
         self._whole_job = Rate()
+        self._without_room: set[str] = set()  # the ids of the tasks whose adapter did not fit
 
     def measure(self, task: Task, previous: Result | None, result: Result) -> None:
         cost = result.cost
@@ -86,6 +87,10 @@ class Pace:
         self._search.add(cost.search + cost.score, search_cost * (result.effort - earlier_effort))
         self._training.add(cost.train, self.plan.training_cost(task) * cost.training)
         self._whole_job.add(cost.seconds, search_cost)
+        # Under a time limit, a solver keeps each doubtful task's adapter that it has room for.
+        is_wanted = self.clock.is_limited and cost.training and not result.is_sure
+        if is_wanted and result.complete and result.learnt and not result.learnt.is_kept:
+            self._without_room.add(task.id)
 
     def estimate(self, cost: float, under_way: Iterable[tuple[float, float]] = ()) -> float | None:
         """Return the seconds for tasks of this cost. `under_way` has more seconds and costs."""
@@ -123,6 +128,8 @@ class Pace:
         lacks_training = _missing(trained, self.plan.required_training) > 0
         if not self.clock.is_limited:
             return Urgency(0, 0) if lacks_search or lacks_training else None
+        if task.id in self._without_room:  # another job would have to repeat its training
+            return None
         if lacks_training and not trained.own:  # these gain most for each second
             return Urgency(-1, self.plan.search_cost(task) / max(result.doubt, 0.5))
 
@@ -134,7 +141,9 @@ class Pace:
             return Urgency(finished_jobs, -result.doubt / result.effort)
         return None
 
-    def refinement(self, task: Task, result: Result, tasks_in_round: int) -> Refinement | None:
+    def refinement(
+        self, task: Task, result: Result, tasks_in_round: int, unfinished: Iterable[Task]
+    ) -> Refinement | None:
         """Give the task more training if that fits its part of the round, or else more search."""
         trained = self._training_behind(result)
         # Evidence counts only if the weights that gave it had their whole first training.
@@ -146,7 +155,13 @@ class Pace:
             return Refinement(budget, after_training if more else result)
 
         seconds = self.clock.left * min(self.workers / tasks_in_round, 1)
-        with_training = self._more_training(task, trained, seconds, after_training.effort)
+        additions = self._additions(trained)
+        if self._without_room and not trained.own and not result.is_sure:
+            # Its adapter will not be kept either, so it gets the training of all rounds at once.
+            additions = [*self._longer_additions(task, trained, unfinished), *additions]
+        with_training = self._more_training(
+            task, trained, additions, seconds, after_training.effort
+        )
         if with_training:
             return Refinement(with_training, after_training)
         with_search = self._more_search(result, trained, seconds)
@@ -181,13 +196,18 @@ class Pace:
         return seconds < self.plan.least_training * self._part_seconds(task)
 
     def _more_training(
-        self, task: Task, trained: TrainingRecord, seconds: float, effort: float
+        self,
+        task: Task,
+        trained: TrainingRecord,
+        additions: list[int],
+        seconds: float,
+        effort: float,
     ) -> Budget | None:
         """Choose the longest training that fits into `seconds`, together with the search after it.
 
         If none does, choose the shortest that is useful, provided that the run has time for it.
         """
-        options = [self._training_option(task, trained, more) for more in self._additions(trained)]
+        options = [self._training_option(task, trained, more) for more in additions]
         if not options or not self.config.train_share:
             return None
         most_training_seconds = self.config.train_share * seconds
@@ -217,6 +237,17 @@ class Pace:
         worthwhile = trained.own // 2 if trained.is_kept else trained.own
         least = min(max(worthwhile, plan.least_training), most)
         return [*range(most, least, -plan.training_increment), least] if most else []
+
+    def _longer_additions(
+        self, task: Task, trained: TrainingRecord, unfinished: Iterable[Task]
+    ) -> list[int]:
+        """List the amounts beyond the configured training that every unfinished task could get."""
+        plan = self.plan
+        share = plan.training_cost(task) / sum(map(plan.training_cost, unfinished))
+        seconds = self.clock.left * min(self.workers * share, 1)
+        most = _missing(trained, self._most_training)
+        amounts = range(most, plan.own_training, -plan.training_increment)
+        return [n for n in amounts if self._training_option(task, trained, n).seconds <= seconds]
 
     def _training_option(self, task: Task, trained: TrainingRecord, more: int) -> TrainingOption:
         total = trained.own + more

@@ -23,6 +23,7 @@ class Measurement:
     training_seconds: float = 0
     search_tokens: int = 0  # with scoring, like the seconds
     search_seconds: float = 0
+    adapter_bytes: int = 0  # that one task's trained weights take on the disk
 
     def after(self, cost: Cost, **totals: Any) -> "Measurement":
         """Add one more job, and take the solver's own `totals`."""

@@ -204,8 +204,9 @@ class Schedule:
         offers = [offer for offer in self._offers.values() if self._is_open(offer.shard)]
         for task, shard, urgency in sorted(offers, key=priority):
             in_round = sum(other.urgency.round <= urgency.round for other in self._offers.values())
+            unfinished = [offer.task for offer in self._offers.values()]
             del self._offers[task.id]
-            refinement = self.pace.refinement(task, self.results[task.id], in_round)
+            refinement = self.pace.refinement(task, self.results[task.id], in_round, unfinished)
             if refinement:
                 return Job(shard, task, refinement.budget, refinement.previous)
         return None

@@ -44,16 +44,30 @@ def test_the_default_kernel_spends_its_time_on_the_doubtful_tasks(search_cost):
     assert len(world.results) == 100
 
 
-@pytest.mark.parametrize("has_room", [True, False])
+@pytest.mark.parametrize("room", [math.inf, 0])
 @pytest.mark.parametrize("search_cost", [1, 3])
-def test_nvarc_answers_every_task_and_never_weakens_an_adapter(search_cost, has_room):
+def test_nvarc_answers_every_task_and_never_weakens_an_adapter(search_cost, room):
     training, search = SPEEDS["nvarc-2025", "L4"]
     tasks, speeds = sized_tasks(240), (training, search_cost * search)
-    world = Simulation(tasks, configure("nvarc-2025"), speeds, Path(), 4, has_room)
+    world = Simulation(tasks, configure("nvarc-2025"), speeds, Path(), 4, room)
     world.run(11.5 * HOUR)
     assert len(world.results) == 240 and world.now < 11.5 * HOUR
     assert all(r.answered and r.learnt.own >= 64 for r in world.results.values())
     assert_never_weaker(world.history)
+
+
+@pytest.mark.parametrize(
+    ("preset", "card", "count", "workers", "room"),
+    [("architects-plus", "T4", 100, 2, 17), ("nvarc-2025", "L4", 240, 4, 11)],
+)
+def test_no_training_is_wasted_when_the_disk_is_full(preset, card, count, workers, room):
+    speeds = SPEEDS[preset, card]
+    world = Simulation(sized_tasks(count), configure(preset), speeds, Path(), workers, room)
+    assert world.run(11.5 * HOUR) > 0.9 * 11.5 * HOUR
+    doubtful = [result for result in world.results.values() if not result.is_sure]
+    assert sum(result.learnt.is_kept for result in doubtful) == room
+    for result in doubtful:
+        assert result.cost.training == result.learnt.own > 0
 
 
 @pytest.mark.parametrize(
@@ -78,12 +92,12 @@ def test_training_too_short_to_help_is_not_begun(hours):
     kind=st.sampled_from(KINDS),
     limits=st.lists(st.floats(20, 20_000) | st.just(math.inf), min_size=2, max_size=4),
     workers=st.integers(1, 2),
-    has_room=st.booleans(),
+    room=st.sampled_from([math.inf, 2, 0]),
 )
 @settings(max_examples=40)
-def test_further_time_never_leaves_a_result_from_less_training(kind, limits, workers, has_room):
+def test_further_time_never_leaves_a_result_from_less_training(kind, limits, workers, room):
     with TemporaryDirectory() as folder:
-        world = Simulation(TASKS[:6], configure(*kind), T4, Path(folder), workers, has_room)
+        world = Simulation(TASKS[:6], configure(*kind), T4, Path(folder), workers, room)
         for limit in limits:
             world.run(limit)
     assert_never_weaker(world.history)
