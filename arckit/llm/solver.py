@@ -72,7 +72,11 @@ class LanguageModelSolver:
         steps = self.model.steps[1:]  # the first always does
         tokens = sum(step.tokens for step in steps)
         token_seconds = median(step.seconds / step.tokens for step in steps) if steps else 0
-        return {"training_seconds": tokens * token_seconds, "training_tokens": tokens}
+        return {
+            "training_seconds": tokens * token_seconds,
+            "training_tokens": tokens,
+            "adapter_bytes": self.adapters.bytes_each if self.config.train.enabled else 0,
+        }
 
     def prepare(self, tasks: Sequence[Task], budget: Budget = Budget()) -> list[float]:
         """Get the weights that the shard's tasks share, and return any joint training's losses."""

@@ -16,7 +16,7 @@ from arckit.run.journal import GAVE_UP
 from arckit.run.machine import Node, background_environments, worker_environments
 from arckit.run.messages import Done, Failed, Message, Pool
 from arckit.run.processes import ProcessPool
-from arckit.run.reads import ReadLog
+from arckit.run.reads import ReadLog, absolute
 from arckit.run.report import Run, make_report
 from arckit.run.schedule import Schedule, deal
 from arckit.run.solvers import Method
@@ -106,7 +106,7 @@ class Runner:
         schedule = Schedule(self._shards(), self.folder.results, pace)
         if schedule.is_finished:
             return
-        checkpoints = self.folder.checkpoints.resolve()
+        checkpoints = absolute(self.folder.checkpoints)  # on Kaggle a link, which stays one
         setup = Setup(
             self.model.source, self.config, options.seed, checkpoints, proposals=options.proposals
         )

@@ -147,9 +147,12 @@ def test_a_deadline_shrinks_the_schedule_instead_of_cutting_it(monkeypatch):
 
 def test_a_step_that_compiles_does_not_change_the_measured_speed():
     solver = LanguageModelSolver(Setup("starter", configure()))
-    assert solver.measure() == {"training_seconds": 0, "training_tokens": 0}
+    size = {"adapter_bytes": sum(weight.nbytes for weight in solver.model.parameters())}
+    assert solver.measure() == {"training_seconds": 0, "training_tokens": 0, **size}
     solver.model.steps = [FinishedStep(0, 1, seconds, 100) for seconds in (90, 2, 60, 2, 2)]
-    assert solver.measure() == pytest.approx({"training_seconds": 8, "training_tokens": 400})
+    assert solver.measure() == pytest.approx(
+        {"training_seconds": 8, "training_tokens": 400, **size}
+    )
 
 
 def test_nan_is_an_error():
