@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING
 _LAZY = {
     "Kernel": "arckit.kaggle.kernel:Kernel",
     "build_wheelhouse": "arckit.kaggle.wheelhouse:build_wheelhouse",
+    "input_path": "arckit.kaggle.inputs:input_path",
 }
 
 if TYPE_CHECKING:
+    from arckit.kaggle.inputs import input_path
     from arckit.kaggle.kernel import Kernel
     from arckit.kaggle.wheelhouse import build_wheelhouse
 else:
@@ -20,4 +22,4 @@ else:
         return resolve_name(_LAZY[name])
 
 
-__all__ = ["Kernel", "build_wheelhouse"]
+__all__ = ["Kernel", "build_wheelhouse", "input_path"]

@@ -24,6 +24,7 @@ from arckit.run.simulation import SimulatedPool, SimulatedTime
 from arckit.run.solvers import describe_solver
 from arckit.run.supervisor import Supervisor
 from arckit.solver import Budget, Setup
+from arckit.support.disk import room_for
 from arckit.tasks.task import Task
 
 
@@ -43,12 +44,14 @@ class Forecast:
         measurements = self.trial.report["measurements"]
         self._load_seconds = max((entry["load_seconds"] for entry in measurements), default=0)
         self._token_seconds = 1 / (speed(measurements, "training") or math.inf)
+        self._room = self._room_for_adapters()
 
     def on(self, tasks: Sequence[Task]) -> dict[str, Any]:
         self._time = SimulatedTime(self.delay)
         self._steps = 0.0
         self._trained_shards: set[str] = set()  # by their first task
         self._own_training: dict[str, int] = {}  # in each task's kept adapter
+        self._trained_tasks: set[str] = set()
 
         shards = deal(tasks, min(self.workers, len(tasks)))
         pace = Pace(self._plan, self.config.run, Clock(0, self.limit, self._time), len(shards))
@@ -61,6 +64,7 @@ class Forecast:
             "tasks": len(tasks),
             "tasks reached": len(efforts),
             "training steps": round(self._steps) if self._token_seconds else "not measured",
+            "adapters kept": f"{len(self._own_training)} of {len(self._trained_tasks)}",
             "views a task": fmean(efforts or [0]) * self._plan.effort_parts,
             "hours used": self._time.now / 3600,
         }
@@ -79,7 +83,6 @@ class Forecast:
         cost = Cost()
         had = self._own_training.get(task.id, 0)
         wanted = plan.required_training if budget.training is None else budget.training
-        self._own_training[task.id] = max(wanted, had)
         if wanted > had:
             cost.train = self._train([task], wanted - had, budget)
             cost.counts["training_sequences"] = wanted - had
@@ -97,10 +100,28 @@ class Forecast:
         # A solver that calls no model has nothing to gain from another job on the task.
         log_prob = -math.inf if self.trial.report["model_calls"] else 0
         found = [Candidate(task.test[0].input, {0: log_prob})] if is_complete else []
-        trained = TrainingRecord(own=self._own_training[task.id])
+        trained = self._keep(task, max(wanted, had))
         return Result(
             task.id, [found], [View()], [], cost, budget.effort, is_complete, learnt=trained
         )
+
+    def _room_for_adapters(self) -> float:
+        """Count those that fit on the trial's disk, where its own stand in for the first few."""
+        measurements = self.trial.report["measurements"]
+        size = max((entry.get("adapter_bytes", 0) for entry in measurements), default=0)
+        if not size:
+            return math.inf
+        folder = self.trial.folder / "checkpoints"
+        return room_for(size, folder) + len(list(folder.glob("adapter-*")))
+
+    def _keep(self, task: Task, sequences: int) -> TrainingRecord:
+        """Keep the task's adapter if the disk has room."""
+        if not sequences:
+            return TrainingRecord()
+        self._trained_tasks.add(task.id)
+        if task.id in self._own_training or len(self._own_training) < self._room:
+            self._own_training[task.id] = sequences
+        return TrainingRecord(own=sequences, is_kept=task.id in self._own_training)
 
     def _load(self, setup: Setup) -> "Forecast":
         self._time.now += self._load_seconds

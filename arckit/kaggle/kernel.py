@@ -1,6 +1,6 @@
 """On Kaggle, `Kernel` finds the inputs and solves with what is attached.
 
-The commit run is a short trial that fails loudly, an evaluation is a whole run on public tasks,
+The commit run is a short trial that fails loudly, an evaluation is a whole run on answered tasks,
 and the rerun never raises an error.
 """
 
@@ -8,16 +8,15 @@ import os
 import shutil
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError
-
 from arckit.candidates import Result
-from arckit.kaggle.inputs import ROOT_VARIABLE, find_input, kaggle_root
+from arckit.kaggle.adapters import removing_adapters
+from arckit.kaggle.inputs import PUBLIC_FILE, ROOT_VARIABLE, find_input, kaggle_root
 from arckit.kaggle.options import SolveOptions
 from arckit.kaggle.trial import commit_run
 from arckit.kaggle.wheels import WHEEL_LIST, install_wheelhouse
@@ -27,8 +26,9 @@ from arckit.run.solvers import describe_solver
 from arckit.run.stages import read_stages
 from arckit.submission import FILLER, make_submission, read_submission
 from arckit.support.errors import InputError, OtherJob, warn
-from arckit.support.files import PathLike, read_json, read_notes, write_json
+from arckit.support.files import PathLike, read_json, write_json
 from arckit.tasks.load import load_tasks
+from arckit.tasks.parse import parse_task
 from arckit.tasks.task import Pair, Task, TaskSet
 
 RERUN_VARIABLE = "KAGGLE_IS_COMPETITION_RERUN"
@@ -36,15 +36,13 @@ TEST_FILE = "arc-agi_test_challenges.json"
 SAMPLE_FILE = "sample_submission.json"
 TASKS = "tasks.json"  # in the run folder
 PUBLIC_HASHES = Path(__file__).parents[1] / "llm" / "public"
-_EVALUATION_FILE = "arc-agi_evaluation_challenges.json"
-_SOLUTIONS_FILE = "arc-agi_evaluation_solutions.json"
 
 
 @dataclass(frozen=True)
 class Kernel:
     competition: str
     wheels: str | None = None  # the kernel whose output is the wheelhouse
-    evaluate: int | bool | None = None  # so many of the public evaluation tasks, or all
+    evaluate: int | bool | None = None  # score so many tasks, or all
     _results: dict[str, Result] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -68,12 +66,12 @@ class Kernel:
             all_tasks, sound_tasks = self._start(path)
             publish = partial(self._publish, all_tasks)
             prepared = replace(self._prepare(given), on_publish=publish)
-            with _removing_adapters(prepared):
+            with removing_adapters():
                 if self.is_rerun:
                     run = self._rerun(sound_tasks, prepared)
                 else:
-                    public = path.with_name(_EVALUATION_FILE)
-                    public_tasks = load_tasks(public) if public.exists() else None
+                    public = path.with_name(PUBLIC_FILE)
+                    public_tasks = _read_challenges(public) if public.exists() else None
                     run = commit_run(sound_tasks, public_tasks, prepared)
                     _save_tasks(run)
                 # This comes last, so that the file that is scored is the file that was checked.
@@ -89,14 +87,15 @@ class Kernel:
         blanks = _blank_tasks(path, sample)
         if blanks:
             self._publish(blanks, {})
-
-        sound = load_tasks(path, skip_faulty=True)
+            sound = _read_challenges(path)
+        else:
+            sound = load_tasks(path, skip_faulty=True)
         warn(f"this task gets filler: {fault}" for fault in sound.faults)
-        # The blanks give the ids, because a malformed task can pass for several sound ones.
+
         by_id = {task.id: task for task in sound}
         tasks = [by_id.get(task.id, task) for task in blanks or sound]
         self._publish(tasks, {})
-        return tasks, TaskSet((task for task in tasks if task.id in by_id), sound.faults)
+        return tasks, sound
 
     def _prepare(self, options: SolveOptions) -> SolveOptions:
         """Install the wheels, and find each stage's model."""
@@ -116,20 +115,16 @@ class Kernel:
         return replace(options, stages=stages, model="", preset=None, settings=None)
 
     def _evaluation(self, tasks: PathLike | None, options: SolveOptions) -> Run:
-        """Score public tasks. This leaves no submission that could be submitted by mistake."""
+        """Score the tasks. This leaves no submission that could be submitted by mistake."""
         if not PUBLIC_HASHES.exists():
             cause = "this kernel cannot tell which tasks the model has seen"
             raise InputError(f"evaluate: {cause}; use `arckit kaggle push --evaluate`")
-        path = Path(tasks or find_input(_EVALUATION_FILE, self.competition))
-        solutions = options.solutions or (None if tasks else path.with_name(_SOLUTIONS_FILE))
+        from arckit.kaggle.evaluation import tasks_to_score
+
         limit = None if self.evaluate is True else self.evaluate
-        chosen = load_tasks(path, solutions)[:limit]
-        print(
-            f"This is an evaluation with the real settings, on {len(chosen)} tasks of {path.name}."
-        )
-        prepared = self._prepare(options)
-        with _removing_adapters(prepared):
-            run = _resume_or_restart(chosen, prepared)
+        chosen = tasks_to_score(self.competition, tasks, options.solutions, limit)
+        with removing_adapters():
+            run = _resume_or_restart(chosen, self._prepare(options))
         _save_tasks(run)
         return run
 
@@ -157,6 +152,20 @@ class Kernel:
             if not self.is_rerun:
                 raise
             traceback.print_exc()
+
+
+def _read_challenges(path: Path) -> TaskSet:
+    """Read one of the competition's files, which takes none of our readers for other layouts."""
+    tasks = []
+    faults = []
+    for task_id, entry in read_json(path).items():
+        try:
+            tasks.append(parse_task(task_id, entry, f"{path}: task {task_id}"))
+        except InputError as error:
+            faults.append(str(error))
+    if not tasks:
+        raise InputError(f"{path}: no tasks found")
+    return TaskSet(tasks, faults)
 
 
 def _blank_tasks(path: Path, sample: Path) -> list[Task]:
@@ -202,25 +211,3 @@ def _resume_or_restart(tasks: TaskSet, options: SolveOptions) -> Run:
 def _save_tasks(run: Run) -> None:
     if not os.path.lexists(run.folder / TASKS):  # It may be the user's file, even the input.
         write_json(run.folder / TASKS, run.tasks.to_json())
-
-
-@contextmanager
-def _removing_adapters(options: SolveOptions) -> Iterator[None]:
-    """Delete the adapters that this block saves, which would become the kernel's output."""
-    stages = read_stages(options.stages) if options.stages else [options]
-    is_output = options.out.resolve().is_relative_to((kaggle_root() / "working").resolve())
-    is_wanted = any(stage.config.train.keep_adapters for stage in stages)
-
-    def checkpoints() -> set[tuple[Path, int]]:
-        paths = options.out.glob("**/checkpoints/*.safetensors")
-        return {(path, path.lstat().st_mtime_ns) for path in paths}
-
-    before = checkpoints()
-    try:
-        yield
-    finally:
-        if is_output and not is_wanted:
-            for path, _ in checkpoints() - before:
-                with suppress(InputError, SafetensorError, OSError):
-                    read_notes(path)  # This fails unless arckit wrote the file.
-                    path.unlink()

@@ -7,11 +7,12 @@ from itertools import count
 from pathlib import Path
 
 from arckit.config import Config
+from arckit.kaggle.adapters import link_checkpoints
 from arckit.presets import configure, dotted
 from arckit.run.folder import MANIFEST, OnPublish
 from arckit.run.report import Run
 from arckit.run.solve import solve
-from arckit.run.stages import Stage, StageSource
+from arckit.run.stages import Stage, StageSource, read_stages
 from arckit.support.files import PathLike
 from arckit.support.settings import Settings
 from arckit.tasks.task import Task
@@ -51,7 +52,17 @@ class SolveOptions:
         )
 
     def solve(self, tasks: Sequence[Task]) -> Run:
+        for folder, config in self._runs().items():
+            if not config.train.keep_adapters:
+                link_checkpoints(folder)
         return solve(tasks, **vars(self))
+
+    def _runs(self) -> dict[Path, Config]:
+        """Return the folder and the settings of each stage, or of the only solver."""
+        if not self.stages:
+            return {self.out: self.config}
+        stages = enumerate(read_stages(self.stages, self.preset, self.model, self.settings), 1)
+        return {self.out / "stages" / str(number): stage.config for number, stage in stages}
 
     def set_aside_earlier_run(self) -> None:
         if (self.out / MANIFEST).exists():

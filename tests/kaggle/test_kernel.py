@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import TINY_HRM, read, small_tasks, stage_fake_solver, write
+from helpers import QUICK, TINY_HRM, read, small_tasks, stage_fake_solver, write
 from mounts import LAYOUTS, MODEL, TASKS, make_wheel, mount
 from networks import save_released_stand_in
 from safetensors.numpy import save_file
@@ -16,7 +16,7 @@ from safetensors.numpy import save_file
 import arckit
 from arckit import InputError, RunError, TaskSet
 from arckit.hrm.curriculum import pretrain
-from arckit.kaggle import Kernel
+from arckit.kaggle import Kernel, input_path
 from arckit.kaggle.inputs import find_input
 from arckit.kaggle.options import SolveOptions
 from arckit.submission import read_submission
@@ -184,6 +184,7 @@ def test_an_evaluation_scores_the_public_tasks_with_the_real_settings(solve):
 
 
 OWN_SOLVER = """
+from pathlib import Path
 import numpy as np
 from arckit.support.files import notes_header
 from safetensors.numpy import save_file
@@ -193,14 +194,17 @@ class SavesCheckpoints:
         weights = {"weight": np.zeros(1)}
         save_file(weights, setup.checkpoints / "joint-0.safetensors", notes_header())
         save_file(weights, setup.checkpoints / "mine.safetensors")
+        Path("saved-in").write_text(str(setup.checkpoints.resolve()))
 
     def solve(self, task):
         return [[]]
 """
 
 
+@pytest.mark.parametrize("stage", ["", "stages/1"])
 @pytest.mark.parametrize("keep_adapters", [False, True])
-def test_only_the_adapters_that_this_run_saved_stay_out_of_the_output(keep_adapters, monkeypatch):
+def test_only_the_adapters_of_this_run_stay_out_of_the_output(keep_adapters, stage, monkeypatch):
+    monkeypatch.setenv("KAGGLE_IS_COMPETITION_RERUN", "1" if stage else "")
     monkeypatch.setenv("ARCKIT_KAGGLE_ROOT", "kaggle")
     mount("new")
     earlier = Path("kaggle/working/run/other/checkpoints/joint-1.safetensors")
@@ -208,10 +212,79 @@ def test_only_the_adapters_that_this_run_saved_stay_out_of_the_output(keep_adapt
     save_file({"weight": np.zeros(1)}, earlier, notes_header())
     Path("own.py").write_text(OWN_SOLVER)
     settings = {"solver": "own.py:SavesCheckpoints", "train.keep_adapters": keep_adapters}
-    Kernel("arc-prize-2024").solve(settings=settings, workers=0)
-    assert Path("kaggle/working/run/checkpoints/joint-0.safetensors").exists() == keep_adapters
-    assert Path("kaggle/working/run/checkpoints/mine.safetensors").exists()
+    Kernel("arc-prize-2024").solve(settings=settings, stages=[{}] if stage else None, workers=0)
+
+    checkpoints = Path("kaggle/working/run", stage, "checkpoints").absolute()
+    saved_in = Path(Path("saved-in").read_text())
+    assert (saved_in == checkpoints) == saved_in.exists() == keep_adapters
+    assert not checkpoints.is_symlink()
+    assert (checkpoints / "joint-0.safetensors").exists() == keep_adapters
+    assert (checkpoints / "mine.safetensors").exists()
     assert earlier.exists()
+
+
+def test_the_reruns_second_try_resumes_with_the_adapters(monkeypatch):
+    monkeypatch.setenv("ARCKIT_KAGGLE_ROOT", "kaggle")
+    monkeypatch.setenv("KAGGLE_IS_COMPETITION_RERUN", "1")
+    mount("new")
+    adapters = []
+
+    def fail_once(runner):
+        adapters.append({p.resolve(): p.stat().st_mtime_ns for p in output.glob("checkpoints/*")})
+        if len(adapters) == 1:
+            next(output.glob("candidates/*")).unlink()
+            raise RunError("the first try fails")
+
+    output = Path("kaggle/working/run").absolute()
+    monkeypatch.setattr("arckit.run.runner.Runner.check_something_worked", fail_once)
+    run = Kernel("arc-prize-2024").solve(model=MODEL, settings=QUICK, workers=0)
+    first, second = adapters
+    [joint] = first
+    assert second == first
+    assert not joint.is_relative_to(output.parent)
+    assert len(run.results) == 7
+    assert not joint.parent.exists()
+    assert not list(output.glob("checkpoints/*"))
+    assert run.report["measurements"][0]["adapter_bytes"] > 0
+
+
+def test_a_link_to_the_adapters_of_an_ended_session_is_replaced(solve):
+    mount("new")
+    Path("kaggle/working/run").mkdir()
+    Path("kaggle/working/run/checkpoints").symlink_to("gone")
+    assert solve("1").folder.name == "run"
+    assert len(answered()) == 7
+
+
+@pytest.mark.parametrize("dataset", ["someone/tables", "SomeOne/Tables/3"])
+@pytest.mark.parametrize("folder", ["tables", "datasets/someone/tables"])
+def test_a_dataset_is_found_in_either_layout(dataset, folder, monkeypatch):
+    monkeypatch.setenv("ARCKIT_KAGGLE_ROOT", "kaggle")
+    for other in ("datasets/another/tables", "datasets/a/b/someone/tables", folder):
+        Path("kaggle/input", other).mkdir(parents=True)
+    assert input_path(dataset, local="mine") == Path("kaggle/input", folder).absolute()
+    with pytest.raises(InputError, match="someone/other is not there; build with --dataset"):
+        input_path("someone/other", local="mine")
+
+
+def test_on_the_users_machine_a_dataset_is_the_local_folder(monkeypatch):
+    monkeypatch.setenv("ARCKIT_KAGGLE_ROOT", "missing")
+    assert input_path("someone/tables", local="mine") == Path("mine").absolute()
+    with pytest.raises(InputError, match="local=DIR"):
+        input_path("someone/tables")
+    with pytest.raises(InputError, match="as OWNER/SLUG"):
+        input_path("../tables")
+
+
+def test_an_evaluation_scores_the_tasks_in_a_dataset(solve):
+    mount("new")
+    tasks = small_tasks(3)
+    folder = Path("kaggle/input/datasets/someone/mine")
+    write(folder / "sets/a.json", TaskSet(task.without_answers() for task in tasks).to_json())
+    write(folder / "b.json", {task.id: [task.test[0].input.tolist()] for task in tasks})
+    options = {"tasks": "someone/mine/sets/a.json", "solutions": "someone/mine/b.json"}
+    run = solve("", evaluate=2, options=options)
+    assert (run.tasks.ids, run.score) == (tasks.ids[:2], 1)
 
 
 def test_a_tasks_file_in_the_run_folder_is_kept(solve):
