@@ -47,8 +47,8 @@ def change_json(path, changes):
     write(path, read(path) | changes)
 
 
-def built_parameters():
-    notebook = nbformat.read(BUILT, 4)
+def built_parameters(path=BUILT):
+    notebook = nbformat.read(path, 4)
     nbformat.validate(notebook)
     [cell] = [cell for cell in notebook.cells if "parameters" in cell.metadata.tags]
     parameters = {}
@@ -72,3 +72,22 @@ for cell in {[*source_cells(notebook), code]!r}:
     Path(folder).mkdir(exist_ok=True)
     command = [sys.executable, "-"]
     return subprocess.run(command, input=program, cwd=folder, capture_output=True, text=True)
+
+
+def put(files):
+    """Write each text or bytes at its path."""
+    for name, content in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def unpacked(folder, notebook=BUILT, code=""):
+    """Return the content of each file that the notebook puts into a new working folder."""
+    done = unpack(folder, code, notebook)
+    assert done.returncode == 0, done.stdout + done.stderr
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {
+        path.relative_to(folder).as_posix(): path.read_bytes()
+        for path in files
+        if not {".written-by-arckit", "__pycache__"} & set(path.parts)
+    }

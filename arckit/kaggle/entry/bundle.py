@@ -1,24 +1,26 @@
 """`arckit kaggle build`: the notebooks that are pushed.
 
 Kaggle accepts a single notebook. So the parameters are written into it, and the library and the
-user's own modules travel as text, in collapsed cells.
+user's own files travel in collapsed cells.
 """
 
-import base64
 import json
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib.util import decode_source
 from pathlib import Path
 from typing import Any
 
+from arckit.kaggle.entry.evaluation import Evaluation
 from arckit.kaggle.entry.extras import import_extra
+from arckit.kaggle.entry.included import find_included
 from arckit.kaggle.entry.library import PACKAGE, library_files
 from arckit.kaggle.entry.notebooks import as_python, has_tag, pushed_cells
-from arckit.kaggle.entry.own_code import own_files
+from arckit.kaggle.entry.own_code import own_modules
 from arckit.kaggle.entry.pairs import KERNELSPEC, read_notebook, unused_name
+from arckit.kaggle.entry.portable import is_program, is_text, portable_content
 from arckit.kaggle.entry.project import METADATA, Project
+from arckit.kaggle.entry.source_cells import Cargo, Files, layouts
 from arckit.kaggle.entry.template import template_folder
 from arckit.kaggle.kernel import PUBLIC_HASHES
 from arckit.kaggle.written import WrittenFiles, writing_into
@@ -30,12 +32,14 @@ _ABOUT = """\
 ## The source
 
 A push uploads one notebook, so the collapsed cells below hold the parts of the arckit library that
-it uses, one folder in each, and any modules of your own. You can edit them or the parameters above,
-and run all again. To use another solver or another part of the library, build the notebook anew."""
-_UNPACKING_CELL = Path(__file__).with_name("unpacking_cell.txt")
+it uses, one folder in each, and any files of your own. You can edit the sources or the parameters
+above, and run all again. To use other tasks, another solver or another part of the library, build
+the notebook anew."""
 _COLLAPSED = {"jupyter": {"source_hidden": True}, "_kg_hide-input": True, "tags": []}
 # The wheelhouse is built on the kernel's own image, and only a GPU gets the GPU image.
 _IMAGE_KEYS = ("language", "kernel_type", "enable_gpu", "docker_image", "docker_image_pinning_type")
+_MAX_BYTES = 1_000_000
+_MOST_TO_PACK = 64 * _MAX_BYTES  # More than this is refused without being read.
 
 
 @dataclass(frozen=True)
@@ -44,64 +48,101 @@ class Bundle:
 
     cells: Sequence[Any]
     python: str  # This is the code of those cells, without magics.
-    own_files: Mapping[str, Path] = field(default_factory=dict)  # by path in the kernel
+    modules: Mapping[str, Path] = field(default_factory=dict)  # that the user's code imports
+    own_files: Files = field(default_factory=dict)  # those modules, and all else of the user's
     solvers: Sequence[Description] = ()
     is_evaluation: bool = False
-    is_plain: bool = False  # It only runs one built-in solver, by the cells that we ship.
+    is_plain: bool = False  # It only runs the language model, by the cells that we ship.
 
     def text(self) -> str:
-        """Return the notebook as Kaggle's client sends it. The same inputs give the same text."""
+        """Return the notebook, packed only as far as it must be. It depends on nothing else."""
+        for sources in layouts(self._library(), self.own_files):
+            text = self._notebook(sources)
+            size = _size_as_pushed(text)
+            if size < _MAX_BYTES:
+                return text
+        sizes = {name: len(file.content) for name, file in self.own_files.items()}
+        sizes["the notebook's cells"] = sum(len(cell.source.encode()) for cell in self.cells)
+        kernel = "the evaluation kernel" if self.is_evaluation else "the kernel"
+        raise _too_large(f"{kernel} has {size:,} bytes even when it is packed", sizes)
+
+    def _library(self) -> Files:
+        own_code = [file.content for name, file in self.own_files.items() if name.endswith(".py")]
+        programs = [self.python.encode(), *own_code]
+        files = library_files(programs, self.solvers, self.is_evaluation, self.is_plain)
+        if self.is_evaluation:  # The hashes of the public sets tell which tasks a model has seen.
+            files += PUBLIC_HASHES.glob("*.npy")
+        return _library_cargo(files)
+
+    def _notebook(self, sources: Sequence[str]) -> str:
         nbformat = import_extra("nbformat").v4
         cells = [_without_outputs(cell) for cell in self.cells]
         about = nbformat.new_markdown_cell(_ABOUT, metadata={"tags": []})
-        sources = [nbformat.new_code_cell(text, metadata=_COLLAPSED) for text in self._sources()]
+        collapsed = [nbformat.new_code_cell(text, metadata=_COLLAPSED) for text in sources]
         position = _position_of_sources(cells)
-        cells[position:position] = [about, *sources]
+        cells[position:position] = [about, *collapsed]
         for index, cell in enumerate(cells):
             cell.id = f"cell-{index}"  # Random ids would make each build differ.
 
         notebook = nbformat.new_notebook(cells=cells, metadata={"kernelspec": KERNELSPEC})
         return str(nbformat.writes(notebook, split_lines=False))
 
-    def _sources(self) -> Iterator[str]:
-        """Yield the text of each collapsed cell."""
-        own = {name: decode_source(path.read_bytes()) for name, path in self.own_files.items()}
-        yield _UNPACKING_CELL.read_text("utf-8").rstrip()
-        programs = [self.python, *own.values()]
-        files = library_files(programs, self.solvers, self.is_evaluation, self.is_plain)
-        yield from _library_cells(files)
-        if self.is_evaluation:
-            yield _hashes_cell()
-        for name, source in own.items():
-            body = source.rstrip() or "#"  # IPython refuses a cell with nothing below its magic.
-            yield f"%%source {name}\n{body}\n"
 
-
-def solving_bundle(project: Project, changes: Mapping[str, Any] | None = None) -> Bundle:
-    """Return the kernel that is submitted, or the one with these changes to its parameters."""
-    parameters = {**project.parameters, **(changes or {})}
+def solving_bundle(project: Project, evaluation: Evaluation | None = None) -> Bundle:
+    """Return the kernel that is submitted, or else the one for this evaluation."""
+    changes = evaluation or Evaluation({})
+    parameters = project.parameters | changes.parameters
     is_evaluation = bool(parameters.get("evaluate") or parameters.get("solutions"))
     cells = pushed_cells(project.script, parameters, is_evaluation)
     python = as_python(cells, project.script)
-    return Bundle(
-        cells,
-        python,
-        own_files=own_files(project, python),
-        solvers=[describe_solver(stage.config) for stage in project.stages],
-        is_evaluation=is_evaluation,
-        is_plain=_has_plain_parameters(project) and _code_of(cells) <= _shipped_code(),
-    )
+
+    included = find_included(project).files
+    modules = own_modules(project, python, included.values())
+    own_files = _own_cargo(project, modules, included)
+    own_files |= {name: Cargo(content, is_source=False) for name, content in changes.files.items()}
+
+    has_our_cells = _code_of(cells) <= _shipped_code()
+    is_plain = has_our_cells and not is_evaluation and _has_plain_parameters(project)
+    solvers = [describe_solver(stage.config) for stage in project.stages]
+    return Bundle(cells, python, modules, own_files, solvers, is_evaluation, is_plain)
+
+
+def _own_cargo(
+    project: Project, modules: Mapping[str, Path], included: Mapping[str, Path]
+) -> dict[str, Cargo]:
+    """An imported module travels as source, unless it needs its run bit or is not UTF-8."""
+    paths = {**modules, **included}
+    sizes = {name: path.stat().st_size for name, path in paths.items()}
+    if sum(sizes.values()) > _MOST_TO_PACK:
+        raise _too_large("the kernel would have millions of bytes", sizes)
+
+    cargo = {}
+    for name, path in paths.items():
+        try:
+            content = portable_content(path)
+        except OSError as error:
+            raise InputError(f"{name}: {error.strerror}") from None
+        runs = name in included and is_program(path, plain_file=project.folder / METADATA)
+        is_source = name in modules and is_text(content) and not runs
+        cargo[name] = Cargo(content, is_source, runs)
+    return cargo
 
 
 def _has_plain_parameters(project: Project) -> bool:
     parameters = project.parameters
-    has_own_code = any(stage.config.plugins for stage in project.stages)
-    return not (has_own_code or parameters.get("stages") or parameters.get("workers") == 0)
+    if parameters.get("stages") or parameters.get("tasks") or parameters.get("workers") == 0:
+        return False
+    [stage] = project.stages
+    return stage.config.solver == "llm" and not stage.config.plugins
 
 
 def _code_of(cells: Sequence[Any]) -> set[str]:
     code = (cell for cell in cells if cell.cell_type == "code")
-    return {cell.source for cell in code if not has_tag(cell, "parameters")}
+    return {_source_of(cell) for cell in code if not has_tag(cell, "parameters")}
+
+
+def _source_of(cell: Any) -> str:
+    return str(cell.source).replace("\r\n", "\n")  # Editors on Windows save these within a cell.
 
 
 def _shipped_code() -> set[str]:
@@ -114,8 +155,8 @@ def wheels_bundle(project: Project) -> Bundle:
     return Bundle(cells, as_python(cells, project.wheels_script))
 
 
-def build(project: Project, evaluation: Mapping[str, Any] | None = None) -> list[Path]:
-    """Write the kernel, the one for its wheelhouse, and one with the parameters `evaluation`.
+def build(project: Project, evaluation: Evaluation | None = None) -> list[Path]:
+    """Write the kernel, the one for its wheelhouse, and one for any `evaluation`.
 
     Return the paths of their notebooks.
     """
@@ -125,9 +166,7 @@ def build(project: Project, evaluation: Mapping[str, Any] | None = None) -> list
         metadata = image | {"enable_internet": True}
         files |= _kernel_files(project, "wheels", wheels_bundle(project), metadata)
     if evaluation:
-        if "evaluate" not in project.parameters:
-            cause = "has no parameter evaluate to give to Kernel, as submit.py has"
-            raise InputError(f"{project.script}: {cause}")
+        _check_takes(project, evaluation)
         bundle = solving_bundle(project, evaluation)
         files |= _kernel_files(project, "evaluate", bundle, project.metadata)
 
@@ -137,8 +176,15 @@ def build(project: Project, evaluation: Mapping[str, Any] | None = None) -> list
         for path, text in files.items():
             new = folder / path.relative_to(project.build_folder)
             new.parent.mkdir(exist_ok=True)
-            new.write_text(text, "utf-8")
+            new.write_bytes(text.encode())
     return notebooks
+
+
+def _check_takes(project: Project, evaluation: Evaluation) -> None:
+    for name in ("evaluate", "tasks", "solutions"):
+        if evaluation.parameters.get(name) and name not in project.parameters:
+            cause = f"has no parameter {name} to give to Kernel, as submit.py has"
+            raise InputError(f"{project.script}: {cause}")
 
 
 def _kernel_files(
@@ -160,14 +206,19 @@ def _set_aside_unrecorded(notebooks: Sequence[Path], folder: Path) -> None:
     """Rename each build of which there is no record, as it may have been edited or not."""
     written = WrittenFiles(folder)
     for path in notebooks:
-        if path.is_file() and path not in written and b'"%%source arckit/' in path.read_bytes():
+        if path.is_file() and path not in written and _is_build(path):
             print(printable(f"Saved {path} as {path.rename(unused_name(path))}"))
+
+
+def _is_build(notebook: Path) -> bool:
+    content = notebook.read_bytes()
+    return b'"%%source arckit/' in content or b'"%%packed library' in content
 
 
 def _without_outputs(cell: Any) -> Any:
     """Return a copy that has only the cell's source and tags."""
     new_cell = getattr(import_extra("nbformat").v4, f"new_{cell.cell_type}_cell")
-    return new_cell(cell.source, metadata={"tags": cell.metadata.get("tags", [])})
+    return new_cell(_source_of(cell), metadata={"tags": cell.metadata.get("tags", [])})
 
 
 def _position_of_sources(cells: Sequence[Any]) -> int:
@@ -176,24 +227,26 @@ def _position_of_sources(cells: Sequence[Any]) -> int:
     return first + 1 if has_tag(cells[first], "parameters") else first
 
 
-def _library_cells(files: Sequence[Path]) -> Iterator[str]:
-    folders: dict[str, list[str]] = defaultdict(list)
+def _library_cargo(files: Iterable[Path]) -> dict[str, Cargo]:
+    cargo = {}
     for path in files:
-        folders[_in_library(path.parent)].append(
-            f"# ==> {path.name} <==\n{path.read_text('utf-8')}"
-        )
-    for folder, texts in folders.items():
-        yield f"%%source {folder}/\n{''.join(texts)}"
+        content = portable_content(path)
+        cargo[path.relative_to(PACKAGE.parent).as_posix()] = Cargo(content, is_text(content))
+    return cargo
 
 
-def _hashes_cell() -> str:
-    lines = ["# These hashes of the public sets' pairs tell which tasks a model has seen."]
-    lines.append("import base64")
-    for path in sorted(PUBLIC_HASHES.glob("*.npy")):
-        data = base64.encodebytes(path.read_bytes()).decode()
-        lines.append(f'_save(_library / "{_in_library(path)}", base64.b64decode("""\n{data}"""))')
-    return "\n".join(lines)
+def _size_as_pushed(text: str) -> int:
+    """Kaggle's client writes the notebook anew, with an escape for each letter beyond ASCII."""
+    return max(len(text.encode()), len(json.dumps(json.loads(text))))
 
 
-def _in_library(path: Path) -> str:
-    return Path("arckit", path.relative_to(PACKAGE)).as_posix()
+def _too_large(kernel: str, sizes: Mapping[str, int]) -> InputError:
+    """`kernel` says how large it is, and `sizes` how large the user's parts of it are."""
+    largest = [f"{name} ({size:,} bytes)" for name, size in Counter(sizes).most_common(5)]
+    total = sum(sizes.values())
+    return InputError(
+        f"{kernel}, but Kaggle takes under {_MAX_BYTES:,}. Your part has {total:,} bytes, above "
+        f"all {', '.join(largest)}. Upload large files as a Kaggle dataset, attach it with "
+        "--dataset OWNER/SLUG, and find it with arckit.kaggle.input_path; --unset PATH takes back "
+        "an --include"
+    )

@@ -19,7 +19,6 @@ from arckit.run.stages import Stage
 from arckit.support.errors import InputError, warn
 from arckit.support.settings import as_whole
 
-_MAX_BYTES = 1_000_000
 _MAX_HOURS = 12
 _MAX_LORA_RANK_ON_T4 = 128  # for NVARC's model, unless it is quantized
 
@@ -106,7 +105,9 @@ def _local_parameters(project: Project) -> Iterator[Mistake]:
         yield Mistake("evaluate", cause)
 
     paths = {name: given.get(name) for name in ("tasks", "solutions", "out")}
-    paths["settings.hrm.training_tasks"] = given["settings"].get("hrm.training_tasks") or None
+    training_tasks = given["settings"].get("hrm.training_tasks")
+    if training_tasks and not any(map(Path(training_tasks).is_relative_to, project.includes)):
+        paths["settings.hrm.training_tasks"] = training_tasks
     for name, path in paths.items():
         if path is not None and not str(path).startswith("/kaggle/"):
             yield Mistake(name, f"{name} must be a path under /kaggle/, or be left out")
@@ -175,15 +176,15 @@ def _check_imports(project: Project, bundle: Bundle) -> None:
 
     A module of the user's would be missing in the kernel. Kaggle's image may have any other.
     """
-    carried = {part for name in bundle.own_files for part in Path(name).with_suffix("").parts}
+    carried = {part.partition(".")[0] for name in bundle.own_files for part in name.split("/")}
     sources = {project.script: bundle.python}
-    sources |= {path: decode_source(path.read_bytes()) for path in bundle.own_files.values()}
+    sources |= {path: decode_source(path.read_bytes()) for path in bundle.modules.values()}
     for path, source in sources.items():
         for name in _imported_packages(source):
             if name in carried or name in sys.modules or find_spec(name):
                 continue
             if "sys.path" in source or any(project.folder.glob(f"[!.]*/{name}.py")):
-                advice = "put it beside the file that imports it, or import it through its folder"
+                advice = "give it to --include, or put it beside the file that imports it"
                 raise InputError(f"{path}: the kernel would not carry {name}; {advice}")
             warn([f"{path}: imports {name}, which Kaggle's image or the wheelhouse must have"])
     if any(stage.config.prompting.server for stage in project.stages):
@@ -202,6 +203,3 @@ def _check_built(notebook: Path, bundle: Bundle) -> None:
     expected = bundle.text().encode()
     if not notebook.exists() or notebook.read_bytes() != expected:
         raise InputError(f"{notebook}: missing or out of date; run `arckit kaggle build`")
-    if len(expected) >= _MAX_BYTES:
-        cause = f"{len(expected):,} bytes, but Kaggle takes under {_MAX_BYTES:,}"
-        raise InputError(f"{notebook}: {cause}")

@@ -2,18 +2,21 @@
 
 import argparse
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 from arckit.generators.arc1d import Arc1D
 from arckit.kaggle.entry import client
 from arckit.kaggle.entry.bundle import build, solving_bundle
 from arckit.kaggle.entry.checks import check, check_parameters, check_time_limit
+from arckit.kaggle.entry.evaluation import Evaluation, plan_evaluation
+from arckit.kaggle.entry.included import find_included
 from arckit.kaggle.entry.notebooks import DEMO
+from arckit.kaggle.entry.portable import portable_value
 from arckit.kaggle.entry.project import EDITIONS, PLACEHOLDER, Project, user_name
-from arckit.kaggle.entry.rehearsal import rehearse
+from arckit.kaggle.entry.rehearsal import read_mounts, rehearse
 from arckit.kaggle.entry.upload import prepare_upload
 from arckit.kaggle.kernel import TASKS
 from arckit.run.clock import parse_duration
@@ -27,7 +30,6 @@ from arckit.tasks.load import as_tasks, load_tasks
 
 _KERNEL_KINDS = ("submit", "evaluate", "wheels")
 _LAST_PUSH = Path("build", "last-push")
-_SHORTEST_EVALUATION = 30 * 60  # seconds, as it must install and load too
 
 
 def add_commands(parser: argparse.ArgumentParser) -> None:
@@ -55,20 +57,19 @@ def add_commands(parser: argparse.ArgumentParser) -> None:
 
 def _add_build_options(parser: argparse.ArgumentParser, can_push_wheels: bool = False) -> None:
     add = parser.add_argument
+    add_list = partial(add, nargs="+", action="extend")
     add("--owner", metavar="NAME", help="your Kaggle user name")
     add("--edition", choices=EDITIONS, help="which competition, with its machine")
-    add(
-        "--model",
-        nargs="+",
-        action="extend",
-        metavar="SOURCE",
-        help="owner/model/Framework/variation/N, or ''",
-    )
+    add_list("--model", metavar="SOURCE", help="owner/model/Framework/variation/N, or ''")
+    add_list("--dataset", metavar="OWNER/SLUG", help="attach these Kaggle datasets too")
+    add_list("--include", metavar="PATH", help="carry these files, folders or programs too")
     add("--stages", metavar="FILE", help="a JSON list of solvers, which is read at each build")
     add("--preset", metavar="NAME", help="default: the one that suits the attached model")
     add("--time-limit", metavar="DURATION", help="with --evaluate, for that kernel alone")
     add_set_option(parser)
-    add("--unset", action="extend", nargs="+", default=[], metavar="KEY", help="take back a --set")
+    add_list("--unset", metavar="KEY", help="take back a setting, an option, a path or a dataset")
+    add("--tasks", help="with --evaluate: tasks on this machine, or OWNER/SLUG/FILE in a dataset")
+    add("--solutions", metavar="FILE", help="the test outputs of --tasks, if those lack them")
 
     kinds = parser.add_mutually_exclusive_group()
     kinds.add_argument(
@@ -77,7 +78,7 @@ def _add_build_options(parser: argparse.ArgumentParser, can_push_wheels: bool = 
         nargs="?",
         const=True,
         metavar="N",
-        help="a kernel that scores the first N public evaluation tasks, or all",
+        help="a kernel that scores the first N public evaluation tasks or --tasks, or all",
     )
     if can_push_wheels:
         kinds.add_argument(
@@ -92,6 +93,8 @@ def _add_rehearse_options(parser: argparse.ArgumentParser) -> None:
     add("--limit", type=int, metavar="N", help="only the first N tasks")
     add("--model", metavar="NAME_OR_DIR", help="plays the attached model; default: starter")
     add("--time-limit", metavar="DURATION", help="for this rehearsal alone")
+    mount_help = "a folder that plays an attached dataset"
+    add("--mount", nargs="+", action="extend", metavar="OWNER/SLUG=DIR", help=mount_help)
 
 
 def _add_kernel_choice(parser: argparse.ArgumentParser) -> None:
@@ -115,7 +118,7 @@ def _build(options: argparse.Namespace) -> Project:
     project = Project.read(Path())
     _apply_options(project, options)
     check_parameters(project)
-    evaluation = _evaluation_parameters(project, options)
+    evaluation = _evaluation(project, options)
     notebooks = build(project, evaluation)
     project.save()
     _show_build(project, evaluation, notebooks)
@@ -130,13 +133,19 @@ def _apply_options(project: Project, options: argparse.Namespace) -> None:
     if options.model is not None:
         project.metadata["model_sources"] = [name for name in options.model if name]
 
-    parameters = {"preset": options.preset, "stages": options.stages}
+    parameters = {"preset": options.preset, "stages": portable_value(options.stages, Path())}
     if not options.evaluate:
         parameters["time_limit"] = options.time_limit
     asked = {name: value for name, value in parameters.items() if value is not None}
     project.saved |= asked
-    if options.settings or options.unset:
-        project.change_settings(dict(options.settings), options.unset)
+    if options.settings:
+        project.change_settings(dict(options.settings))
+    for path in options.include or []:
+        project.include(path)
+    for dataset in options.dataset or []:
+        project.attach_dataset(dataset)
+    for key in options.unset or []:
+        project.unset(key)
 
     # The parameters cell may overrule an option, which must not pass unnoticed.
     if options.model:
@@ -148,50 +157,45 @@ def _apply_options(project: Project, options: argparse.Namespace) -> None:
             raise InputError(f"{project.place(name)}: {cause}")
 
 
-def _evaluation_parameters(project: Project, options: argparse.Namespace) -> dict[str, Any]:
-    """Return what the evaluation kernel changes, or nothing if none was asked for."""
+def _evaluation(project: Project, options: argparse.Namespace) -> Evaluation | None:
     if options.evaluate is None:
-        return {}
-    time_limit = options.time_limit
-    if options.evaluate is not True:
-        as_whole("evaluate", options.evaluate)
-        time_limit = time_limit or _time_for(options.evaluate, project)
-    time_limit = time_limit or project.parameters.get("time_limit")
-    check_time_limit(time_limit)
-    return {"evaluate": options.evaluate, "time_limit": time_limit}
+        if options.tasks or options.solutions:
+            raise InputError("--tasks and --solutions are for the kernel of --evaluate")
+        return None
+    evaluation = plan_evaluation(
+        project, options.evaluate, options.time_limit, options.tasks, options.solutions
+    )
+    check_time_limit(evaluation.parameters["time_limit"])
+    return evaluation
 
 
-def _time_for(task_count: int, project: Project) -> str:
-    """Return the time that so many of the hidden tasks would get."""
-    is_2024 = project.parameters.get("competition") == EDITIONS["2024"].competition
-    hidden_tasks = 100 if is_2024 else 240
-    whole = parse_duration(project.parameters.get("time_limit"))
-    share = whole * task_count / hidden_tasks
-    seconds = min(max(share, _SHORTEST_EVALUATION), whole)
-    return f"{seconds:.0f}s"
-
-
-def _show_build(project: Project, evaluation: dict[str, Any], notebooks: list[Path]) -> None:
-    lines = ["In force:"]
-    for key, (value, place) in project.given.items():
-        is_untouched = place == str(project.script) and key in DEMO and value == DEMO[key]
-        if not is_untouched:
-            lines.append(f"  {key.removeprefix('settings.')} = {value!r}, from {place}")
-    for key, value in evaluation.items():
-        lines.append(f"  {key} = {value!r}, in the evaluation kernel alone")
-    if project.has_stages:
-        for number, stage in enumerate(project.stages, 1):
-            preset = stage.preset or "the model's preset"
-            lines.append(f"  stage {number}: {stage.config.solver}, {preset}, {stage.model!r}")
-    elif project.parameters.get("preset") is None:
-        expected = f", which should give {project.preset!r}" if project.preset else ""
-        lines.append(f"  the preset follows the model{expected}")
-
-    lines += [f"Carried {name}" for name in solving_bundle(project).own_files]
+def _show_build(project: Project, evaluation: Evaluation | None, notebooks: list[Path]) -> None:
+    lines = ["In force:", *(f"  {line}" for line in _in_force(project, evaluation))]
+    lines += [f"Attached {name}" for name in project.sources("dataset")]
+    lines += [f"Carried {name}" for name in sorted(solving_bundle(project).own_files)]
+    left_out = find_included(project).left_out
+    lines += [f"Left out {name}, as {reason}" for name, reason in left_out.items()]
     lines += [f"Built {path} ({path.stat().st_size:,} bytes)" for path in notebooks]
     if project.owner == PLACEHOLDER:
         lines.append("Before pushing, give --owner YOUR_KAGGLE_NAME.")
     print(*map(printable, lines), sep="\n")
+
+
+def _in_force(project: Project, evaluation: Evaluation | None) -> Iterator[str]:
+    for key, (value, place) in project.given.items():
+        is_untouched = place == str(project.script) and key in DEMO and value == DEMO[key]
+        if not is_untouched:
+            yield f"{key.removeprefix('settings.')} = {value!r}, from {place}"
+    for key, value in evaluation.parameters.items() if evaluation else ():
+        if value is not None:
+            yield f"{key} = {value!r}, in the evaluation kernel alone"
+    if project.has_stages:
+        for number, stage in enumerate(project.stages, 1):
+            preset = stage.preset or "the model's preset"
+            yield f"stage {number}: {stage.config.solver}, {preset}, {stage.model!r}"
+    elif project.parameters.get("preset") is None:
+        expected = f", which should give {project.preset!r}" if project.preset else ""
+        yield f"the preset follows the model{expected}"
 
 
 def _check(options: argparse.Namespace) -> None:
@@ -206,10 +210,11 @@ def _rehearse(options: argparse.Namespace) -> None:
     tasks = as_tasks(options.tasks or Arc1D(max_width=12).tasks(8), options.solutions)
     time_limit = options.time_limit or (None if options.tasks else "1m")
     parse_duration(time_limit)
+    mounts = read_mounts(project, options.mount or [])
 
     build(project)
     inputs = [path for path in (options.tasks, options.solutions, options.model) if path]
-    rehearse(project, tasks[: options.limit], options.model, time_limit, inputs)
+    rehearse(project, tasks[: options.limit], options.model, time_limit, inputs, mounts)
 
 
 def _push(options: argparse.Namespace) -> None:
@@ -239,7 +244,9 @@ def _push(options: argparse.Namespace) -> None:
 
 def _submit_command(project: Project, kernel: str, version: int) -> str:
     [competition] = project.sources("competition")
-    message = f"arckit {project.preset}" if project.preset else "arckit"
+    message = (
+        f"arckit-{project.preset}" if project.preset else "arckit"
+    )  # Shells quote differently.
     options = ["-k", kernel, "-v", str(version), "-f", "submission.json", "-m", message]
     return shlex.join(["kaggle", "competitions", "submit", competition, *options])
 
@@ -259,7 +266,7 @@ def _status(options: argparse.Namespace) -> None:
     kernel = _chosen_kernel(options)
     state, failure = client.status(kernel)
     if failure:
-        raise RunError(f"{kernel}: {state} ({failure}); `arckit kaggle fetch` gets its log")
+        raise RunError(f"{kernel}: {state} ({failure}); `arckit kaggle fetch` gets what it left")
     print(f"{kernel}: {state}")
 
 
@@ -271,10 +278,19 @@ def _fetch(options: argparse.Namespace) -> None:
 
     failure = client.fetch(kernel, out)
     if failure:
-        raise RunError(f"{kernel} failed ({failure}); its output and log are in {out}")
+        raise RunError(f"{kernel} failed ({failure}); {_what_it_left(kernel, out)}")
     print(f"Fetched {out}")
     if (out / REPORT).exists() and (out / TASKS).exists():
         print(Run(out, load_tasks(out / TASKS), {}, read_versioned(out / REPORT)))
+
+
+def _what_it_left(kernel: str, out: Path) -> str:
+    log = out / "kernel" / f"{kernel.partition('/')[2]}.log"
+    if log.exists():
+        return f"its log is {log}"
+    if any(path.is_file() for path in out.rglob("*")):
+        return f"Kaggle has no log of it, but its output is in {out}"
+    return f"Kaggle has no log or output of it; see https://www.kaggle.com/code/{kernel}"
 
 
 def _model(options: argparse.Namespace) -> None:

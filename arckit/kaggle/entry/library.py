@@ -20,13 +20,19 @@ _MODULE_IN_TEXT = re.compile(r"(arckit(?:\.\w+)+)(?::\w+)?")
 _FILE_IN_TEXT = re.compile(r"[\w-]+\.(py|txt|json|html|css|js)")
 # Only a score needs them, to tell which generated tasks a model has seen.
 _GENERATORS = "arckit.generators"
-# A run loads these only for stages, for the user's own code, or to work in the calling process.
-_RUN_EXTRAS = {
+# A plain kernel never calls the functions that import these, so it does without them.
+_NOT_PLAIN = (
+    # for stages, for the user's own code, or to work in the calling process
     "arckit.run.staged",
-    "arckit.run.own",
     "arckit.run.inline",
+    "arckit.run.watch",
+    "arckit.support.outline",
     "arckit.support.pickling",
-}
+    "arckit.support.recording",
+    # for tasks other than the competition's hidden ones
+    "arckit.kaggle.evaluation",
+    "arckit.tasks.reader",
+)
 
 
 def library_files(
@@ -37,14 +43,17 @@ def library_files(
 ) -> list[Path]:
     """Return the files that the user's programs and these solvers need.
 
-    With `is_plain`, the programs do nothing but run one built-in solver in worker processes.
+    With `is_plain`, the programs do nothing but run the language model in worker processes.
     """
     solvers = list(solvers)
     waiting = ["arckit"]
     if is_evaluation:
         waiting += _submodules(_GENERATORS)
     for program in programs:
-        tree = ast.parse(program)
+        try:
+            tree = ast.parse(program)
+        except (SyntaxError, ValueError):  # An included file may be just data.
+            continue
         waiting += _used_names(tree, package="")
         waiting += _named_modules(_strings(tree))
         solvers += _named_solvers(tree)
@@ -54,38 +63,46 @@ def library_files(
     reached = set()
     while waiting:
         name = waiting.pop()
-        is_spared = is_plain and name.startswith(tuple(f"{extra}." for extra in _RUN_EXTRAS))
-        if name not in reached and not is_spared:
+        if name not in reached:
             reached.add(name)
-            waiting += _reached_through(name)
+            waiting += _reached_through(name, is_plain)
         if name == "arckit.run.solve" and not is_plain:
-            waiting += _RUN_EXTRAS
+            waiting.append("arckit.run.own")  # A cell may give it any function as the solver.
     modules = reached & _modules().keys()
     return sorted({file for module in modules for file in _files_of(module)})
 
 
 @cache
-def _reached_through(name: str) -> list[str]:
+def _reached_through(name: str, is_plain: bool) -> list[str]:
     """Return the dotted names that are used as soon as this one is."""
     parent, _, attribute = name.rpartition(".")
     names = [parent] if parent else []
     if name in _modules():
-        return names + list(_used_by_module(name))
+        return names + list(_used_by_module(name, is_plain))
     lazy = _lazy_attributes(parent)
     if attribute == "*":
         return names + list(lazy.values())
     return [*names, lazy[attribute]] if attribute in lazy else names
 
 
-def _used_by_module(module: str) -> Iterator[str]:
+def _used_by_module(module: str, is_plain: bool) -> Iterator[str]:
     tree = _parse(module)
-    yield from _used_names(tree, _package_of(module))
+    spared = tuple(f"{name}." for name in _NOT_PLAIN if is_plain and not _needs(module, name))
+    used = _used_names(tree, _package_of(module))
+    yield from (name for name in used if not f"{name}.".startswith(spared))
     if not _lazy_attributes(module):
         # A string like `module:Class` names a solver, which is loaded only if it is chosen.
         yield from _named_modules(text for text in _strings(tree) if ":" not in text)
     for package in _packages_chosen_from(tree, module):
         if package != _GENERATORS:
             yield from _submodules(package)
+
+
+def _needs(module: str, other: str) -> bool:
+    """Say whether the module imports the other one at its top, and so cannot load without it."""
+    statements = _parse(module).body
+    names = (name for node in statements for name, *_ in _imports(node, _package_of(module)))
+    return any(f"{name}.".startswith(f"{other}.") for name in names)
 
 
 def _used_names(tree: ast.AST, package: str) -> Iterator[str]:

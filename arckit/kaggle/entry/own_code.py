@@ -1,7 +1,8 @@
-"""The user's own modules travel with the kernel, if a setting names them or a cell imports them."""
+"""The user's own modules travel with the kernel, if a setting names them or code imports them."""
 
 import ast
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,31 +13,43 @@ from arckit.support.imports import imported_files, is_library
 from arckit.support.plugins import Plugin, as_plugin
 
 _FILE_AND_NAME = re.compile(r"[\w/-]+\.py:\w+")
-_FILE_ELSEWHERE = re.compile(r"(^|[\s,'\"\[])(/|~|\.\./)[^:,]*\.py:")
+_FILE_ELSEWHERE = re.compile(r"(^|[\s,'\"\[])(/|~|\.\./|[A-Za-z]:/)[^:,]*\.py:")
 
 
-def own_files(project: Project, python: str) -> dict[str, Path]:
-    """Return the files that the settings and the cells' `python` need, by path in the kernel."""
+def own_modules(project: Project, python: str, included: Iterable[Path]) -> dict[str, Path]:
+    """Return the modules that the settings, the cells' `python` and the included files need.
+
+    Each is given by its path in the entry, which is its path in the kernel too.
+    """
     root = project.folder.resolve()
     _check_relative(project, root)
 
-    import_roots: dict[Path, Path] = {}  # This says from which folder each file is imported.
+    files: set[Path] = set()
     # Jupyter starts in the first folder, and papermill in the second.
     for folder in (root / "notebooks", root):
         try:
-            import_roots |= dict.fromkeys(imported_files(python, root / "cell", folder), folder)
+            files |= imported_files(python, root / "cell", folder)
         except SyntaxError as error:
             raise InputError(f"{error.filename}: {describe_syntax_error(error)}") from None
     for plugin in _plugins(project, python):
-        import_roots |= {Path(file): root for file in plugin.files if not is_library(file)}
-
-    files = {}
-    for file, folder in import_roots.items():
+        files |= {Path(file) for file in plugin.files if not is_library(file)}
+    for file in sorted(files):
         if not file.is_relative_to(root):
             raise InputError(f"{file}: the kernel imports it, but carries only files within {root}")
-        place = file.relative_to(folder if file.is_relative_to(folder) else root)
-        files[place.as_posix()] = file
-    return dict(sorted(files.items()))
+
+    for script in included:
+        files |= {file for file in _imports_of(script, root) if file.is_relative_to(root)}
+    return dict(sorted((file.relative_to(root).as_posix(), file) for file in files))
+
+
+def _imports_of(included: Path, root: Path) -> set[Path]:
+    """An included file may run as a script, or be imported by a name that is computed."""
+    files: set[Path] = set()
+    if included.suffix == ".py":
+        for folder in (included.parent, root):
+            with suppress(SyntaxError, ValueError):  # It may be just data.
+                files |= imported_files(included.read_bytes(), included, folder)
+    return files
 
 
 def _check_relative(project: Project, root: Path) -> None:

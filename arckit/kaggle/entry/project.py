@@ -4,14 +4,16 @@ A parameter can be set in the notebook's parameters cell or in a kernel file. Wh
 wins over what we ship, and two different values from the user are refused.
 """
 
+import posixpath
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
 from arckit.kaggle.entry.notebooks import DEMO, read_parameters
+from arckit.kaggle.entry.portable import portable_value, with_slashes
+from arckit.kaggle.inputs import DATASET
 from arckit.run.stages import Stage, read_stages
 from arckit.support.errors import InputError, unknown
 from arckit.support.files import read_json, write_json
@@ -59,6 +61,7 @@ _PUBLIC_MODELS = {
     "qwen3_4b_grids": ["nvarc-2025"],
 }
 _MAX_SLUG_LENGTH = 50
+_INCLUDE = "include"  # This key of the parameters file is for the build, not for the notebook.
 
 
 @dataclass
@@ -81,7 +84,7 @@ class Project:
     @cached_property
     def given(self) -> dict[str, Given]:
         """Return the parameters in force. Each setting has a key of its own, after `settings.`."""
-        in_cell = read_parameters(self.script)
+        in_cell = portable_value(read_parameters(self.script), self.folder)
         given = self._given_in_files(in_cell)
         for key, own in _by_dotted_key(in_cell, str(self.script)).items():
             if key not in given:
@@ -95,7 +98,7 @@ class Project:
         """Return what the kernel files say of the parameters that the notebook has."""
         for key, value in self.saved.items():
             is_untouched = (key, value) in [*_UNTOUCHED_IN_FILES, *DEMO.items()]
-            if key not in in_cell and not is_untouched:
+            if key not in in_cell and key != _INCLUDE and not is_untouched:
                 cause = unknown("parameter", key, DEMO | in_cell)
                 raise InputError(f"{self.folder / PARAMETERS}: {cause}")
         given = {
@@ -104,7 +107,7 @@ class Project:
             "model": Given(next(iter(self.sources("model")), ""), METADATA),
             "wheels": Given(self.wheels, METADATA),
         }
-        given |= _by_dotted_key(self.saved, PARAMETERS)
+        given |= _by_dotted_key(portable_value(self.saved, self.folder), PARAMETERS)
         return {key: value for key, value in given.items() if key.partition(".")[0] in in_cell}
 
     @property
@@ -117,10 +120,35 @@ class Project:
             else:
                 parameters[key] = value
         if isinstance(parameters.get("stages"), str):  # No file travels with the notebook.
-            file = self.folder / parameters["stages"]
-            read_stages(file)  # This names the file if it has a mistake.
-            parameters["stages"] = read_json(file)
+            parameters["stages"] = self._stages_in(self.folder / with_slashes(parameters["stages"]))
         return parameters
+
+    def _stages_in(self, file: Path) -> Any:
+        entries = portable_value(read_json(file), self.folder)
+        try:
+            read_stages(entries if isinstance(entries, list) else file)
+        except InputError as error:
+            raise InputError(re.sub("^stages:", lambda _: f"{file}:", str(error))) from None
+        return entries
+
+    @property
+    def includes(self) -> list[str]:
+        """Return the paths within the entry that were named to travel with the kernel."""
+        paths = self.saved.get(_INCLUDE, [])
+        if not isinstance(paths, list) or not all(isinstance(path, str) for path in paths):
+            raise InputError(f"{self.folder / PARAMETERS}: {_INCLUDE} must be a list of paths")
+        places = [self._place_of(path) for path in paths]
+        for place in places:
+            if PureWindowsPath(place).anchor or place.split("/")[0] == "..":
+                advice = "move it there, or attach it with --dataset"
+                raise InputError(f"include {place}: is not within the entry's folder; {advice}")
+        return places
+
+    def _place_of(self, path: str) -> str:
+        """Return the path from the entry's folder, in the one form in which it is saved."""
+        place = Path(posixpath.normpath(with_slashes(path)))
+        root = self.folder.resolve()
+        return (place.relative_to(root) if place.is_relative_to(root) else place).as_posix()
 
     def place(self, parameter: str) -> str:
         """Say where this parameter was given. Settings may come from both places."""
@@ -145,14 +173,14 @@ class Project:
     def has_stages(self) -> bool:
         return bool(self.parameters.get("stages"))
 
-    @property
+    @cached_property
     def given_stages(self) -> list[Stage]:
         """Return the stages as the kernel reads them. A kernel with one solver has one stage."""
         parameters = self.parameters
         entries = [{}] if parameters.get("stages") is None else parameters["stages"]
         return read_stages(entries, parameters.get("preset"), self.model, parameters["settings"])
 
-    @property
+    @cached_property
     def stages(self) -> list[Stage]:
         """Return the stages, where a public checkpoint's name stands in for its files."""
         return [
@@ -223,6 +251,9 @@ class Project:
             raise InputError(f"{self.folder / METADATA}: {kind}_sources must be a list of names")
         return names
 
+    def has_dataset(self, name: str) -> bool:
+        return dataset_id(name) in map(dataset_id, self.sources("dataset"))
+
     def set_owner(self, owner: str) -> None:
         """Rename the kernel, and those of its kernel sources that had the same owner."""
         new_owner = user_name(owner)
@@ -240,17 +271,50 @@ class Project:
         self.metadata["machine_shape"] = EDITIONS[name].machine
         self.metadata["competition_sources"] = [EDITIONS[name].competition]
 
-    def change_settings(self, changes: Settings, unset: Sequence[str]) -> None:
-        """Save these settings, and take back the settings or parameters named in `unset`."""
+    def change_settings(self, changes: Settings) -> None:
         settings = _settings_in(self.saved, PARAMETERS) | dict(changes)
-        self.saved["settings"] = settings
-        for key in unset:
-            if key in settings:
-                del settings[key]
-            elif key in self.saved:
-                del self.saved[key]
-            else:
-                raise InputError(f"--unset: {PARAMETERS} has no {key}")
+        self.saved["settings"] = portable_value(settings, self.folder)
+
+    def include(self, path: str) -> None:
+        """Add a path to those that travel. An empty one takes them all back."""
+        if path:
+            self.saved[_INCLUDE] = sorted({*self.includes, self._place_of(path)})
+        else:
+            self.saved.pop(_INCLUDE, None)
+
+    def attach_dataset(self, name: str) -> None:
+        """Add a dataset, in place of any other version of it. An empty name takes all back."""
+        if not name:
+            self.metadata["dataset_sources"] = []
+        elif re.fullmatch(DATASET, name):
+            self.metadata["dataset_sources"] = [*self._datasets_except(name), name]
+        else:
+            raise InputError(f"--dataset: expected OWNER/SLUG, got {name!r}")
+
+    def _datasets_except(self, name: str) -> list[str]:
+        return [other for other in self.sources("dataset") if dataset_id(other) != dataset_id(name)]
+
+    def unset(self, key: str) -> None:
+        """Take back a setting, a parameter, an included path or a dataset."""
+        settings = _settings_in(self.saved, PARAMETERS)
+        if key in settings:
+            del settings[key]
+            self.saved["settings"] = settings
+        elif key in self.saved:
+            del self.saved[key]
+        elif self._place_of(key) in self.includes:
+            self.saved[_INCLUDE] = [path for path in self.includes if path != self._place_of(key)]
+        elif self.has_dataset(key):
+            self.metadata["dataset_sources"] = self._datasets_except(key)
+        elif key == "dataset":
+            self.attach_dataset("")
+        else:
+            raise InputError(f"--unset: {PARAMETERS} has no {key}")
+
+
+def dataset_id(name: str) -> str:
+    """Return `owner/slug` as Kaggle mounts it, in lower case and without a version."""
+    return "/".join(name.lower().split("/")[:2])
 
 
 def presets_for(model: str) -> list[str]:

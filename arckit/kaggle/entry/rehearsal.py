@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from itertools import count
 from pathlib import Path
@@ -12,13 +12,15 @@ from unittest.mock import patch
 
 from arckit.chat.solver import ChatDescription
 from arckit.kaggle.entry.extras import import_extra
-from arckit.kaggle.entry.project import Project
+from arckit.kaggle.entry.isolation import isolated
+from arckit.kaggle.entry.project import Project, dataset_id
 from arckit.kaggle.inputs import ROOT_VARIABLE
 from arckit.kaggle.kernel import RERUN_VARIABLE, SAMPLE_FILE, TEST_FILE
 from arckit.kaggle.wheels import WHEEL_LIST
 from arckit.kaggle.written import WrittenFiles
 from arckit.llm.model_files import STARTER, find_model
 from arckit.run.folder import REPORT
+from arckit.run.journal import GAVE_UP, Incident
 from arckit.run.solvers import describe_solver
 from arckit.run.stages import Stage
 from arckit.submission import make_submission, read_submission, score_submission
@@ -31,33 +33,67 @@ from arckit.tasks.task import TaskSet
 _SUBFOLDERS = ("input", "working", "commit-run", "rerun")
 
 
+def read_mounts(project: Project, options: Sequence[str]) -> dict[str, Path]:
+    """Return the folder that plays each attached dataset, from texts like `OWNER/SLUG=DIR`."""
+    mounts = {}
+    for option in options:
+        dataset, _, name = option.partition("=")
+        folder = Path(name).expanduser().resolve()
+        if not name:
+            raise InputError(f"--mount: expected OWNER/SLUG=DIR, got {option}")
+        if not project.has_dataset(dataset):
+            raise InputError(f"--mount: {dataset} is not attached; build with --dataset {dataset}")
+        if not folder.is_dir():
+            raise InputError(f"--mount: {name} is not a folder")
+        if project.build_folder.resolve().is_relative_to(folder):
+            raise InputError(f"--mount: {name} holds the rehearsal itself; give a folder within it")
+        mounts[dataset_id(dataset)] = folder
+    return mounts
+
+
 def rehearse(
     project: Project,
     tasks: TaskSet,
     model: str | None,
     time_limit: str | None,
     inputs: Sequence[str],
+    mounts: Mapping[str, Path],
 ) -> None:
     """Run the commit run and then the rerun. `inputs` are the paths that the command was given."""
     parameters = _stand_in_parameters(project, model)
     if time_limit:
         parameters["time_limit"] = time_limit
 
-    root = _empty_root(project.build_folder.resolve(), inputs)
-    _mount(project, tasks, root / "input")
-    print("\n== The commit run ==", flush=True)
-    _run_notebook(project.notebook, parameters, root / "commit-run", is_rerun=False)
-    read_submission(root / "commit-run" / "submission.json", tasks)
-    print("\n== The rerun ==", flush=True)
-    _run_notebook(project.notebook, parameters, root / "rerun", is_rerun=True)
+    root = _empty_root(project.build_folder.resolve(), [*inputs, *map(str, mounts.values())])
+    _mount(project, tasks, mounts, root / "input")
+    with isolated(project.folder, stand_ins=[root, *mounts.values(), *_models_in(parameters)]):
+        print("\n== The commit run ==", flush=True)
+        _run_notebook(project.notebook, parameters, root / "commit-run", is_rerun=False)
+        read_submission(root / "commit-run" / "submission.json", tasks)
+        print("\n== The rerun ==", flush=True)
+        _run_notebook(project.notebook, parameters, root / "rerun", is_rerun=True)
     submission = read_submission(root / "rerun" / "submission.json", tasks)
 
-    report = root / "rerun" / "run" / REPORT  # The rerun never raises, so only this can tell.
-    if not report.exists() or not read_versioned(report)["tasks_answered"]:
+    file = root / "rerun" / "run" / REPORT  # The rerun never raises, so only this can tell.
+    report = read_versioned(file) if file.exists() else {}
+    _check_rerun(report)
+    if not report.get("tasks_answered"):
         print("Warning: the rerun answered no task.")
     elif tasks.has_answers:
         print(f"The rerun's submission scores {score_submission(submission, tasks):.1%}.")
     print(f"Their working folders are now {root / 'commit-run'} and {root / 'rerun'}")
+
+
+def _check_rerun(report: Mapping[str, Any]) -> None:
+    """The commit run tries only a few tasks, and another may need the file that was forgotten."""
+    for incident in report.get("incidents", []):
+        if incident["action"] == GAVE_UP and incident["cause"] in ("error", "bad input", "failed"):
+            raise RunError(f"the rerun had trouble. {Incident(**incident)}")
+
+
+def _models_in(parameters: Mapping[str, Any]) -> list[Path]:
+    stages = parameters.get("stages", [parameters])
+    return [Path(stage["model"]) for stage in stages if stage.get("model")]
 
 
 def _stand_in_parameters(project: Project, model: str | None) -> dict[str, Any]:
@@ -135,7 +171,7 @@ def _tree(folder: Path) -> list[Path]:
     return sorted([folder, *folder.rglob("*")], reverse=True)
 
 
-def _mount(project: Project, tasks: TaskSet, inputs: Path) -> None:
+def _mount(project: Project, tasks: TaskSet, mounts: Mapping[str, Path], inputs: Path) -> None:
     data = inputs / "competitions" / str(project.parameters.get("competition"))
     data.mkdir(parents=True)
     write_json(data / TEST_FILE, TaskSet(task.without_answers() for task in tasks).to_json())
@@ -144,6 +180,13 @@ def _mount(project: Project, tasks: TaskSet, inputs: Path) -> None:
         wheelhouse = inputs / "notebooks" / project.wheels
         wheelhouse.mkdir(parents=True)
         write_versioned(wheelhouse / WHEEL_LIST, {"wheels": []})
+    for dataset, folder in mounts.items():
+        link = inputs / "datasets" / dataset
+        link.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            link.symlink_to(folder, target_is_directory=True)
+        except OSError as error:  # Windows allows links only in its developer mode.
+            raise InputError(f"{link}: cannot be made a link ({error.strerror})") from None
     WrittenFiles(inputs.parent).add(_tree(inputs))
 
 
@@ -154,6 +197,7 @@ def _run_notebook(notebook: Path, parameters: dict[str, Any], output: Path, is_r
     working = root / "working"
     working.mkdir()
     environment = {ROOT_VARIABLE: str(root), RERUN_VARIABLE: "1" if is_rerun else ""}
+    environment["PWD"] = str(working)
     try:
         with patch.dict(os.environ, environment):
             papermill.execute_notebook(

@@ -34,7 +34,7 @@ def test_the_kernel_unpacks_to_the_library_and_the_users_own_modules(built):
     notebook = "build/evaluate/evaluate.ipynb"
     assert max(len(line) for cell in source_cells(notebook) for line in cell.splitlines()) < 200
 
-    library = Path(unpack("empty", "print(_library)", notebook).stdout.strip())
+    library = Path(unpack("empty", "import helper, mine\nprint(_library)", notebook).stdout.strip())
     carried = [path.relative_to(library) for path in library.rglob("*.*")]
     assert {".py", ".txt", ".npy"} <= {path.suffix for path in carried}
     for path in carried:
@@ -43,7 +43,7 @@ def test_the_kernel_unpacks_to_the_library_and_the_users_own_modules(built):
         path.relative_to("empty").as_posix(): path.read_text()
         for path in Path("empty").rglob("*.py")
     }
-    assert unpacked == {name.removeprefix("notebooks/"): text for name, text in own.items()}
+    assert unpacked == own
 
 
 def test_the_built_notebook_replaces_only_the_modules_that_it_wrote(built):

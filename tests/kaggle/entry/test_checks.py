@@ -70,12 +70,6 @@ def test_a_refusal_names_the_cell_if_the_value_is_from_there(built, capsys):
     assert "submit.py: remove limit" in refusal("check", capsys)
 
 
-def test_the_size_limit(built, capsys):
-    add_cell("# " + "x" * 1_000_000)
-    build()
-    assert "Kaggle takes under" in refusal("check", capsys)
-
-
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

@@ -1,5 +1,8 @@
+import base64
 import inspect
+import io
 import re
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -7,6 +10,7 @@ from entries import BUILT, add_cell, build, build_and_check, source_cells, unpac
 from helpers import ROOT, write
 
 import arckit
+from arckit.kaggle.entry import library
 from arckit.kaggle.entry.library import library_files
 from arckit.llm.model_files import STARTER
 
@@ -27,7 +31,10 @@ def carried(notebook=BUILT):
         if cell.startswith("%%source arckit/"):
             folder = cell.splitlines()[0].removeprefix("%%source arckit/")
             paths |= {folder + name for name in re.findall(r"(?m)^# ==> (.+) <==$", cell)}
-        paths |= set(re.findall(r'_save\(_library / "arckit/(.+?)"', cell))
+        if cell.startswith("%%packed library"):
+            archive = io.BytesIO(base64.b64decode(cell.partition("\n")[2]))
+            with tarfile.open(fileobj=archive) as files:
+                paths |= {name.removeprefix("arckit/") for name in files.getnames()}
     return paths
 
 
@@ -47,6 +54,15 @@ def test_the_default_kernel_is_small(built):
     local = ("lab/", "plots.py", "cli/", "kaggle/entry/", "llm/public/")
     assert within(paths, *optional, *local) == []
     assert BUILT.stat().st_size <= 520_000
+    assert not any(cell.startswith("%%packed") for cell in source_cells())
+
+
+def test_a_plain_kernel_is_spared_no_module_that_another_imports_at_its_top(built, monkeypatch):
+    monkeypatch.setattr("arckit.kaggle.entry.library._NOT_PLAIN", ("arckit.run.budget",))
+    uncached = library._reached_through.__wrapped__
+    monkeypatch.setattr(library, "_reached_through", uncached)
+    build()
+    assert {"run/budget.py", "run/staged.py"} <= carried()
 
 
 @pytest.mark.parametrize("change", ["stages", "rule", "cell"])

@@ -25,6 +25,7 @@ class FakeKaggle:
 
     address: str = ""
     status: int = 200
+    log: str = "the log"
     reply: dict = field(default_factory=dict)
     expired: list = field(default_factory=list)
     requests: list = field(default_factory=list)
@@ -46,7 +47,7 @@ class FakeKaggle:
         names = [path.relative_to("output").as_posix() for path in paths]
         end = start + PAGE_SIZE
         files = [{"url": f"{self.address}/files/{x}", "fileName": x} for x in names[start:end]]
-        page = {"files": files, "log": "the log"}
+        page = {"files": files, "log": self.log}
         if names[end:]:
             page["nextPageToken"] = str(end)
         return page
@@ -173,5 +174,22 @@ def test_what_is_fetched_is_a_run_folder(server, kaggle):
 def test_a_failed_kernel_says_why_and_gives_its_log(server, kaggle):
     server.reply = {"status": "ERROR", "failureMessage": "out of time"}
     assert "out of time" in kaggle("status", status=1)
-    assert "out of time" in kaggle("fetch", status=1)
-    assert Path("runs/arckit-submit-1/kernel/arckit-submit.log").read_text() == "the log"
+    log = Path("runs/arckit-submit-1/kernel/arckit-submit.log")
+    assert f"(out of time); its log is {log}" in kaggle("fetch", status=1)
+    assert log.read_text() == "the log"
+
+
+def test_a_failed_kernel_without_a_log_is_not_said_to_have_one(server, kaggle):
+    server.reply = {"status": "ERROR"}
+    server.log = ""
+    assert "log" not in kaggle("status", status=1)
+    message = kaggle("fetch", status=1)
+    assert "no log or output" in message
+    assert "runs" not in message
+    write("output/submission.json", {})
+    assert "no log of it, but its output is in runs" in kaggle("fetch", status=1)
+
+
+def test_datasets_arrive(server, kaggle):
+    kaggle("push", "--dataset", "someone/tables")
+    assert server.requests[0]["datasetDataSources"] == ["someone/tables"]

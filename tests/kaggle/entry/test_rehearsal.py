@@ -8,14 +8,17 @@ import os
 import shutil
 import subprocess
 import venv
+from dataclasses import replace
 from pathlib import Path
 
 import papermill
 import pytest
-from helpers import TINY_HRM, fault_environment, read, write
+from entries import build, edit, put
+from helpers import TINY_HRM, fault_environment, read, small_tasks, write
 from mounts import LAYOUTS, TASKS, make_index, make_wheel, mount
 from networks import save_released_stand_in
 
+from arckit import Pair, Task, TaskSet
 from arckit.cli import main
 from arckit.submission import read_submission
 
@@ -128,3 +131,63 @@ def test_the_command_rehearses_the_starter_followed_by_the_hrm(built, capsys):
     assert capsys.readouterr().out.count("The forecast for") == 2
     stages = read("build/rehearsal/rerun/run/report.json")["stages"]
     assert [(x["tasks"], x["failure"]) for x in stages] == [(8, None), (4, None)]
+
+
+USES_ALL_THAT_TRAVELS = """
+import json, subprocess
+from pathlib import Path
+import arckit
+
+def solve(task):
+    here = Path(__file__).parent
+    first = int(subprocess.check_output([here / "bin/color"]))
+    second = json.loads((here / "data/color.json").read_text())
+    third = json.loads((arckit.kaggle.input_path("someone/colors") / "color.json").read_text())
+    return [[[[first, second, third]]] for _ in task.test]
+"""
+
+
+@pytest.fixture
+def travelling(built, monkeypatch):
+    put({"sub/mine.py": USES_ALL_THAT_TRAVELS, "sub/bin/color": "#!/bin/sh\necho 1\n"})
+    put({"sub/data/color.json": "2", "colors/color.json": "3"})
+    monkeypatch.setenv("PYTHONPATH", str(Path.cwd()))
+    build("--set", "solver=sub/mine.py:solve", "--model", "", "--dataset", "someone/colors")
+    build("--include", "sub/bin", "sub/data")
+    return ["kaggle", "rehearse", "--mount", "someone/colors=colors"]
+
+
+def test_a_worker_finds_included_files_and_a_mounted_dataset(travelling):
+    assert main(travelling) == 0
+    submission = read("build/rehearsal/rerun/submission.json")
+    assert [attempts["attempt_1"] for [attempts] in submission.values()] == [[[1, 2, 3]]] * 8
+
+
+@pytest.mark.parametrize("forgotten", ["file", "absolute path", "module", "mount", "for one task"])
+def test_what_was_forgotten_fails_the_rehearsal(travelling, forgotten, capsys):
+    put({"extra.py": "", "extra.txt": ""})
+    lines = {
+        "file": "open('extra.txt')",
+        "absolute path": f"open({str(Path('extra.txt').absolute())!r})",
+        "module": "__import__('extra')",
+        "mount": "arckit.kaggle.input_path('someone/extra')",
+        "for one task": "len(task.train) == 1 and open('extra.txt')",
+    }
+    edit("sub/mine.py", "    here =", f"    {lines[forgotten]}\n    here =")
+    shortest = replace(TASKS[0], id="shortest", train=TASKS[0].train[:1])  # It is in no trial.
+    tasks = write("tasks.json", TaskSet([shortest, *TASKS]).to_json())
+    assert main([*travelling[:2], tasks, *travelling[2:]]) == 1
+    message = capsys.readouterr().err.splitlines()[-1]
+    assert "extra" in message
+    assert ("the rerun had trouble" in message) == (forgotten == "for one task")
+
+
+def test_the_evaluation_kernel_scores_the_users_tasks(built, python):
+    mount("new")
+    put({"mine.py": "def solve(task):\n    return [[pair.input] for pair in task.test]"})
+    same = Task("same", [Pair([[1]], [[1]])], [Pair([[2]], [[2]])])
+    tasks = write("mine.json", TaskSet([same, *small_tasks(3)]).to_json())
+    build("--set", "solver=mine.py:solve", "--evaluate", "--tasks", tasks)
+    root = str(Path("kaggle").resolve())
+    execute(python, "build/evaluate/evaluate.ipynb", "kaggle/working", ARCKIT_KAGGLE_ROOT=root)
+    assert read("kaggle/working/run/report.json")["score"] == 0.25

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import papermill
 import pytest
-from entries import build
+from entries import build, refusal
 from helpers import read, small_tasks, write
 
 from arckit.cli import main
+from arckit.kaggle import input_path
 from arckit.llm.model_files import STARTER
 
 ROOT = Path("build/rehearsal")
@@ -103,3 +104,29 @@ def test_the_starter_gets_the_preset_of_the_public_model_that_it_plays(runs):
     build("--stages", write("stages.json", [{"model": nvarc}, {"preset": "hrm"}]))
     rehearse()
     assert [stage["preset"] for stage in runs[-1]["stages"]] == ["nvarc-2025", "hrm"]
+
+
+def test_a_mounted_folder_is_found_by_its_dataset_and_outlives_the_rehearsal(monkeypatch):
+    table = write("tables/one.json", 1)
+    build("--dataset", "someone/tables/2")
+    for _ in range(2):
+        rehearse("--mount", "SomeOne/tables=tables")
+    monkeypatch.setenv("ARCKIT_KAGGLE_ROOT", str(ROOT))
+    assert read(input_path("someone/tables") / "one.json") == 1
+    rehearse()
+    assert not (ROOT / "input/datasets").exists()
+    assert read(table) == 1
+
+
+@pytest.mark.parametrize(
+    ("mount", "cause"),
+    [
+        ("someone/other=notebooks", "is not attached"),
+        ("someone/tables", "expected OWNER/SLUG=DIR"),
+        ("someone/tables=missing", "missing is not a folder"),
+        ("someone/tables=.", "holds the rehearsal itself"),
+    ],
+)
+def test_a_mount_that_kaggle_would_not_have_is_refused(mount, cause, capsys):
+    build("--dataset", "someone/tables")
+    assert cause in refusal(f"rehearse --mount {mount}", capsys)
