@@ -43,5 +43,5 @@ def test_the_forecast_counts_the_disk(free_gib, kept, monkeypatch):
     assert forecast["adapters kept"] == f"{kept} of 40"  # The last 8 GiB are a reserve.
     real = Simulation(TASKS, config, T4, Path(), workers=2, room=kept)
     real.run(6 * 3600)
-    sequences = sum(result.learnt.total for result in real.results.values())
-    assert forecast["training steps"] == pytest.approx(sequences / 4, rel=0.25)
+    assert sum(result.learnt.is_kept for result in real.results.values()) == kept
+    assert forecast["hours used"] == pytest.approx(real.now / 3600, rel=0.25)

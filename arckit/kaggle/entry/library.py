@@ -26,11 +26,14 @@ _NOT_PLAIN = (
     "arckit.run.staged",
     "arckit.run.inline",
     "arckit.run.watch",
+    "arckit.support.imports",
+    "arckit.support.named_code",
     "arckit.support.outline",
+    "arckit.support.own_settings",
     "arckit.support.pickling",
-    "arckit.support.recording",
     # for tasks other than the competition's hidden ones
     "arckit.kaggle.evaluation",
+    "arckit.tasks.archives",
     "arckit.tasks.reader",
 )
 
