@@ -16,6 +16,7 @@ from typing import Any
 
 from arckit.candidates import Result
 from arckit.kaggle.adapters import removing_adapters
+from arckit.kaggle.challenges import blank_tasks, read_challenges
 from arckit.kaggle.inputs import PUBLIC_FILE, ROOT_VARIABLE, find_input, kaggle_root
 from arckit.kaggle.options import SolveOptions
 from arckit.kaggle.trial import commit_run
@@ -24,12 +25,11 @@ from arckit.presets import dotted
 from arckit.run.report import Run
 from arckit.run.solvers import describe_solver
 from arckit.run.stages import read_stages
-from arckit.submission import FILLER, make_submission, read_submission
+from arckit.submission import make_submission, read_submission
 from arckit.support.errors import InputError, OtherJob, warn
-from arckit.support.files import PathLike, read_json, write_json
+from arckit.support.files import PathLike, write_json
 from arckit.tasks.load import load_tasks
-from arckit.tasks.parse import parse_task
-from arckit.tasks.task import Pair, Task, TaskSet
+from arckit.tasks.task import Task, TaskSet
 
 RERUN_VARIABLE = "KAGGLE_IS_COMPETITION_RERUN"
 TEST_FILE = "arc-agi_test_challenges.json"
@@ -71,7 +71,7 @@ class Kernel:
                     run = self._rerun(sound_tasks, prepared)
                 else:
                     public = path.with_name(PUBLIC_FILE)
-                    public_tasks = _read_challenges(public) if public.exists() else None
+                    public_tasks = read_challenges(public) if public.exists() else None
                     run = commit_run(sound_tasks, public_tasks, prepared)
                     _save_tasks(run)
                 # This comes last, so that the file that is scored is the file that was checked.
@@ -84,10 +84,10 @@ class Kernel:
         sample = path.with_name(SAMPLE_FILE)
         if sample.exists():
             shutil.copyfile(sample, self.submission)  # We may be unable to read the tasks.
-        blanks = _blank_tasks(path, sample)
+        blanks = blank_tasks(path, sample) if path.name == TEST_FILE else []
         if blanks:
             self._publish(blanks, {})
-            sound = _read_challenges(path)
+            sound = read_challenges(path)
         else:
             sound = load_tasks(path, skip_faulty=True)
         warn(f"this task gets filler: {fault}" for fault in sound.faults)
@@ -152,36 +152,6 @@ class Kernel:
             if not self.is_rerun:
                 raise
             traceback.print_exc()
-
-
-def _read_challenges(path: Path) -> TaskSet:
-    """Read one of the competition's files, which takes none of our readers for other layouts."""
-    tasks = []
-    faults = []
-    for task_id, entry in read_json(path).items():
-        try:
-            tasks.append(parse_task(task_id, entry, f"{path}: task {task_id}"))
-        except InputError as error:
-            faults.append(str(error))
-    if not tasks:
-        raise InputError(f"{path}: no tasks found")
-    return TaskSet(tasks, faults)
-
-
-def _blank_tasks(path: Path, sample: Path) -> list[Task]:
-    """Return a stand-in for each task in the competition's file, however malformed the task is."""
-    tasks = read_json(path) if path.name == TEST_FILE else None
-    if not isinstance(tasks, dict):
-        return []
-
-    def test_count(task_id: str) -> int:
-        task = tasks[task_id]
-        if isinstance(task, dict) and isinstance(task.get("test"), list):
-            return len(task["test"])
-        answers = read_json(sample) if sample.exists() else {}
-        return len(answers[task_id]) if task_id in answers else 1
-
-    return [Task(task_id, (), (Pair(FILLER),) * test_count(task_id)) for task_id in tasks]
 
 
 def _with_attached_model(options: SolveOptions) -> SolveOptions:

@@ -15,7 +15,6 @@ from arckit.support.errors import InputError
 from arckit.support.files import is_incidental
 
 _TOKEN = "kaggle.json"
-_LEFT_BY_WINDOWS = ("thumbs.db", "desktop.ini")
 # A folder is known by one of these files in it.
 _MARKED_FOLDERS = {MANIFEST: "a run's folder", "pyvenv.cfg": "a virtual environment"}
 
@@ -85,7 +84,7 @@ def _never_travels(path: Path, root: Path) -> str | None:
 
 def _needs_naming(path: Path, root: Path) -> str | None:
     """Say why a folder leaves this behind, if it does."""
-    if is_incidental(path.name) or path.name.lower() in _LEFT_BY_WINDOWS:
+    if is_incidental(path.name):
         return "it is hidden or a cache"
     if path == root / "runs":
         return "it holds runs"

@@ -23,9 +23,11 @@ _GENERATORS = "arckit.generators"
 # A plain kernel never calls the functions that import these, so it does without them.
 _NOT_PLAIN = (
     # for stages, for the user's own code, or to work in the calling process
+    "arckit.llm.saving",
     "arckit.run.staged",
     "arckit.run.inline",
     "arckit.run.watch",
+    "arckit.run.weights",
     "arckit.support.imports",
     "arckit.support.named_code",
     "arckit.support.outline",
@@ -52,6 +54,7 @@ def library_files(
     waiting = ["arckit"]
     if is_evaluation:
         waiting += _submodules(_GENERATORS)
+        waiting += _submodules("arckit.tasks")  # A dataset may hold its tasks in any form.
     for program in programs:
         try:
             tree = ast.parse(program)

@@ -83,9 +83,9 @@ def test_stages_or_own_code_bring_the_rest_of_the_runner(built, change):
 def test_the_default_kernel_takes_the_starter_and_generated_tasks_as_in_a_rehearsal(built):
     write("empty/tasks.json", arckit.Arc1D().tasks(2).to_json())
     code = f"""
-import arckit
+from arckit.kaggle.challenges import read_challenges
 from arckit.run.solvers import choose_method
-choose_method({str(STARTER)!r}, None, None).find_model(arckit.load_tasks("tasks.json"))
+choose_method({str(STARTER)!r}, None, None).find_model(read_challenges(Path("tasks.json")))
 """
     done = unpack("empty", code)
     assert done.returncode == 0, done.stderr
