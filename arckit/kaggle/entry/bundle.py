@@ -52,7 +52,7 @@ class Bundle:
     own_files: Files = field(default_factory=dict)  # those modules, and all else of the user's
     solvers: Sequence[Description] = ()
     is_evaluation: bool = False
-    is_plain: bool = False  # It only runs the language model, by the cells that we ship.
+    is_plain: bool = False  # It only runs one built-in solver, by the cells that we ship.
 
     def text(self) -> str:
         """Return the notebook, packed only as far as it must be. It depends on nothing else."""
@@ -130,10 +130,9 @@ def _own_cargo(
 
 def _has_plain_parameters(project: Project) -> bool:
     parameters = project.parameters
-    if parameters.get("stages") or parameters.get("tasks") or parameters.get("workers") == 0:
-        return False
-    [stage] = project.stages
-    return stage.config.solver == "llm" and not stage.config.plugins
+    has_own_code = any(stage.config.plugins for stage in project.stages)
+    has_own_input = parameters.get("stages") or parameters.get("tasks")
+    return not (has_own_code or has_own_input or parameters.get("workers") == 0)
 
 
 def _code_of(cells: Sequence[Any]) -> set[str]:

@@ -38,6 +38,8 @@ _NOT_PLAIN = (
     "arckit.tasks.archives",
     "arckit.tasks.reader",
 )
+# The HRM may read further tasks to train on, and a run records the files of a chat model.
+_FOR_OTHER_SOLVERS = ("arckit.tasks.reader", "arckit.run.watch")
 
 
 def library_files(
@@ -48,7 +50,7 @@ def library_files(
 ) -> list[Path]:
     """Return the files that the user's programs and these solvers need.
 
-    With `is_plain`, the programs do nothing but run the language model in worker processes.
+    With `is_plain`, the programs do nothing but run one built-in solver in worker processes.
     """
     solvers = list(solvers)
     waiting = ["arckit"]
@@ -65,6 +67,8 @@ def library_files(
         solvers += _named_solvers(tree)
     for solver in solvers:
         waiting += [type(solver).__module__, solver.solver.partition(":")[0]]
+        if solver.name != "llm":
+            waiting += _FOR_OTHER_SOLVERS
 
     reached = set()
     while waiting:

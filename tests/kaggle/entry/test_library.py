@@ -113,8 +113,16 @@ def test_the_wheels_kernel_needs_little(built):
 )
 def test_a_kernel_has_its_own_solver_and_no_other(built, preset, has, lacks):
     build("--preset", preset)
-    assert has in carried()
+    assert {has, "run/watch.py"} <= carried()
     assert within(carried(), lacks) == []
+
+
+def test_the_hrms_kernel_can_read_its_included_training_tasks(built):
+    tasks = write("more.json", arckit.Arc1D().tasks(2).to_json())
+    options = ["--preset", "hrm", "--model", "", "--set", f"hrm.training_tasks={tasks}"]
+    build_and_check(*options, "--include", tasks)
+    done = unpack("empty", "import arckit\nassert len(arckit.load_tasks('more.json')) == 2")
+    assert done.returncode == 0, done.stdout
 
 
 def test_stages_and_own_code_get_what_they_import(built):
