@@ -10,6 +10,10 @@ from arckit.run.worker import Worker
 from arckit.solver import Setup
 from arckit.tasks.task import Task
 
+# A message takes so many seconds. Else a clock that rounding has left just short of the deadline
+# would stand still, while one job after another does nothing.
+_LATENCY = 1e-6
+
 
 @dataclass
 class SimulatedTime:
@@ -60,4 +64,4 @@ class SimulatedPool:
         self._time.now = began
 
     def _post(self, worker: int, message: Message) -> None:
-        self._messages.append((self._time.now, worker, message))
+        self._messages.append((self._time.now + _LATENCY, worker, message))

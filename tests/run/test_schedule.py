@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 import pytest
 from helpers import ROOT, read
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from simulation import SPEEDS, Simulation, pace_of, sized_tasks
 
@@ -94,6 +94,8 @@ def test_training_too_short_to_help_is_not_begun(hours):
     workers=st.integers(1, 2),
     room=st.sampled_from([math.inf, 2, 0]),
 )
+# In this one, rounding leaves the clock just short of the deadline.
+@example(kind=KINDS[1], limits=[math.inf, *[3131.5089440655443] * 2], workers=2, room=2)
 @settings(max_examples=40)
 def test_further_time_never_leaves_a_result_from_less_training(kind, limits, workers, room):
     with TemporaryDirectory() as folder:
