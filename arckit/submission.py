@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from arckit.candidates import Result
-from arckit.support.errors import InputError
+from arckit.support.errors import InputError, noting
 from arckit.support.files import PathLike, write_json
-from arckit.tasks.archives import on_disk
-from arckit.tasks.load import TaskSource, as_tasks, noting
+from arckit.tasks.load import TaskSource, as_tasks
 from arckit.tasks.task import Grid, Task, as_grids, excerpt, parse_grid
 
 Attempts = tuple[Grid, ...]  # at one test input
@@ -93,7 +92,14 @@ def read_submission(path: PathLike, tasks: Sequence[Task], faults: _Faults = Non
 
     If `faults` is a list, note them there instead, and leave those attempts out.
     """
-    data = on_disk(Path(path).expanduser()).read()
+    from arckit.tasks.archives import on_disk
+
+    return parse_submission(on_disk(Path(path).expanduser()).read(), path, tasks, faults)
+
+
+def parse_submission(
+    data: Any, path: PathLike, tasks: Sequence[Task], faults: _Faults = None
+) -> Submission:
     if not isinstance(data, dict):
         raise InputError(f"{path}: expected attempts by task id, got {excerpt(data)}")
     missing = [task.id for task in tasks if task.id not in data]

@@ -25,9 +25,9 @@ from arckit.presets import dotted
 from arckit.run.report import Run
 from arckit.run.solvers import describe_solver
 from arckit.run.stages import read_stages
-from arckit.submission import make_submission, read_submission
+from arckit.submission import make_submission, parse_submission
 from arckit.support.errors import InputError, OtherJob, warn
-from arckit.support.files import PathLike, write_json
+from arckit.support.files import PathLike, read_json, write_json
 from arckit.tasks.load import load_tasks
 from arckit.tasks.task import Task, TaskSet
 
@@ -76,7 +76,7 @@ class Kernel:
                     _save_tasks(run)
                 # This comes last, so that the file that is scored is the file that was checked.
                 publish(run.results)
-                read_submission(self.submission, all_tasks)
+                parse_submission(read_json(self.submission), self.submission, all_tasks)
         return run
 
     def _start(self, path: Path) -> tuple[list[Task], TaskSet]:

@@ -10,7 +10,7 @@ import sys
 import time
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from io import TextIOWrapper
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -21,10 +21,9 @@ import psutil
 
 from arckit.run.messages import Beat, Began, Failed, Job, Listener, Message
 from arckit.run.reads import ReadLog
-from arckit.run.watch import watching
 from arckit.run.worker import Worker
 from arckit.solver import Setup
-from arckit.support.imports import usual_path
+from arckit.support.libraries import usual_path
 from arckit.support.logs import LOG_FORMAT, copy_to_log
 from arckit.tasks.task import Task
 
@@ -210,13 +209,21 @@ class Connection:
             os._exit(1)
 
 
+def _watching(reads: ReadLog | None) -> AbstractContextManager[Any]:
+    if reads is None:  # the run has no code of the user's
+        return nullcontext()
+    from arckit.run.watch import watching
+
+    return watching(reads)
+
+
 def main() -> None:
     connection = Connection()
     logging.basicConfig(format=LOG_FORMAT, stream=sys.stderr)
     logging.getLogger("arckit").setLevel(logging.INFO)
     setup, shards, reads, marker = connection.receive()
     Thread(target=connection.listen, args=[marker], daemon=True).start()
-    with watching(reads) as watch:
+    with _watching(reads) as watch:
         worker = Worker(setup, shards, connection.send, watch=watch)
         usual = gc.get_threshold()
         gc.set_threshold(_FEW_COLLECTIONS)

@@ -21,7 +21,6 @@ from arckit.run.report import Run, make_report
 from arckit.run.schedule import Schedule, deal
 from arckit.run.solvers import Method
 from arckit.run.supervisor import NoWorker, Supervisor
-from arckit.run.watch import Watch
 from arckit.solver import FoundModel, Proposals, Setup, leak_warning
 from arckit.support.errors import InputError, RunError, warn
 from arckit.support.files import discard
@@ -220,5 +219,7 @@ def _begin_reads(identity: Identity, folder: Path) -> ReadLog:
     if not has_work(folder) and identity.nodes == 1:  # nothing depends on what was read so far
         discard(reads.file)
     for path in identity.model.files:
+        from arckit.run.watch import Watch
+
         Watch(reads).note_tree(path)
     return reads

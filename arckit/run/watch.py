@@ -20,7 +20,8 @@ import safetensors
 
 from arckit.run.reads import Kind, ReadLog, absolute, content_of, lines_of, listing_of
 from arckit.support.files import files_in
-from arckit.support.imports import fresh_imports, is_library
+from arckit.support.imports import fresh_imports
+from arckit.support.libraries import is_library
 
 _EVENTS = {
     *("open", "os.listdir", "os.scandir", "glob.glob", "pathlib.Path.glob"),

@@ -8,7 +8,7 @@ from bdb import BdbQuit
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from arckit.augmentations import View, with_extra
 from arckit.candidates import Cost
@@ -17,11 +17,13 @@ from arckit.ranking import find_rule
 from arckit.run import solvers
 from arckit.run.measurements import Measurement
 from arckit.run.messages import Beat, Began, Done, Failed, Job, Message, Ready
-from arckit.run.watch import Watch
 from arckit.solver import Setup
 from arckit.support.errors import InputError, Refused, is_out_of_memory, one_line
 from arckit.support.plugins import mistake
 from arckit.tasks.task import Task
+
+if TYPE_CHECKING:
+    from arckit.run.watch import Watch
 
 _BEAT_SECONDS = 0.25
 _GPU_ERROR = re.compile(r"(?i)cuda|cublas|cudnn|nccl|triton|AcceleratorError|device-side")
@@ -34,7 +36,7 @@ class Worker:
     shards: list[list[Task]]
     send: Callable[[Message], None]
     now: Callable[[], float] = time.time
-    watch: Watch | None = None
+    watch: "Watch | None" = None
 
     def __post_init__(self) -> None:
         self.solver: Any = None

@@ -85,3 +85,15 @@ def is_out_of_memory(error: BaseException) -> bool:
     signs = ("outofmemory", "out of memory", "can't allocate memory", "alloc_failed")
     text = f"{type(error).__name__} {error}".lower()
     return isinstance(error, MemoryError) or any(sign in text for sign in signs)
+
+
+@contextmanager
+def noting(faults: list[str] | None, place: str) -> Iterator[None]:
+    """Add a fault of the input to `faults` and go on. Without such a list, raise it."""
+    try:
+        yield
+    except (InputError, RecursionError) as error:
+        fault = str(error) if isinstance(error, InputError) else f"{place}: nested too deeply"
+        if faults is None:
+            raise InputError(fault) from None
+        faults.append(fault)

@@ -1,33 +1,19 @@
-"""This file tells the user's own modules from libraries, finds them and imports them anew."""
+"""This file finds the user's own modules, and imports them anew."""
 
 import ast
 import importlib
 import struct
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from itertools import product
-from os import sep
-from os.path import normcase
 from pathlib import Path
 from types import CodeType, ModuleType
 
-_LIBRARY_ROOTS = (
-    normcase(f"{sysconfig.get_path('stdlib')}{sep}"),
-    normcase(f"{Path(__file__).parents[1]}{sep}"),
-)
-_LIBRARY_FOLDERS = (f"{sep}site-packages{sep}", f"{sep}dist-packages{sep}")
-_added_roots: set[str] = set()  # that `add_root` has put on `sys.path`
-
-
-def is_library(file: object) -> bool:
-    """Say whether a path belongs to Python, to arckit or to an installed package."""
-    path = normcase(f"{file}{sep}")
-    return path.startswith(_LIBRARY_ROOTS) or any(name in path for name in _LIBRARY_FOLDERS)
+from arckit.support.libraries import is_library, usual_path
 
 
 def own_modules() -> dict[str, ModuleType]:
@@ -75,19 +61,6 @@ def _is_edited(module: ModuleType) -> bool:
         if is_current and (mtime, size) != (int(status.st_mtime), status.st_size):
             return True
     return bool(first_look != source.read_bytes())
-
-
-def usual_path() -> list[str]:
-    """Return `sys.path` without the folders of the code that has been loaded by name."""
-    return [folder for folder in sys.path if folder not in _added_roots]
-
-
-def add_root(root: Path) -> None:
-    """Let code import from its folder: after the libraries, but before earlier code's folders."""
-    if str(root) not in usual_path():
-        earlier = [folder for folder in sys.path if folder in _added_roots - {str(root)}]
-        sys.path[:] = [*usual_path(), str(root), *earlier]
-        _added_roots.add(str(root))
 
 
 def imported_files(source: str | bytes, file: Path, root: Path) -> set[Path]:

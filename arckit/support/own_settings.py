@@ -6,7 +6,7 @@ from copy import copy, deepcopy
 from functools import partial
 from typing import Any
 
-from arckit.support.imports import is_library
+from arckit.support.libraries import is_library
 
 
 def with_settings(thing: Any, settings: Mapping[str, Any]) -> Any:

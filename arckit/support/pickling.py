@@ -19,7 +19,8 @@ from typing import Any, NamedTuple, TypeVar
 import cloudpickle
 import numpy as np
 
-from arckit.support.imports import is_library, outdated_modules, own_modules
+from arckit.support.imports import outdated_modules, own_modules
+from arckit.support.libraries import is_library
 
 _INCIDENTAL = re.compile(r"__(dict|doc|weakref|slotnames|annotations|firstlineno)__|_abc_impl")
 _LOCKS = {type(make()): make for make in (threading.Lock, threading.RLock)}

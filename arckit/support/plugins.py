@@ -4,24 +4,19 @@ Reading such a setting runs nothing. It records the code, so that a restarted wo
 and hashes it, so that changed code is a different job.
 """
 
-import difflib
 import hashlib
 import inspect
 import re
-import sys
 import traceback
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
-from importlib.util import find_spec
 from pathlib import Path
-from types import ModuleType
 from typing import Annotated, Any, Self
 
 from pydantic import PlainValidator, ValidationInfo
 
-from arckit.support.errors import InputError, one_line, unknown
-from arckit.support.imports import add_root, fresh_imports, is_library, read_with_imports
-from arckit.support.own_settings import with_settings
+from arckit.support.errors import InputError, one_line
+from arckit.support.libraries import is_library
 
 _first_digests: dict[str, str] = {}  # of objects, by their digest after they have run here
 
@@ -48,7 +43,7 @@ class Plugin(str):
     @cached_property
     def function(self) -> Any:
         """This is the code with the user's own settings filled in."""
-        return with_settings(self.load(), self.settings)
+        return self._with_settings(self.load())
 
     @cached_property
     def instance(self) -> Any:
@@ -56,7 +51,12 @@ class Plugin(str):
         if not inspect.isclass(self.load()):
             return self.function
         check_signature(self.function, "__init__()")
-        return with_settings(self.function(), self.settings)
+        return self._with_settings(self.function())
+
+    def _with_settings(self, thing: Any) -> Any:
+        from arckit.support.own_settings import with_settings
+
+        return with_settings(thing, self.settings)
 
     @cached_property
     def results(self) -> dict[Any, Any]:
@@ -164,61 +164,26 @@ def _from_object(given: Any) -> Plugin:
 
 
 def _from_name(text: str) -> Plugin:
+    from arckit.support.imports import read_with_imports
+    from arckit.support.named_code import find_module, load_name, refuse_typo
     from arckit.support.outline import outline_in
 
     target, _, name = text.rpartition(":")
     if not target or not name.isidentifier():
         raise InputError("expected file.py:name or module:name")
     module = "" if target.endswith(".py") else target
-    path = _find_module(module) if module else Path(target).expanduser().resolve()
+    path = find_module(module) if module else Path(target).expanduser().resolve()
     if not path or not path.is_file():
         raise InputError(f"found no {'module' if module else 'file'} {target}")
     package = module if path.stem == "__init__" else module.rpartition(".")[0]
     root = path.parents[len(package.split(".")) if package else 0]
     sources = read_with_imports([path], root)
-    _refuse_typo(name, path, sources[path])
+    refuse_typo(name, path, sources[path])
 
     digest = hashlib.sha256(b"".join(sources.values())).hexdigest()[:12]
     plugin = Plugin(f"{module or path.name}:{name}#{digest}")
     plugin.files = set(map(str, sources))
     plugin.root = root
     plugin.parameters, plugin.bases = outline_in(sources.values(), name)
-    plugin._loader = partial(_load_name, name, path, sources[path], root, package)
+    plugin._loader = partial(load_name, name, path, sources[path], root, package)
     return plugin
-
-
-def _find_module(module: str) -> Path | None:
-    if not all(part.isidentifier() for part in module.split(".")):
-        return None
-    stem = module.replace(".", "/")
-    for path in (Path(f"{stem}.py"), Path(stem, "__init__.py")):
-        if path.is_file():  # the `arckit` command lacks the working directory on its path
-            return path.resolve()
-    spec = find_spec(module.partition(".")[0]) and find_spec(module)
-    return Path(spec.origin) if spec and spec.origin else None
-
-
-def _refuse_typo(name: str, path: Path, source: bytes) -> None:
-    defined = compile(source, path, "exec").co_names
-    if name.encode() not in source and difflib.get_close_matches(name, defined, cutoff=0.75):
-        raise InputError(f"{path}: {unknown('name', name, defined)}")
-
-
-def _load_name(name: str, path: Path, source: bytes, root: Path, package: str) -> Any:
-    add_root(root)
-    with fresh_imports():
-        module = sys.modules.get(f"own_{path.stem}")
-        if module is None or module.__file__ != str(path):  # else another setting has run it
-            module = _run_module(path, source, package)
-    if name not in vars(module):
-        raise InputError(f"{path}: {unknown('name', name, vars(module))}")
-    return vars(module)[name]
-
-
-def _run_module(path: Path, source: bytes, package: str) -> ModuleType:
-    module = ModuleType(f"own_{path.stem}")
-    module.__file__ = str(path)
-    module.__package__ = package
-    sys.modules[module.__name__] = module
-    exec(compile(source, path, "exec"), vars(module))
-    return module

@@ -8,7 +8,7 @@ from mounts import make_wheel
 
 from arckit import InputError
 from arckit.kaggle.wheels import install_wheelhouse
-from arckit.support.imports import is_library
+from arckit.support.libraries import is_library
 
 
 def test_one_bad_wheel_does_not_keep_out_the_others(monkeypatch):

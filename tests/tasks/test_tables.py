@@ -19,7 +19,7 @@ from arckit.kaggle.entry.library import library_files
 from arckit.llm.pretraining.data import read_all
 from arckit.llm.pretraining.recipes import Recipe
 from arckit.tasks import parquet
-from arckit.tasks.load import Reader
+from arckit.tasks.reader import Reader
 
 TASKS = mirror_tasks(4)
 ROWS = [{"id": task.id, **task.to_json()} for task in TASKS]

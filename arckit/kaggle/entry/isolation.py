@@ -16,7 +16,7 @@ from unittest.mock import patch
 
 from arckit.kaggle.entry.library import PACKAGE
 from arckit.support.files import cache_folder, write_json
-from arckit.support.imports import is_library
+from arckit.support.libraries import is_library
 
 _GUARD = Path(__file__).with_name("sitecustomize.txt")
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from arckit.kaggle.entry.notebooks import describe_syntax_error
 from arckit.kaggle.entry.project import Project
 from arckit.support.errors import InputError
-from arckit.support.imports import imported_files, is_library
+from arckit.support.imports import imported_files
+from arckit.support.libraries import is_library
 from arckit.support.plugins import Plugin, as_plugin
 
 _FILE_AND_NAME = re.compile(r"[\w/-]+\.py:\w+")

@@ -22,7 +22,7 @@ from arckit.llm.training import Examples
 from arckit.support.errors import InputError, warn
 from arckit.support.progress import progress_bar
 from arckit.support.seeds import seeded, stable_hash
-from arckit.tasks.load import Reader
+from arckit.tasks.reader import Reader
 from arckit.tasks.task import Pair, Task
 
 _OWN_SEQUENCES = 128  # for each of the user's own tasks, as for the paper's smaller sets
