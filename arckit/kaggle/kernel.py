@@ -21,6 +21,7 @@ from arckit.kaggle.inputs import PUBLIC_FILE, ROOT_VARIABLE, find_input, kaggle_
 from arckit.kaggle.options import SolveOptions
 from arckit.kaggle.trial import commit_run
 from arckit.kaggle.wheels import WHEEL_LIST, install_wheelhouse
+from arckit.llm.model_files import ADAPTER_CONFIG, BASE
 from arckit.presets import dotted
 from arckit.run.report import Run
 from arckit.run.solvers import describe_solver
@@ -159,9 +160,12 @@ def _with_attached_model(options: SolveOptions) -> SolveOptions:
     solver = describe_solver(options.config)
     model = str(options.model)
     is_at_hand = not solver.needs_model and (model in ("", "starter") or Path(model).exists())
-    if not is_at_hand and not Path(model, solver.marker).exists():
+    has_marker = any(Path(model, name).exists() for name in (solver.marker, ADAPTER_CONFIG))
+    if not is_at_hand and not has_marker:
         found = find_input(solver.marker, model)
-        model = str(found.parent if solver.marker else found)
+        folder = found.parent if solver.marker else found
+        is_beneath_adapter = folder.name == BASE and folder.with_name(ADAPTER_CONFIG).exists()
+        model = str(folder.parent if is_beneath_adapter else folder)
     print(f"Model: {model or 'none'}")
 
     is_rehearsal = ROOT_VARIABLE in os.environ

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, cast
 
@@ -32,7 +33,7 @@ class Stage:
     background: StrictBool = False  # it starts with the run, and gets no GPU
     workers: Annotated[int, Field(ge=0, strict=True)] | None = None
 
-    @property
+    @cached_property
     def config(self) -> Config:
         """The model's files are not read for this, so no preset counts as `starter`."""
         return configure(self.preset, self.settings)

@@ -57,6 +57,13 @@ def test_the_commit_run_is_short_and_tries_the_longest_task(solve, layout, capsy
     assert LONGEST in answered()
 
 
+def test_an_attached_adapter_is_not_mistaken_for_the_base_model_inside_it(solve):
+    model = arckit.load_model(settings=QUICK | {"model.dtype": "float16"})
+    _, folder, _ = mount("new", model.save)
+    assert (folder / "base/config.json").exists()
+    assert Path(solve("1").report["model"]).resolve() == folder
+
+
 def test_the_named_model_is_picked_and_a_tie_is_an_error(solve):
     _, model, _ = mount("new")
     shutil.copytree(model, "kaggle/input/models/other/model/transformers/default/1")

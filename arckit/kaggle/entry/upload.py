@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from arckit.kaggle.written import writing_into
-from arckit.llm.model_files import read_card
+from arckit.llm.model_files import BASE, base_of, read_card
 from arckit.run.solvers import built_in_descriptions
 from arckit.support.errors import InputError
 from arckit.support.files import write_json
@@ -36,9 +36,10 @@ def prepare_upload(folder: Path, owner: str, slug: str, license: str) -> list[st
         write_json(new / "model-instance-metadata.json", instance, indent=2)
 
     path = shlex.quote(str(folder.resolve()))
+    with_base = " --dir-mode zip" if (folder / BASE).is_dir() else ""  # or it skips subfolders
     return [
         f"kaggle models create -p {path}",
-        f"kaggle models instances create -p {path}",
+        f"kaggle models instances create -p {path}{with_base}",
         f"arckit kaggle push --model {owner}/{slug}/{framework}/default/1",
     ]
 
@@ -49,4 +50,7 @@ def _framework(folder: Path) -> str:
         if solver.framework != "Transformers" and (folder / solver.marker).exists():
             return solver.framework
     read_card(folder)
+    if base_of(folder) not in (folder, folder / BASE):
+        advice = f"copy that into {folder / BASE}"
+        raise InputError(f"{folder}: an adapter, whose base model would stay behind; {advice}")
     return "Transformers"

@@ -5,6 +5,7 @@ import pytest
 from entries import change_json, refusal
 from helpers import read, write
 
+import arckit
 from arckit.cli import main
 from arckit.llm.model_files import STARTER
 
@@ -33,3 +34,14 @@ def test_the_users_metadata_is_kept(name, capsys):
     change_json(path, {"licenseName": "MIT"})
     assert f"{path}: was edited" in refusal("model model --owner someone", capsys)
     assert read(path)["licenseName"] == "MIT"
+
+
+def test_an_adapter_goes_up_only_with_its_base_model(capsys):
+    settings = {"train.lora_rank": 4, "model.dtype": "float16"}
+    arckit.load_model(settings=settings).save("tuned")
+    command = ["kaggle", "model", "tuned", "--owner", "me"]
+    assert main(command) == 0 and "tuned --dir-mode zip" in capsys.readouterr().out
+    Path("tuned/base").rename("elsewhere")
+    config = read("tuned/adapter_config.json") | {"base_model_name_or_path": "elsewhere"}
+    write("tuned/adapter_config.json", config)
+    assert main(command) == 2 and "base model would stay behind" in capsys.readouterr().err
