@@ -26,7 +26,7 @@ _SHORTCUTS: dict[str, Settings] = {
 def workloads(folder: PathLike, counts: Mapping[str, int]) -> dict[str, Sequence[Task]]:
     """Take so many tasks from each of the named sets in `folder`."""
     return {
-        name: _spread_by_size(load_tasks(Path(folder, name)), count)
+        name: spread_by_size(load_tasks(Path(folder, name)), count)
         for name, count in counts.items()
         if count
     }
@@ -38,7 +38,7 @@ def compare_engines(model: Model, tasks: Sequence[Task], settings: Settings) -> 
     reference = _solver(model, {**settings, "search.engine": "reference"})
     max_tokens = configure(settings=settings).search.max_tokens
 
-    [median] = _spread_by_size(tasks, 1)
+    [median] = spread_by_size(tasks, 1)
     first: list[Result] = []
     peaks = {  # Measuring these warms everything up too.
         "batched": peak_mib(lambda: first.append(batched(median))),
@@ -124,7 +124,7 @@ def _evidence(result: Result) -> dict[tuple[object, ...], float]:
     return evidence
 
 
-def _spread_by_size(tasks: Sequence[Task], count: int) -> list[Task]:
+def spread_by_size(tasks: Sequence[Task], count: int) -> list[Task]:
     """Take the middle task of each of `count` equal parts of the tasks, in order of size."""
     ordered = sorted(tasks, key=lambda task: task.size)
     count = min(count, len(ordered))

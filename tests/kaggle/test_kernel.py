@@ -59,6 +59,7 @@ def test_the_commit_run_is_short_and_tries_the_longest_task(solve, layout, capsy
 
 def test_an_attached_adapter_is_not_mistaken_for_the_base_model_inside_it(solve):
     model = arckit.load_model(settings=QUICK | {"model.dtype": "float16"})
+    model.finetune(TASKS[0])
     _, folder, _ = mount("new", model.save)
     assert (folder / "base/config.json").exists()
     assert Path(solve("1").report["model"]).resolve() == folder

@@ -38,7 +38,9 @@ def test_the_users_metadata_is_kept(name, capsys):
 
 def test_an_adapter_goes_up_only_with_its_base_model(capsys):
     settings = {"train.lora_rank": 4, "model.dtype": "float16"}
-    arckit.load_model(settings=settings).save("tuned")
+    model = arckit.load_model(settings=settings)
+    model.add_adapter()
+    model.save("tuned")
     command = ["kaggle", "model", "tuned", "--owner", "me"]
     assert main(command) == 0 and "tuned --dir-mode zip" in capsys.readouterr().out
     Path("tuned/base").rename("elsewhere")
