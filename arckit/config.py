@@ -240,8 +240,10 @@ class Config:
     def takes(self, own_setting: str) -> bool:
         return any(own_setting in plugin.parameters for plugin in self.plugins)
 
-    def check_own_settings(self) -> None:
+    def check_own_settings(self, by_loading: bool = False) -> None:
+        """Only loading the code shows what a decorator or a factory has made of its parameters."""
         for name in self.my:
-            if not self.takes(name):
-                cause = f"no function or class that a setting names has a parameter {name}"
+            takers = [plugin for plugin in self.plugins if name in plugin.parameters]
+            if not any(not by_loading or name in plugin.loaded_parameters() for plugin in takers):
+                cause = f"no function or class that a setting names has a parameter {name} for it"
                 raise InputError(f"setting my.{name}: {cause}")

@@ -69,11 +69,11 @@ def search_task(
     task = encoder.task
     earlier = previous.candidates if previous else [[] for _ in task.test]
     candidates = [CandidateSet(_copies(rivals)) for rivals in earlier]
-    obeying = cache(partial(_obeying, encoder.grammar(views)))
+    grammar_for = cache(partial(obeying, encoder.grammar(views)))
 
     def configured(index: int, test: int) -> Iterator[tuple[Grammar, Policy]]:
         constraint = constraints[test].under(views[index])
-        grammar = obeying(constraint)
+        grammar = grammar_for(constraint)
         if config.method == "greedy":
             yield grammar, greedy
         elif config.method == "sample":
@@ -91,7 +91,7 @@ def search_task(
         shape = encoder.task_under(views[index]).likely_shape(test)
         if constraint.shapes is None or shape in constraint.shapes:
             constraint = Constraint([shape], constraint.colors)
-        yield obeying(constraint), greedy
+        yield grammar_for(constraint), greedy
 
     def guesses(view: View, test: int) -> list[Tokens]:
         likeliest = sorted(candidates[test], key=lambda candidate: candidate.mass, reverse=True)
@@ -131,7 +131,7 @@ def search_task(
     return Result(task.id, [list(rivals) for rivals in candidates], list(views), complete=complete)
 
 
-def _obeying(free: GridGrammar, constraint: Constraint) -> GridGrammar:
+def obeying(free: GridGrammar, constraint: Constraint) -> GridGrammar:
     lengths = map(free.format.reply_length, constraint.shapes or ())
     longest = min(max(lengths, default=free.max_length), free.max_length)
     return GridGrammar(free.format, free.max_side, longest, constraint.shapes, constraint.colors)

@@ -26,7 +26,7 @@ from arckit.llm.decoder import Decoder
 from arckit.llm.demonstrations import SequenceMaker, with_less_memory, with_schedule_for
 from arckit.llm.forward import Forward, Recompute
 from arckit.llm.hooks import CellWeights, Constrain, constraint_for
-from arckit.llm.inference import Engine, TaskEncoder, score_task, search_task
+from arckit.llm.inference import Engine, TaskEncoder, obeying, score_task, search_task
 from arckit.llm.model_files import (
     Card,
     card_with,
@@ -83,7 +83,7 @@ def load_model(
         setup = replace(model, config=override(model.config, settings)) if settings else model
     else:
         config = configure(default_preset(model) if preset is None else preset, settings)
-        config.check_own_settings()
+        config.check_own_settings(by_loading=True)
         if not config.has_language_model_solver:
             cause = f"the solver is {config.solver}"
             raise InputError(f"load_model is for language models, and {cause}")
@@ -432,7 +432,8 @@ class Model:
         views = as_items(View, [view], "views")
         config = self._search_config(min_probability=min_probability)
         encoder = self._encoder_for(task, test, views, config.max_tokens)
-        grammar = encoder.grammar(views)
+        constraint = constraint_for(config.constraint, task, test).under(view)
+        grammar = obeying(encoder.grammar(views), constraint)
         return grow_tree(
             self.new_decoder(), encoder.prompt(view, 0), grammar, config.min_probability
         )

@@ -34,6 +34,7 @@ _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _KAGGLE_NAME = re.compile(r"(?i)[\w-]+/[\w.-]+/(transformers|pytorch)/[\w.-]+/\d+")
 _SMALL_FILES = ["*.json", "tokenizer.model", "merges.txt"]
 _NEEDED = ("config.json", "tokenizer*", "model*.safetensors", "adapter_*")
+_WHOLE_MODELS = ("model.safetensors*", "model-*-of-*.safetensors", "pytorch_model*.bin")
 _PICKLES = ("*model*.bin", "*.pt", "*.pth", "*.ckpt")
 _UNWANTED = ["*/*", "consolidated*"]  # Mistral's second copy of the weights, in its own layout
 
@@ -96,7 +97,7 @@ def _download(name: str, patterns: list[str]) -> Path:
 def base_of(folder: Path, with_weights: bool = True) -> Path:
     """Return the folder that has the whole network: an adapter's base model, or else this one."""
     path = folder / ADAPTER_CONFIG
-    if not path.exists() or _weight_files(folder) or _pickles(folder, "pytorch_model*.bin"):
+    if not path.exists() or _matching(folder, *_WHOLE_MODELS):
         return folder
     _check_downloaded(folder)
     config = read_json(path)
@@ -139,13 +140,13 @@ def read_card(folder: Path) -> Card:
 
 
 def _without_weights(folder: Path, expected: str) -> InputError:
-    for file in _pickles(folder, *_PICKLES):
+    for file in _matching(folder, *_PICKLES):
         advice = "if you trust it, open the folder with transformers or peft, and save it again"
         return InputError(f"{file}: pickled weights, which arckit never opens; {advice}")
     return InputError(f"{folder}: no weights ({expected})")
 
 
-def _pickles(folder: Path, *patterns: str) -> list[Path]:
+def _matching(folder: Path, *patterns: str) -> list[Path]:
     return [file for pattern in patterns for file in sorted(folder.glob(pattern))]
 
 
@@ -248,7 +249,7 @@ def _check_downloaded(folder: Path) -> None:
     for link in (*folder.glob("*.json"), *folder.glob("*.safetensors")):
         if not link.exists():
             raise InputError(f"{link}: a link to {link.readlink()}, which is missing")
-    for file in (file for pattern in _NEEDED for file in folder.glob(pattern)):
+    for file in _matching(folder, *_NEEDED):
         is_small = file.is_file() and file.stat().st_size < 1024
         if is_small and file.read_bytes().startswith(b"version https://git-lfs"):
             raise InputError(f"{file}: a Git LFS pointer, not the file; run `git lfs pull`")

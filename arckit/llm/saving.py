@@ -4,7 +4,6 @@ Merging is exact only in float32. Below that it would round much of a short trai
 folder then holds peft's adapter, with the weights beneath it in `base/`.
 """
 
-import shutil
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
@@ -25,8 +24,6 @@ from arckit.support.files import PathLike, files_in, read_as
 from arckit.support.manifest import make_folder
 from arckit.tasks.task import Task
 
-_WEIGHTS = ("config.json", "generation_config.json", "model*.safetensors*", "adapter_*")
-
 
 def save_model(
     network: Any, card: Card, source: Path, trained_on: Sequence[Task], out: PathLike
@@ -34,20 +31,22 @@ def save_model(
     """Save a network that was loaded from `source`. An earlier save stays until this is whole."""
     folder = Path(out).expanduser()
     make_folder(folder)
-    if any(files_in(folder)) and not _is_earlier_save(folder):
+    earlier = _files_of_earlier_save(folder)
+    if _names_in(folder) and not earlier:
         raise InputError(f"{folder}: holds files that model.save did not write; choose another")
 
     shown = np.array([pair.fingerprint for task in trained_on for pair in task.train], np.uint64)
     pairs = np.union1d(trained_pairs(source), shown)
-    entry = {"finetuned": len({task.id for task in trained_on})}
-    card = replace(card, trained_on=(*card.trained_on, entry))
     if is_base(source):
         card = replace(card, base=base_of(source).resolve().name)
     try:
         with TemporaryDirectory(prefix=".", dir=folder) as temporary:
             _write_weights(network, card, Path(temporary), folder)
+            tasks = len({task.id for task in trained_on})
+            entry = {"finetuned": tasks, "files": _names_in(Path(temporary))}
+            card = replace(card, trained_on=(*card.trained_on, entry))
             describe_model(card, pairs, Path(temporary))
-            _replace_model(Path(temporary), folder)
+            _replace_model(Path(temporary), folder, earlier)
     except (OSError, SafetensorError) as error:
         raise RunError(f"{folder}: the model was not saved ({one_line(error)})") from None
     return folder
@@ -60,9 +59,9 @@ def describe_model(card: Card, pairs: Fingerprints, folder: Path) -> None:
     card.save(folder)  # last, because the card marks the folder as whole
 
 
-def _is_earlier_save(folder: Path) -> bool:
+def _files_of_earlier_save(folder: Path) -> list[str]:
     history = read_as(Card, folder / CARD).trained_on if (folder / CARD).exists() else ()
-    return bool(history) and "finetuned" in history[-1]
+    return list(history[-1].get("files", ())) if history else []
 
 
 def _write_weights(network: Any, card: Card, temporary: Path, folder: Path) -> None:
@@ -92,12 +91,15 @@ def _without_lora(state: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _replace_model(new: Path, folder: Path) -> None:
-    """Other files in the folder stay as they are."""
-    if (folder / BASE / CARD).exists():
-        shutil.rmtree(folder / BASE)
-    for pattern in _WEIGHTS:
-        for path in list(folder.glob(pattern)):
-            path.unlink()
-    for path in new.iterdir():
-        path.replace(folder / path.name)
+def _replace_model(new: Path, folder: Path, earlier: Sequence[str]) -> None:
+    """Of what is in the folder, only the `earlier` save's files go."""
+    names = _names_in(new)
+    for name in names:
+        (folder / name).parent.mkdir(exist_ok=True)
+        (new / name).replace(folder / name)
+    for name in set(earlier).intersection(_names_in(folder)).difference(names):
+        (folder / name).unlink()
+
+
+def _names_in(folder: Path) -> list[str]:
+    return [file.relative_to(folder).as_posix() for file in files_in(folder)]

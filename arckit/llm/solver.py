@@ -10,7 +10,7 @@ from arckit.augmentations import View, draw_views
 from arckit.candidates import CandidateSet, Cost, Result, TrainingRecord
 from arckit.config import Config
 from arckit.llm.adapters import Adapters
-from arckit.llm.hooks import mistake_on
+from arckit.llm.hooks import constraint_for, mistake_on
 from arckit.llm.inference import TaskEncoder
 from arckit.llm.model import Model, load_model
 from arckit.llm.training import has_good_loss
@@ -86,7 +86,7 @@ class LanguageModelSolver:
         if not self.adapters.is_for(shard):
             self.adapters.forget_shard()
             if train.mode == "joint":
-                losses = self.train_jointly(shard, budget)
+                losses = self._share_training(shard, budget)
             self.adapters.shard = shard
         if train.mode == "sequential":
             self.adapters.resume_chain()
@@ -147,7 +147,7 @@ class LanguageModelSolver:
         purpose = "search" if config.score.on_search_views else "score"
         score_views = self.views(task, config.score.views, purpose)
         if score_views:
-            result = self._with_proposals(result)
+            result = self._with_proposals(result, task)
         result = self.model.score(
             task,
             result,
@@ -163,20 +163,13 @@ class LanguageModelSolver:
         return draw_views(task, count, self.config.views, seeded(self.setup.seed, task.id, purpose))
 
     def train_jointly(self, shard: Sequence[Task], budget: Budget) -> list[float]:
-        """Train one adapter on all the tasks of a shard."""
-        self.model.reset()
-        sound = [task for task in shard if not mistake_on(task, self.config)]
-        tasks = list(filter(self.model.can_train_on, sound))
-        if not tasks:
-            return []
-        losses = self.model.finetune(
-            tasks,
+        """Train the model on all the tasks of a shard, and return the losses."""
+        return self.model.finetune(
+            self._trainable(shard),
             deadline=budget.train_deadline,
             checkpoint=self.adapters.checkpoint("joint", shard),
             memory_retries=budget.memory_retries,
         )
-        self.adapters.set_shared(len(losses) * self.config.train.step_size / len(tasks))
-        return losses
 
     def train(self, task: Task, budget: Budget) -> TaskTraining:
         """Give the model the weights with which to answer the task."""
@@ -188,6 +181,20 @@ class LanguageModelSolver:
         if self.config.train.mode == "sequential":
             return self._train_in_chain(task, budget)
         return self._train_own_adapter(task, budget)
+
+    def _share_training(self, shard: Sequence[Task], budget: Budget) -> list[float]:
+        """Each task of the shard starts from the weights that the joint training leaves."""
+        self.model.reset()
+        tasks = self._trainable(shard)
+        if not tasks:
+            return []
+        losses = self.train_jointly(shard, budget)
+        self.adapters.set_shared(len(losses) * self.config.train.step_size / len(tasks))
+        return losses
+
+    def _trainable(self, shard: Sequence[Task]) -> list[Task]:
+        sound = [task for task in shard if not mistake_on(task, self.config)]
+        return list(filter(self.model.can_train_on, sound))
 
     def _train_own_adapter(self, task: Task, budget: Budget) -> TaskTraining:
         """Go on from the task's kept adapter, or else from the joint or the initial weights."""
@@ -268,13 +275,14 @@ class LanguageModelSolver:
         encoder = TaskEncoder(task, self.model.format, config.search.max_tokens)
         return any(encoder.prompt(View(), test) for test in range(len(task.test)))
 
-    def _with_proposals(self, result: Result) -> Result:
-        """Add the answers of earlier stages, so that they are scored too."""
+    def _with_proposals(self, result: Result, task: Task) -> Result:
+        """Add the answers of other stages that obey the constraint, so that they are scored too."""
         candidates = [CandidateSet(rivals) for rivals in result.candidates]
         proposals = self.setup.proposals.get(result.task_id, ())
-        for rivals, grids in zip(candidates, proposals, strict=False):
-            for grid in grids:
-                rivals.add(grid)
+        for test, grids in enumerate(proposals):
+            constraint = constraint_for(self.config.search.constraint, task, test)
+            for grid in filter(constraint.allows, grids):
+                candidates[test].add(grid)
         return replace(result, candidates=[list(rivals) for rivals in candidates])
 
     def _baselines(self, task: Task, config: Config, budget: Budget) -> dict[str, Result]:

@@ -76,7 +76,7 @@ def train(
     """Train `forward.weights`, from `checkpoint` if it exists, and return each step's loss."""
     loop = _LanguageModelLoop(forward, examples, config, checkpoint, group)
     loop.is_temporary = is_temporary
-    forward.network.train()
+    forward.network.train().zero_grad()  # a loop of the user's may have left gradients
     try:
         for _ in loop.take_steps(loop.step, deadline):
             on_step(FinishedStep(loop.progress, loop.losses[-1], loop.seconds, loop.tokens))

@@ -28,7 +28,8 @@ class Muon(torch.optim.Optimizer):
         [group] = self.param_groups
         by_shape = defaultdict(list)  # matrices of one shape are orthogonalized as one batch
         for weight in group["params"]:
-            by_shape[weight.shape].append(weight)
+            if weight.grad is not None:  # the user may have frozen it
+                by_shape[weight.shape].append(weight)
         for shape, weights in by_shape.items():
             updates = weights[0].new_empty(len(weights), *shape)
             for weight, update in zip(weights, updates, strict=True):

@@ -51,7 +51,7 @@ class OwnDescription(Description):
 
 
 class SubclassDescription(LanguageModelDescription):
-    solver = "arckit.run.own:SubclassSolver"
+    solver = "arckit.run.subclass:SubclassSolver"
 
 
 class OwnSolver:
@@ -60,8 +60,10 @@ class OwnSolver:
         code = as_plugin(setup.config.solver)
         self._own = code.function
         if inspect.isclass(code.load()):
-            self._own = with_settings(_call(code.function, setup=setup), code.settings)
-        if hasattr(self._own, "train_jointly") and not self.config.has_language_model_solver:
+            least = int(self.config.has_language_model_solver)
+            self._own = with_settings(_call(code.function, least, setup=setup), code.settings)
+        bases = {base.__name__ for base in type(self._own).__mro__}
+        if ("LanguageModelSolver" in bases) != self.config.has_language_model_solver:
             cause = "define it by a class statement that names arckit.LanguageModelSolver as a base"
             raise InputError(f"setting solver: a run cannot tell what {code} is; {cause}")
         self._solve = getattr(self._own, "solve", self._own)
@@ -79,7 +81,7 @@ class OwnSolver:
         shard = [task.id for task in tasks]
         if shard != self._shard and hasattr(self._own, "prepare"):
             self._shard = []  # in case it raises
-            _call(self._own.prepare, tasks=tasks, budget=budget)
+            _call(self._own.prepare, 0, tasks=tasks, budget=budget)
         self._shard = shard
         return []
 
@@ -106,7 +108,7 @@ class OwnSolver:
         deadline = math.inf if self._keeps_time else budget.deadline
         with suppress(OutOfTime), alarm(deadline):
             for view in views:
-                reply = _call(self._solve, task=view.of(task), budget=budget, previous=previous)
+                reply = _call(self._solve, 1, task=view.of(task), budget=budget, previous=previous)
                 replies.append(reply)
                 if isinstance(reply, Result):
                     break
@@ -154,35 +156,6 @@ class OwnSolver:
             )
 
 
-class SubclassSolver(OwnSolver):
-    """The user's subclass of `LanguageModelSolver` trains and ranks by itself."""
-
-    def __init__(self, setup: Setup) -> None:
-        from arckit.llm.solver import LanguageModelSolver  # the supervisor loads no torch
-
-        super().__init__(setup)
-        for name, ours in inspect.getmembers(LanguageModelSolver, inspect.isfunction):
-            if not name.startswith("_"):
-                _, *parameters = inspect.signature(ours).parameters
-                check_signature(getattr(self._own, name), f"{name}({', '.join(parameters)})")
-        if not hasattr(self._own, "adapters"):
-            place = defined_at(type(self._own))
-            raise InputError(f"{place}: it must call super().__init__(setup)")
-
-    def measure(self) -> dict[str, float]:
-        return dict(self._own.measure())
-
-    def prepare(self, tasks: Sequence[Task], budget: Budget) -> list[float]:
-        return [float(loss) for loss in self._own.prepare(tasks, budget) or ()]
-
-    def solve(self, task: Task, budget: Budget, previous: Result | None) -> Result:
-        reply = self._own.solve(task, budget, previous)
-        if not isinstance(reply, Result):
-            cause = f"expected a Result, as super().solve gives, got {excerpt(reply)}"
-            raise InputError(f"{defined_at(self._solve)}: {cause}")
-        return self._take_result(reply, task)
-
-
 def _as_plain(value: Any) -> Any:
     """Turn dataclasses into dictionaries, and NumPy's and torch's values into Python's."""
     if hasattr(value, "tolist"):
@@ -207,6 +180,6 @@ def _arguments_wanted(function: Any, names: Iterable[str]) -> int:
     return sum(p.default is p.empty or p.name in names for p in positional)
 
 
-def _call(function: Any, **offered: Any) -> Any:
-    count = _arguments_wanted(function, offered)
+def _call(function: Any, least: int, **offered: Any) -> Any:
+    count = max(_arguments_wanted(function, offered), least)
     return function(*list(offered.values())[:count])

@@ -92,14 +92,12 @@ class Process:
         on_message: Callable[["Process", Message], None],
     ) -> None:
         self.marker = f"ARCKIT_WORKER_{uuid.uuid4().hex.upper()}"  # all that it starts inherit this
-        # It gets our own path, because in a kernel arckit is unpacked and not installed.
-        search_path = os.pathsep.join(map(os.path.abspath, usual_path()))
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-c", _PROGRAM],
+            python_command(_PROGRAM),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env=environment | {"PYTHONPATH": search_path, self.marker: "1"},
+            env=environment | python_path() | {self.marker: "1"},
             **_in_own_group(),  # Ctrl-C is for the supervisor to handle
         )
         self._on_message = on_message
@@ -153,6 +151,15 @@ class Process:
         status = self._process.wait()
         self._reader.join(1)
         self._on_message(self, Failed("died", f"exit status {status}"))
+
+
+def python_command(program: str) -> list[str]:
+    return [sys.executable, "-P", "-u", "-c", program]
+
+
+def python_path() -> dict[str, str]:
+    """A process gets our own path, because in a kernel arckit is unpacked and not installed."""
+    return {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, usual_path()))}
 
 
 def _in_own_group() -> dict[str, Any]:

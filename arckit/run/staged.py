@@ -29,6 +29,7 @@ from arckit.run.identity import Identity, choose_folder, given_settings
 from arckit.run.journal import GAVE_UP, Incident
 from arckit.run.machine import Node
 from arckit.run.merging import merge_results
+from arckit.run.preflight import try_hooks
 from arckit.run.report import Run, make_report
 from arckit.run.runner import RunOptions, finishing, run_method
 from arckit.run.solvers import choose_method
@@ -85,6 +86,8 @@ class StagedJob:
             try:
                 method = choose_method(**stage.options)
                 model = method.find_model(options.tasks)
+                if method.config.has_language_model_solver and not stage.background:
+                    try_hooks(options.tasks, method.config, 0 in (options.workers, stage.workers))
             except InputError as error:
                 raise InputError(f"stage {number}: {error}") from None
             self.identities.append(Identity(method, model, options.tasks, options.seed))

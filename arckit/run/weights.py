@@ -28,11 +28,12 @@ def model_of(
     report = read_versioned(folder / REPORT)
     stored = flatten(report["config"])
     record = read_as(Result, result_path(folder, task.id)).learnt or TrainingRecord()
-    if stored["train.enabled"] and stored["train.mode"] == "sequential":
+    is_own = report.get("own_training", False)  # a subclass has trained as it saw fit
+    if stored["train.enabled"] and stored["train.mode"] == "sequential" and not is_own:
         cause = f"train.mode=sequential keeps no weights of task {task.id}"
         raise InputError(f"{folder}: {cause}; with train.mode=per_task, {_ADVICE}")
     trained_on = [tasks[name] for name in _shard_of(folder, task)] if record.joint else [task]
-    weights = _trained_weights(folder, task, trained_on, record)
+    weights = _trained_weights(folder, task, trained_on, record, is_own)
 
     settings = _without_own_code(stored) | dotted(settings)
     if stored.get("format.own") and not settings.get("format.own"):
@@ -44,7 +45,7 @@ def model_of(
         raise InputError(f"{folder}: {cause}")
     if weights:
         model.reset(weights)
-        model.trained_on = trained_on
+        model.trained_on = [each for task in trained_on for each in model.sequences.sources(task)]
     return model
 
 
@@ -71,13 +72,18 @@ def _shard_of(folder: Path, task: Task) -> list[str]:
 
 
 def _trained_weights(
-    folder: Path, task: Task, shard: list[Task], record: TrainingRecord
+    folder: Path, task: Task, shard: list[Task], record: TrainingRecord, is_own: bool
 ) -> Weights | None:
     """Return None for a task that was answered without any training."""
-    if not record.total:
+    checkpoints = folder / "checkpoints"
+    if is_own:
+        path = checkpoint_path(checkpoints, "answering", [task])
+    elif record.own:
+        path = checkpoint_path(checkpoints, "adapter", [task])
+    elif record.joint:
+        path = checkpoint_path(checkpoints, "joint", shard)
+    else:
         return None
-    kind = "adapter" if record.own else "joint"
-    path = checkpoint_path(folder / "checkpoints", kind, [task] if record.own else shard)
     if not path.exists():
         raise InputError(f"{folder}: the weights of task {task.id} were not kept; {_ADVICE}")
     checkpoint = read_checkpoint(path)

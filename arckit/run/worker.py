@@ -80,7 +80,9 @@ class Worker:
         find_rule(self.setup.config.score.rule)
         for extra in self.setup.config.views.extra:
             with_extra(View(), extra, Task("", (), ()))
-        check_hooks([task for shard in self.shards for task in shard], self.setup.config)
+        self.setup.config.check_own_settings(by_loading=True)
+        if self.setup.config.has_language_model_solver:
+            check_hooks([task for shard in self.shards for task in shard], self.setup.config)
 
     def _finish(self, message: Message) -> None:
         if self.watch:

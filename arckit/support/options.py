@@ -35,5 +35,5 @@ def _own_value(text: str) -> Any:
     """An own setting has no type to go by, so it is read as JSON, as Python, or else as text."""
     for parse in (json.loads, ast.literal_eval):
         with suppress(ValueError, SyntaxError, TypeError):
-            return parse(text)
+            return json.loads(json.dumps(parse(text)))
     return text

@@ -26,7 +26,7 @@ class Plugin(str):
 
     files: set[str]  # a mistake in these is the user's
     root: Path | None = None  # the folder from which a named file imports its helpers
-    parameters: set[str]  # that its function, or its class and methods, have
+    parameters: set[str]  # to which an own setting may go, as far as that shows without loading
     bases: set[str]  # the names of the classes from which it descends
     settings: Mapping[str, Any] = {}  # `my.*`, by name
     _loader: Callable[[], Any]
@@ -52,6 +52,11 @@ class Plugin(str):
             return self.function
         check_signature(self.function, "__init__()")
         return self._with_settings(self.function())
+
+    def loaded_parameters(self) -> set[str]:
+        from arckit.support.own_settings import settings_taken_by
+
+        return settings_taken_by(self.load())
 
     def _with_settings(self, thing: Any) -> Any:
         from arckit.support.own_settings import with_settings

@@ -85,11 +85,19 @@ def test_saving_replaces_only_an_earlier_save():
         with pytest.raises(InputError, match=r"holds files that model\.save did not write"):
             model.save(folder)
     again = arckit.load_model(model.save("tuned"), settings={"train.sequences": 4})
-    Path("tuned/notes.txt").write_text("mine")
+    mine = [Path("tuned", name) for name in ("model_best.safetensors", "adapter_v1/notes.txt")]
+    for path in mine:
+        write(path, "mine")
     again.finetune(TASK)
     again.save("tuned")
     np.testing.assert_array_equal(ours(arckit.load_model("tuned")), ours(again))
-    assert Path("tuned/notes.txt").exists()
+
+    adapted = arckit.load_model(settings=JOINT | LORA | {"model.dtype": "float16"})
+    adapted.finetune(TASK)
+    for each in (adapted, again):
+        loaded = arckit.load_model(each.save("tuned"))
+        np.testing.assert_allclose(ours(loaded), ours(each), atol=0.1)
+    assert all(map(Path.exists, mine)) and not list(Path("tuned").glob("adapter_*.*"))
 
 
 def save_adapter(base, folder="adapter", **options):

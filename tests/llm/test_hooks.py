@@ -237,3 +237,16 @@ def test_reset_undoes_a_change_through_the_network():
     assert model.score(VAGUE, [[[2]]]) != pytest.approx(before, abs=0.01)
     model.reset()
     assert model.score(VAGUE, [[[2]]]) == pytest.approx(before, abs=1e-5)
+
+
+def test_finetune_is_not_misled_by_left_gradients_and_spares_frozen_layers():
+    model = arckit.load_model(settings=SHORT)
+    expected = model.finetune(VAGUE)
+    model.reset()
+    (1000 * model.loss(OTHER)).backward()
+    assert model.finetune(VAGUE) == expected
+
+    frozen = model.network.model.layers[1].requires_grad_(False)
+    before = [weight.clone() for weight in frozen.parameters()]
+    model.finetune(VAGUE)
+    assert all(map(torch.equal, before, frozen.parameters()))

@@ -50,6 +50,17 @@ def neighbors(task):
     return [task.train]
 
 blue = partial(paint, value=2)
+
+def bare(function):
+    return lambda *arguments, **options: function(*arguments, **options)
+
+@bare
+def hidden(task, color=1):
+    return [[[[color]]]]
+
+class Forgetful(Ours):
+    def train(self, task, budget):
+        super().train(task, budget)
 """
 
 
@@ -265,3 +276,80 @@ def test_reranking_gives_a_rule_the_runs_own_settings_or_new_ones():
         lab.rerank(run, merit, "wrong", {"my.sing": -1})
     with pytest.raises(InputError, match="no run of the language model's solver"):
         lab.rerank(solve(QUICK), "votes", "votes").model(TASKS[0].id)
+
+
+def test_a_subclasses_own_training_counts_and_is_given_back():
+    class Eager(arckit.LanguageModelSolver):
+        def __init__(self, *arguments, count=1):
+            super().__init__(*arguments)
+            self.count = count
+
+        def train_jointly(self, shard, budget):
+            return [loss for _ in range(self.count) for loss in self.model.finetune(shard)]
+
+    class Twice(Eager):
+        def train(self, task, budget):
+            training = super().train(task, budget)
+            self.model.finetune(task)
+            return training
+
+    settings = QUICK | {"train.learning_rate": 3e-3}
+    once = solve(settings | {"solver": Eager})
+    assert evidence(once) == evidence(solve(settings))
+    with pytest.raises(InputError, match=r"train\.keep_adapters=true keeps them"):
+        once.model(TASKS[0].id)
+    run = solve(settings | {"solver": Twice, "my.count": 2, "train.keep_adapters": True})
+    assert len(run.losses) == 2 * len(once.losses)
+    assert_gives_its_weights(run.model, run)
+
+
+def test_an_override_with_a_wrong_result_is_named():
+    with pytest.raises(arckit.RunError, match=r"mine.py, line \d+, in train: expected a TaskTr"):
+        solve(QUICK | {"solver": "mine.py:Forgetful"}, TASKS[:1])
+
+
+def test_a_setting_that_a_decorator_hides_is_refused_and_a_helper_method_gets_none():
+    class Searcher:
+        def __init__(self, setup, depth=1):
+            self.depth = depth
+
+        def descend(self, depth):
+            return self.descend(depth - 1) + 1 if depth else 0
+
+        def solve(self, task):
+            return [[[[self.descend(self.depth)]]]]
+
+    assert solve({"solver": Searcher, "my.depth": 3}).submission[TASKS[0].id][0][0] == 3
+    assert solve({"solver": "mine.py:hidden"}).submission[TASKS[0].id][0][0] == 1
+    for name in ("color", "task"):
+        with pytest.raises(InputError, match=f"my.{name}: no function"):
+            solve({"solver": "mine.py:hidden", f"my.{name}": 2})
+
+
+def test_a_name_means_what_its_own_module_says():
+    Path("other.py").write_text(
+        "import mine\nfrom mine import Upright as Base\n"
+        "class Empty:\n    def solve(self, task): pass\n"
+        "class Upright(mine.Upright): pass\nAlias = Base\n"
+    )
+    for name, is_subclass in {"Empty": False, "Upright": True, "Alias": True}.items():
+        config = configure(settings={"solver": f"other.py:{name}"})
+        assert config.has_language_model_solver == config.takes("copies") == is_subclass
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_mistake_in_a_later_stages_hook_shows_before_the_first_stage(workers):
+    stages = [{"settings": {"solver": "mine.py:paint"}}, {}]
+    settings = {"search.constraint": "mine.py:only"}
+    with pytest.raises(InputError, match=r"stage 2: .*mine.py, line 25, in only: FileNotFound"):
+        arckit.solve(TASKS, settings=settings, stages=stages, workers=workers)
+    assert not Path("got").exists()
+    assert solve(settings, stages=stages[:1]).report["tasks_answered"] == 3
+
+
+def test_another_stages_answer_is_scored_only_if_it_obeys_the_constraint():
+    Path("bad").touch()
+    model = {"settings": QUICK | {"search.constraint": "mine.py:only"}}
+    run = solve({}, TASKS[:1], stages=[{"settings": {"solver": "mine.py:paint"}}, model])
+    [rivals] = lab.open_run(run.folder / "stages/2", TASKS).results[TASKS[0].id].candidates
+    assert {rival.grid.shape for rival in rivals} == {(2, 2)}

@@ -36,7 +36,7 @@ def prepare_upload(folder: Path, owner: str, slug: str, license: str) -> list[st
         write_json(new / "model-instance-metadata.json", instance, indent=2)
 
     path = shlex.quote(str(folder.resolve()))
-    with_base = " --dir-mode zip" if (folder / BASE).is_dir() else ""  # or it skips subfolders
+    with_base = " --dir-mode zip" if any(folder.glob(f"{BASE}/*")) else ""  # or it skips subfolders
     return [
         f"kaggle models create -p {path}",
         f"kaggle models instances create -p {path}{with_base}",
