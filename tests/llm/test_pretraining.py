@@ -16,6 +16,7 @@ from safetensors.torch import load_file
 from arckit import Arc2D, InputError, Pair, RunError, Task, TaskSet, load_model, load_tasks, solve
 from arckit.format import LETTERS, Format
 from arckit.llm import training
+from arckit.llm.description import seen_tasks
 from arckit.llm.pretraining import pretrain
 from arckit.llm.pretraining.data import TrainingData, read_all
 from arckit.llm.pretraining.recipes import BASES, read_recipe
@@ -267,3 +268,28 @@ def test_smollm2_goes_the_whole_way():
     [trained] = report["training"]
     assert trained["last_loss"] < trained["first_loss"] and report["quantization"] == "nf4"
     assert report["model_calls"] and not report["incidents"] and not report["warnings"]
+
+
+def test_an_excluded_or_held_out_rule_is_not_seen_and_the_others_originals_are():
+    pools = Arc2D(sides=(3,), demonstrations=6).tasks(4)
+    large = Arc2D(sides=(9,)).tasks(4)  # over data.max_cells, so that they are not trained on
+    originals = TaskSet(Task(a.id, b.train, b.test) for a, b in zip(pools, large, strict=True))
+    small = Arc2D(sides=(4,)).task(9)
+    settings = TINY | {
+        "mix.re_arc.path": write("pools.json", pools.to_json()),
+        "mix.training.path": write("training.json", TaskSet([*originals, small]).to_json()),
+        "mix.re_arc.held_out": 1,
+        "data.exclude": [pools[0].id],
+        "shape.rope_theta": 2**16,
+        "shape.attention_bias": True,
+    }
+    pretrain("out", recipe="starter", settings=settings)
+    [held_out] = read("out/held-out.json")
+    expected = [name for name in pools.ids[1:] if name != held_out]
+    assert len(expected) == 2
+    assert (
+        seen_tasks(Path("out/model"), originals) == seen_tasks(Path("out/model"), pools) == expected
+    )
+    network = load_model("out/model").network
+    assert network.config.rope_parameters["rope_theta"] == 2**16
+    assert network.model.layers[0].self_attn.q_proj.bias.any()

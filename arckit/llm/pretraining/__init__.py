@@ -91,7 +91,8 @@ def pretrain(
         trained = snapshot(forward.weights)
         del forward  # the export needs its memory
         entry = {"recipe": recipe, "seed": seed, "data": job["data"], "settings": binding(config)}
-        if tasks is None and config.mix.re_arc.sequences:  # other pairs, but the same rules
+        has_originals = "training" in config.mix.sources  # then the data knows which rules it took
+        if tasks is None and config.mix.re_arc.sequences and not has_originals:
             entry["public"] = ["arc-agi-1:training"]
         card = replace(card, trained_on=(*card.trained_on, entry))
         pairs = data.fingerprints

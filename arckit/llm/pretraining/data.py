@@ -121,12 +121,20 @@ class TrainingData:
         for name, source in sources.items():
             if source.sequences:
                 self._add_files(Path(source.path).name, source.sequences, corpora[name])
+        if recipe.mix.re_arc.sequences and "training" in sources:
+            self._count_originals(set(corpora["re_arc"].ids) - self.held_out.keys())
         if recipe.mix.arc1d:
             self._add_generated("arc1d", recipe.mix.arc1d, recipe.arc1d)
         if recipe.mix.arc2d:
             self._add_generated("arc2d", recipe.mix.arc2d, recipe.arc2d)
         if not self.parts:
             raise InputError("setting mix: no source has any sequences")
+
+    def _count_originals(self, rules: set[str]) -> None:
+        """A model that has learnt a rule from RE-ARC counts as having seen that rule's own task."""
+        tasks = read_all(self.recipe.mix.training.path, None, self.recipe)
+        pairs = [pair.fingerprint for x in tasks if x.id in rules for pair in x.answered_pairs]
+        self.fingerprints = np.union1d(self.fingerprints, np.array(pairs, np.uint64))
 
     def _spool(self, name: str, tasks: Iterable[Task]) -> Corpus:
         """Keep the answered pairs that are small enough, of the tasks that have two or more."""

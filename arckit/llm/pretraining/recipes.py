@@ -20,6 +20,7 @@ class Shape:
     layers: PositiveInt = 4
     heads: PositiveInt = 4
     rope_theta: PositiveInt = 10_000
+    attention_bias: bool = False  # with it, a head can attend by position alone
 
     def __post_init__(self) -> None:
         if self.width % (2 * self.heads):
