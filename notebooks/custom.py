@@ -47,10 +47,11 @@ chosen = arckit.load_tasks(tasks, solutions)[:count] if tasks else generator.tas
 # %%
 def run_with(own_settings, stages=None):
     options = {"model": model, "preset": preset, "workers": workers, "stages": stages}
-    return arckit.solve(chosen, settings=settings | own_settings, **options)
+    keeping = {"train.keep_adapters": True}  # for `run.model`
+    return arckit.solve(chosen, settings=keeping | settings | own_settings, **options)
 
 
-baseline = run_with({"train.keep_adapters": True})
+baseline = run_with({})
 baseline
 
 # %% [markdown]
