@@ -280,7 +280,6 @@ def test_an_excluded_or_held_out_rule_is_not_seen_and_the_others_originals_are()
         "mix.training.path": write("training.json", TaskSet([*originals, small]).to_json()),
         "mix.re_arc.held_out": 1,
         "data.exclude": [pools[0].id],
-        "shape.rope_theta": 2**16,
         "shape.attention_bias": True,
     }
     pretrain("out", recipe="starter", settings=settings)
@@ -291,5 +290,4 @@ def test_an_excluded_or_held_out_rule_is_not_seen_and_the_others_originals_are()
         seen_tasks(Path("out/model"), originals) == seen_tasks(Path("out/model"), pools) == expected
     )
     network = load_model("out/model").network
-    assert network.config.rope_parameters["rope_theta"] == 2**16
     assert network.model.layers[0].self_attn.q_proj.bias.any()

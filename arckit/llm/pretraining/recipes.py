@@ -19,7 +19,6 @@ class Shape:
     width: PositiveInt = 128
     layers: PositiveInt = 4
     heads: PositiveInt = 4
-    rope_theta: PositiveInt = 10_000
     attention_bias: bool = False  # with it, a head can attend by position alone
 
     def __post_init__(self) -> None:

@@ -43,8 +43,7 @@ def _random_llama(recipe: Recipe, seed: int) -> Any:
         "num_hidden_layers": recipe.shape.layers,
         "num_attention_heads": recipe.shape.heads,
         "attention_bias": recipe.shape.attention_bias,
-        "max_position_embeddings": 2**17,
-        "rope_parameters": {"rope_type": "default", "rope_theta": float(recipe.shape.rope_theta)},
+        "max_position_embeddings": 32768,
     }
     config = transformers.LlamaConfig(**shape, **special_ids(recipe.format))
     with torch_seed(seed, "weights"):
