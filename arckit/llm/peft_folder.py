@@ -27,7 +27,6 @@ def apply_adapter(network: Any, folder: Path, keeps_lora: bool) -> tuple[Any, di
     from peft.tuners.lora import LoraLayer
 
     config: Any = peft.PeftConfig.from_pretrained(str(folder))
-    config.init_lora_weights = False  # some initialisations would change the base model
     adapted: Any = peft.PeftModel(network, config)
     loading = adapted.load_adapter(str(folder), "default")
     for name in [*loading.missing_keys, *loading.unexpected_keys]:
@@ -45,7 +44,7 @@ def apply_adapter(network: Any, folder: Path, keeps_lora: bool) -> tuple[Any, di
         if not isinstance(module, LoraLayer):
             continue
         layer: Any = module
-        is_plain = name.endswith("_proj") and not (config.use_dora or config.lora_bias)
+        is_plain = name.endswith("_proj") and not (layer.lora_variant or config.lora_bias)
         if keeps_lora and is_plain and layer.weight.dtype != torch.float32:
             up = layer.lora_B["default"].weight * layer.scaling["default"]
             kept[name] = Lora(layer.lora_A["default"].weight.detach(), up.detach())

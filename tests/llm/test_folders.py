@@ -116,6 +116,7 @@ def save_adapter(base, folder="adapter", **options):
     [
         {"use_rslora": True, "rank_pattern": {"v_proj": 8}, "alpha_pattern": {"q_proj": 2}},
         {"use_dora": True},
+        {"init_lora_weights": "pissa"},  # it belongs on what it has left of the base model
         {"target_modules": ["embed_tokens", "up_proj", "lm_head"]},
         {"modules_to_save": ["embed_tokens", "norm"]},
         {"modules_to_save": ["lm_head"], "target_modules": "all-linear"},
