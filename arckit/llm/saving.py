@@ -68,8 +68,8 @@ def _write_weights(network: Any, card: Card, temporary: Path, folder: Path) -> N
     if not hasattr(network, "peft_config"):
         network.save_pretrained(temporary)
         return
-    adapted = {name: each for name, each in network.named_modules() if hasattr(each, "lora_A")}
-    if all(module.weight.dtype == torch.float32 for module in adapted.values()):
+    adapted = [module for module in network.modules() if hasattr(module, "lora_A")]
+    if all(module.weight.dtype == torch.float32 for module in adapted):
         deepcopy(network).merge_and_unload().save_pretrained(temporary)
         return
 

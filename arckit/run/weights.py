@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from arckit.candidates import Result, TrainingRecord
+from arckit.llm.description import LanguageModelDescription
 from arckit.llm.model import Model, load_model
 from arckit.llm.model_files import identity_of
 from arckit.neural.checkpoints import Weights, checkpoint_path, read_checkpoint
@@ -15,7 +16,7 @@ from arckit.support.files import PathLike, read_as, read_versioned
 from arckit.support.settings import Settings, flatten
 from arckit.tasks.task import Task, TaskSet
 
-_OF_THE_MODEL = ("model.", "format.", "views.", "train.", "search.", "score.")
+_OF_THE_MODEL = LanguageModelDescription.settings
 _OWN_CODE = ("format.own", "views.extra", "train.tasks", "train.weights", "search.constraint")
 _ADVICE = "train.keep_adapters=true keeps them"
 

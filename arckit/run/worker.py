@@ -59,9 +59,9 @@ class Worker:
         with self._reporting_failure():
             losses = self.solver.prepare(self.shards[job.shard], job.budget)
             result = None
-            if job.task and job.proposals:
-                self.setup.proposals[job.task.id] = job.proposals
             if job.task:
+                if job.proposals:
+                    self.setup.proposals[job.task.id] = job.proposals
                 deadline = min(job.budget.deadline + self.now() - began, job.latest)
                 self.send(Began(deadline))
                 budget = replace(job.budget, deadline=deadline)
