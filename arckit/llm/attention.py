@@ -13,6 +13,8 @@ from torch.nn.functional import scaled_dot_product_attention
 
 _LONGEST_IN_BLOCKS = 2048  # tokens; the probabilities of more would take too much memory
 _BLOCK = 64  # queries
+_HIDDEN = -1e30
+_TRIANGLE = torch.full((_BLOCK, _BLOCK), _HIDDEN).triu(1)
 
 
 def causal_attention(q: Tensor, k: Tensor, v: Tensor, read: Tensor | None, keep: bool) -> Tensor:
@@ -45,32 +47,41 @@ class _InBlocks(torch.autograd.Function):
     def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, places: Tensor) -> Tensor:
         shape = q.shape
         q, k, v = (part.flatten(0, 1).contiguous() for part in (q * shape[-1] ** -0.5, k, v))
+        keys = k.mT.contiguous()
         blocks = []
         for queries, at in zip(q.split(_BLOCK, 1), places.split(_BLOCK), strict=True):
             first = int(at[0])
             end = int(at[-1]) + 1
-            scores = queries @ k[:, :end].mT
-            scores[..., first:].add_(torch.where(torch.arange(first, end) > at[:, None], -1e30, 0))
+            scores = queries.bmm(keys[..., :end])
+            scores[..., first:].add_(_future(at, first, end))
             blocks.append(torch.softmax(scores, -1, out=scores))
         ctx.save_for_backward(q, k, v, *blocks)
-        return torch.cat([block @ v[:, : block.shape[2]] for block in blocks], 1).view(shape)
+        return torch.cat([block.bmm(v[:, : block.shape[2]]) for block in blocks], 1).view(shape)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> Any:
         q, k, v, *blocks = ctx.saved_tensors
+        values = v.mT.contiguous()
         dq = []
         dk = torch.zeros_like(k)
         dv = torch.zeros_like(v)
         rows = zip(blocks, q.split(_BLOCK, 1), dy.flatten(0, 1).split(_BLOCK, 1), strict=True)
         for block, queries, dmixed in rows:
             end = block.shape[2]
-            dscores = dmixed @ v[:, :end].mT
+            dscores = dmixed.bmm(values[..., :end])
             torch._softmax_backward_data(dscores, block, -1, block.dtype, grad_input=dscores)
-            dq.append(dscores @ k[:, :end])
+            dq.append(dscores.bmm(k[:, :end]))
             dk[:, :end].baddbmm_(dscores.mT, queries)
             dv[:, :end].baddbmm_(block.mT, dmixed)
         gradients = torch.cat(dq, 1).mul_(q.shape[-1] ** -0.5), dk, dv
         return *(gradient.unflatten(0, dy.shape[:2]) for gradient in gradients), None
+
+
+def _future(places: Tensor, first: int, end: int) -> Tensor:
+    """This hides from the queries at `places` the keys after them, of those from `first` on."""
+    if end - first == _BLOCK == len(places):
+        return _TRIANGLE
+    return torch.where(torch.arange(first, end) > places[:, None], _HIDDEN, 0)
 
 
 _in_blocks: Callable[..., Tensor] = _InBlocks.apply
