@@ -146,7 +146,8 @@ class _LanguageModelLoop(Loop):
         """Accumulate the gradients of this process's sequences, and return their loss."""
         # The mean is over the whole step's tokens, so how a step is divided makes no difference.
         summed_weights = sum(sum(example.learn) for example in sequences)
-        waiting = self.group.shard(sequences)
+        # Each process takes a part of every batch, so that all have equally long sequences.
+        waiting = sequences[self.group.rank :: self.group.size]
         total = torch.zeros((), device=self.forward.network.device)
         while waiting:
             rows, plan = self._micro_batch(waiting, memory_share)
@@ -159,7 +160,7 @@ class _LanguageModelLoop(Loop):
 
     def _micro_batch(self, waiting: Sequence[Example], share: float) -> tuple[int, Recompute]:
         """Take fewer sequences at once before recomputing any layer, which costs more."""
-        most = self.config.at_once or self.config.batch_size
+        most = self.config.at_once or math.ceil(self.config.batch_size / self.group.size)
         if not self.config.gradient_checkpointing:
             return most, Recompute()
         memory = share * free_memory(self.forward.network.device)

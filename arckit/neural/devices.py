@@ -31,6 +31,7 @@ if platform.libc_ver()[0] == "glibc":
 
 T = TypeVar("T")
 _TIMEOUT = timedelta(days=1)  # the processes may work apart for hours between two meetings
+_SMALL = 2**16  # values in a gradient
 
 
 def best_device() -> torch.device:
@@ -123,9 +124,20 @@ class ProcessGroup:
         """Sum the gradients once a step. Unlike DDP's hooks, this works with any backward pass."""
         if self.size == 1:
             return
+        gradients = []
         for weight in weights:
-            own = torch.zeros_like(weight) if weight.grad is None else weight.grad
-            weight.grad = self.all_reduce(own)
+            if weight.grad is None:
+                weight.grad = torch.zeros_like(weight)
+            gradients.append(weight.grad)
+        # A message takes long however small it is, so the small gradients travel as one.
+        small = [gradient for gradient in gradients if gradient.numel() <= _SMALL]
+        if small:
+            sums = self.all_reduce(torch.cat([gradient.flatten() for gradient in small]))
+            for gradient, total in zip(small, sums.split([x.numel() for x in small]), strict=True):
+                gradient.copy_(total.view_as(gradient))
+        for gradient in gradients:
+            if gradient.numel() > _SMALL:
+                self.all_reduce(gradient)
 
     def check_in_step(self, steps: int, checkpoint: Path | None) -> None:
         """Refuse to go on unless every process has resumed at the same step."""
