@@ -21,7 +21,7 @@ from arckit.support.files import PathLike, write_json
 from arckit.support.settings import Settings
 from arckit.support.table import Table
 
-_CLONE = Path(__file__).parents[1]
+CLONE = Path(__file__).parents[1]
 # No training stops early or is skipped, so that both copies do the same work.
 _SETTINGS = {"train.sequences": 64, "train.good_loss": 0, "train.known_loss": 0}
 
@@ -65,22 +65,28 @@ def compare_with_release(
         write_json(tasks_file, TaskSet(tasks).to_json())
         job: dict[str, Any] = {"tasks": str(tasks_file), "model": model, "threads": threads}
         job["settings"] = {**_SETTINGS, **(settings or {})}
-        with _started(Path(release), job) as theirs, _started(_CLONE, job) as ours:
+        with _started(Path(release), job) as theirs, _started(CLONE, job) as ours:
             library = _compare("library", ours, theirs, [task.id for task in tasks], repeats)
             whole_run = _compare("solve", ours, theirs, [None], repeats)
     return Table(library + whole_run)
 
 
+def importing(checkout: Path) -> dict[str, str]:
+    """Return the environment variables with which Python imports this checkout's arckit."""
+    folder = checkout.expanduser().resolve()
+    if not (folder / "arckit" / "__init__.py").exists():
+        raise InputError(f"{folder}: no arckit/__init__.py, so not a checkout of arckit")
+    # With a safe path, no worker imports the arckit of the working directory.
+    return {"PYTHONPATH": str(folder), "PYTHONSAFEPATH": "1"}
+
+
 @contextmanager
 def _started(folder: Path, job: dict[str, Any]) -> Iterator[_Copy]:
     folder = folder.expanduser().resolve()
-    if not (folder / "arckit" / "__init__.py").exists():
-        raise InputError(f"{folder}: no arckit/__init__.py, so not a checkout of arckit")
     script = Path(__file__).with_name("timed_calls.py")
     with subprocess.Popen(
         [sys.executable, str(script), json.dumps(job)],
-        # With a safe path, no worker imports the arckit of the working directory.
-        env=os.environ | {"PYTHONPATH": str(folder), "PYTHONSAFEPATH": "1"},
+        env=os.environ | importing(folder),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
