@@ -122,6 +122,35 @@ _SMALL = {
     "train.gradient_checkpointing": False,
 }
 
+_STARTER_SMALL = {
+    **_SMALL,
+    "mix.re_arc.sequences": 90_000,
+    "mix.re_arc.held_out": 32,
+    "mix.training.sequences": 6_000,
+    "mix.arc1d": 48_000,
+    "mix.arc2d": 48_000,
+    "arc2d.families": (*Arc2D.families, *_RICH_2D, *_COMPOSED_2D),
+    "arc2d.sides": (3, 4, 5, 5, 5, 6, 7, 8, 9, 10),
+    "data.pairs": 6,
+    "data.max_cells": 144,
+    "data.exclude": ("40853293",),  # it equals an evaluation task
+    "format.pre_prompt": "",
+    "shape.width": 96,
+    "shape.layers": 8,
+    "shape.heads": 3,
+    "shape.attention_bias": True,
+    "train.learning_rate": 3e-3,
+    "train.embedding_learning_rate": 1e-2,
+    "train.weight_decay": 0.1,
+    "train.muon_rounds": 3,
+    "train.schedule": "constant",
+    "train.warmup": 100,
+    "train.batch_size": 4,
+    "train.accumulation": 4,
+    "train.max_tokens": 768,
+    "train.first_output": True,
+}
+
 RECIPES: dict[str, Settings] = {
     "llama-rearc": _REARC,
     "llama-mix": _MIX,
@@ -142,6 +171,7 @@ RECIPES: dict[str, Settings] = {
         "format.pre_prompt": "",
         "train.max_tokens": 640,
     },
+    "starter-small": _STARTER_SMALL,
 }
 
 # The base models of Table 3. The other recipes start from random weights.
