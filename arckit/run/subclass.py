@@ -51,7 +51,8 @@ class SubclassSolver(OwnSolver):
         if self._may_train and self.config.train.keep_adapters and has_last_weights:
             path = self._own.adapters.checkpoint("answering", [task])
             record = asdict(result.learnt or TrainingRecord())
-            save_checkpoint(path, self._own.model.trainable, [], learnt=record)
+            if path.exists() or self._own.adapters.has_room(path):
+                save_checkpoint(path, self._own.model.trainable, [], learnt=record)
         return result
 
 
