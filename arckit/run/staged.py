@@ -6,7 +6,7 @@ Each stage is a run of its own, in `stages/N`. The folder above holds their merg
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from threading import RLock
@@ -25,37 +25,28 @@ from arckit.run.folder import (
     release,
     result_path,
 )
-from arckit.run.identity import Identity, choose_folder, given_settings
+from arckit.run.identity import choose_folder
 from arckit.run.journal import GAVE_UP, Incident
 from arckit.run.machine import Node
 from arckit.run.merging import merge_results
-from arckit.run.preflight import try_hooks
 from arckit.run.report import Run, make_report
 from arckit.run.runner import RunOptions, finishing, run_method
-from arckit.run.solvers import choose_method
+from arckit.run.staged_job import StagedJob, progress_file, read_progress, stage_folder
 from arckit.run.stages import Stage, time_share
 from arckit.solver import Proposals
 from arckit.submission import make_submission, score_submission
 from arckit.support.errors import InputError, OtherJob, RunError, one_line, warn
-from arckit.support.files import read_as, read_versioned
+from arckit.support.files import read_versioned
 from arckit.support.manifest import claim, differences, holding, refuse_to_overwrite
-from arckit.tasks.task import Task, TaskSet, identify
+from arckit.tasks.task import Task, TaskSet
 
 _PROPOSALS = 4  # of the answers so far to each test input are offered to the next stage
-
-
-@dataclass
-class Progress:
-    next: int = 0  # the stage that a new start begins with; after the last it is the first again
-    chosen: dict[int, list[str]] = field(default_factory=dict)  # each stage's tasks, for good
-    failures: dict[int, str] = field(default_factory=dict)
-    identities: list[dict[str, Any]] = field(default_factory=list)
 
 
 def run_stages(stages: list[Stage], options: RunOptions) -> Run:
     job = StagedJob(stages, options)
     path = choose_folder(options.out, options.name, [job.manifest, job.folder_keys], job.mismatch)
-    for folder in map(partial(_stage_folder, path), range(len(stages))):
+    for folder in map(partial(stage_folder, path), range(len(stages))):
         if not (folder / MANIFEST).exists():
             refuse_to_overwrite(folder, OUTPUTS)
     with holding(path):
@@ -69,66 +60,6 @@ def run_stages(stages: list[Stage], options: RunOptions) -> Run:
     return run
 
 
-class StagedJob:
-    """Every stage is checked now, and not after the hours of the stages before it."""
-
-    def __init__(self, stages: list[Stage], options: RunOptions) -> None:
-        self.stages = stages
-        self.options = options
-        self.manifest = {
-            "tasks": identify(options.tasks),
-            "seed": options.seed,
-            "stages": "several",
-        }
-        self.identities: list[Identity] = []
-        self.folder_keys: list[dict[str, Any]] = []
-        for number, stage in enumerate(stages, 1):
-            try:
-                method = choose_method(**stage.options)
-                model = method.find_model(options.tasks)
-                if method.config.has_language_model_solver and not stage.background:
-                    try_hooks(options.tasks, method.config, 0 in (options.workers, stage.workers))
-            except InputError as error:
-                raise InputError(f"stage {number}: {error}") from None
-            self.identities.append(Identity(method, model, options.tasks, options.seed))
-            folder_key = {
-                "preset": method.preset,
-                "model": stage.model,
-                "tasks": float(stage.tasks),
-            }
-            if stage.background:
-                folder_key["background"] = True
-            self.folder_keys.append(folder_key | given_settings(method))
-
-    def mismatch(self, folder: Path) -> str | None:
-        """A stage without results may be mended, and stages may be added."""
-        if not (folder / MANIFEST).exists():
-            return None
-        stored = read_versioned(folder / MANIFEST)
-        for difference in differences(
-            {k: stored.get(k) for k in self.manifest}, self.manifest
-        ).values():
-            return difference if "stages" in stored else "no stages"
-        progress = _read_progress(folder)
-        for index in range(max(len(progress.identities), len(self.stages))):
-            if has_results(_stage_folder(folder, index)):
-                change = self.change_of_stage(index, folder, progress)
-                if change:
-                    return f"stages, of which stage {index + 1} has {change}"
-        return None
-
-    def change_of_stage(self, index: int, folder: Path, progress: Progress) -> str | None:
-        if index >= len(self.stages):
-            return "results, but is now left out"
-        for before in progress.identities[index : index + 1]:
-            if before["tasks"] != self.stages[index].tasks:
-                return f"tasks = {before['tasks']}, not {self.stages[index].tasks}"
-        tasks = self.options.tasks
-        chosen = TaskSet(tasks[name] for name in progress.chosen.get(index, tasks.ids))
-        identity = replace(self.identities[index], tasks=chosen)
-        return identity.mismatch(_stage_folder(folder, index))
-
-
 class StagedRun:
     def __init__(self, job: StagedJob, folder: RunFolder) -> None:
         self.job = job
@@ -137,7 +68,7 @@ class StagedRun:
         self._lock = RLock()  # over the results, the progress and the folder
         self._beside = self._stages_beside()
         self._background = Background({n: partial(self._run_beside, n) for n in self._beside})
-        self.progress = _read_progress(folder.path)
+        self.progress = read_progress(folder.path)
         self._reset_changed_stages()
         self.results = [read_results(self._path(n), self.tasks) for n in range(len(job.stages))]
         self._publish(self.tasks.ids)
@@ -326,7 +257,7 @@ class StagedRun:
             for result in self._merged(range(len(self.job.stages)), changed).values():
                 self.folder.add(result)
             self.folder.publish()
-            self.folder.save(_progress_file(self.folder.path), self.progress)
+            self.folder.save(progress_file(self.folder.path), self.progress)
 
     def _merged(self, indices: Sequence[int], ids: Sequence[str]) -> dict[str, Result]:
         weights = [self.job.stages[index].weight for index in indices]
@@ -358,21 +289,8 @@ class StagedRun:
         return {}
 
     def _path(self, index: int) -> Path:
-        return _stage_folder(self.folder.path, index)
+        return stage_folder(self.folder.path, index)
 
 
 def _best(result: Result) -> Proposals:
     return [[candidate.grid for candidate in rivals[:_PROPOSALS]] for rivals in result.candidates]
-
-
-def _stage_folder(folder: Path, index: int) -> Path:
-    return folder / "stages" / str(index + 1)
-
-
-def _progress_file(folder: Path) -> Path:
-    return folder / "nodes" / "stages.json"
-
-
-def _read_progress(folder: Path) -> Progress:
-    file = _progress_file(folder)
-    return read_as(Progress, file) if file.exists() else Progress()

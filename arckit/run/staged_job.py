@@ -1,0 +1,100 @@
+"""This file says whether a command with stages is the job that a run folder holds."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from arckit.run.folder import (
+    MANIFEST,
+    has_results,
+)
+from arckit.run.identity import Identity, given_settings
+from arckit.run.preflight import try_hooks
+from arckit.run.runner import RunOptions
+from arckit.run.solvers import choose_method
+from arckit.run.stages import Stage
+from arckit.support.errors import InputError
+from arckit.support.files import read_as, read_versioned
+from arckit.support.manifest import differences
+from arckit.tasks.task import TaskSet, identify
+
+
+@dataclass
+class Progress:
+    next: int = 0  # the stage that a new start begins with; after the last it is the first again
+    chosen: dict[int, list[str]] = field(default_factory=dict)  # each stage's tasks, for good
+    failures: dict[int, str] = field(default_factory=dict)
+    identities: list[dict[str, Any]] = field(default_factory=list)
+
+
+class StagedJob:
+    """Every stage is checked now, and not after the hours of the stages before it."""
+
+    def __init__(self, stages: list[Stage], options: RunOptions) -> None:
+        self.stages = stages
+        self.options = options
+        self.manifest = {
+            "tasks": identify(options.tasks),
+            "seed": options.seed,
+            "stages": "several",
+        }
+        self.identities: list[Identity] = []
+        self.folder_keys: list[dict[str, Any]] = []
+        for number, stage in enumerate(stages, 1):
+            try:
+                method = choose_method(**stage.options)
+                model = method.find_model(options.tasks)
+                if method.config.has_language_model_solver and not stage.background:
+                    try_hooks(options.tasks, method.config, 0 in (options.workers, stage.workers))
+            except InputError as error:
+                raise InputError(f"stage {number}: {error}") from None
+            self.identities.append(Identity(method, model, options.tasks, options.seed))
+            folder_key = {
+                "preset": method.preset,
+                "model": stage.model,
+                "tasks": float(stage.tasks),
+            }
+            if stage.background:
+                folder_key["background"] = True
+            self.folder_keys.append(folder_key | given_settings(method))
+
+    def mismatch(self, folder: Path) -> str | None:
+        """A stage without results may be mended, and stages may be added."""
+        if not (folder / MANIFEST).exists():
+            return None
+        stored = read_versioned(folder / MANIFEST)
+        for difference in differences(
+            {k: stored.get(k) for k in self.manifest}, self.manifest
+        ).values():
+            return difference if "stages" in stored else "no stages"
+        progress = read_progress(folder)
+        for index in range(max(len(progress.identities), len(self.stages))):
+            if has_results(stage_folder(folder, index)):
+                change = self.change_of_stage(index, folder, progress)
+                if change:
+                    return f"stages, of which stage {index + 1} has {change}"
+        return None
+
+    def change_of_stage(self, index: int, folder: Path, progress: Progress) -> str | None:
+        if index >= len(self.stages):
+            return "results, but is now left out"
+        for before in progress.identities[index : index + 1]:
+            if before["tasks"] != self.stages[index].tasks:
+                return f"tasks = {before['tasks']}, not {self.stages[index].tasks}"
+        tasks = self.options.tasks
+        chosen = TaskSet(tasks[name] for name in progress.chosen.get(index, tasks.ids))
+        identity = replace(self.identities[index], tasks=chosen)
+        return identity.mismatch(stage_folder(folder, index))
+
+
+def stage_folder(folder: Path, index: int) -> Path:
+    return folder / "stages" / str(index + 1)
+
+
+def progress_file(folder: Path) -> Path:
+    return folder / "nodes" / "stages.json"
+
+
+def read_progress(folder: Path) -> Progress:
+    file = progress_file(folder)
+    return read_as(Progress, file) if file.exists() else Progress()
