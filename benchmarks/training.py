@@ -13,9 +13,9 @@ from torch.nn.utils.rnn import pad_sequence
 from arckit import Format, Task, load_model
 from arckit.config import LoopConfig
 from arckit.format import Example
+from arckit.llm.architectures import ARCHITECTURES
 from arckit.llm.demonstrations import SequenceMaker
 from arckit.llm.forward import Forward, Recompute
-from arckit.llm.model_files import ARCHITECTURES
 from arckit.llm.training import Examples, make_optimizers, train
 from arckit.presets import configure
 from arckit.support.settings import Settings

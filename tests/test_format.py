@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from arckit import Pair
 from arckit.format import Format, GridGrammar
-from arckit.llm.model_files import NVARC
+from arckit.llm.released import NVARC
 
 FORMAT = Format()
 ALIGNED = Format(row_stride=32, grid_stride=1024)

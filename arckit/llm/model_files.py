@@ -1,19 +1,19 @@
 """Finding a model's folder and reading what it holds, without torch.
 
 A folder has Hugging Face's files, and our card `arckit.json` with the format and the training
-data. The public ARC checkpoints have no card, so we recognise their formats from their files.
-The folder of a peft adapter holds little else, and names its base model.
+data. The folder of a peft adapter holds little else, and names its base model.
 """
 
 import os
 import re
-import string
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from arckit.config import FormatConfig
-from arckit.format import BOS, EOS, PAD, VOCABULARY, Format
+from arckit.format import VOCABULARY, Format
+from arckit.llm.architectures import check_config
+from arckit.llm.released import released_data, released_format
 from arckit.support.adapters import ADAPTER_FILES
 from arckit.support.errors import InputError
 from arckit.support.files import PathLike, read_as, read_json, sampled_hash, write_versioned
@@ -23,13 +23,6 @@ CARD = "arckit.json"
 ADAPTER_CONFIG = "adapter_config.json"
 BASE = "base"  # `model.save` puts an adapter's base model into this subfolder
 STARTER = Path(__file__).with_name("starter")
-ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
-SPECIAL_TOKENS = {"pad_token": PAD, "bos_token": BOS, "eos_token": EOS}
-NVARC = Format(
-    pre_prompt="", vocabulary=(*string.digits, "\n", "user", "assistant", PAD, BOS, EOS), chat=True
-)
-_ROPES = ("default", "linear", "llama3", "yarn")  # those that do not depend on the length
-_MOST_TOKENS = 128  # ARC checkpoints have up to 82, and an ordinary model has tens of thousands
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _KAGGLE_NAME = re.compile(r"(?i)[\w-]+/[\w.-]+/(transformers|pytorch)/[\w.-]+/\d+")
 _SMALL_FILES = ["*.json", "tokenizer.model", "merges.txt"]
@@ -161,9 +154,9 @@ def _card_of(folder: Path) -> Card:
             cause = f"vocab_size is {size}, but {CARD} lists {len(card.format.vocabulary)} tokens"
             raise InputError(f"{base / 'config.json'}: {cause}")
         return card
-    format = _released_format(folder)
+    format = released_format(folder)
     if format:
-        return Card(format, trained_on=({"public": _released_data(folder, format)},))
+        return Card(format, trained_on=({"public": released_data(folder, format)},))
     if any(folder.glob("tokenizer*")):
         return Card(Format())
     raise InputError(f"{folder}: neither {CARD} nor a tokenizer, so its tokens are unknown")
@@ -195,7 +188,7 @@ def is_base(folder: Path) -> bool:
     """Tell whether this is an ordinary language model, which knows no ARC format."""
     base = base_of(folder)
     has_card = (folder / CARD).exists() or (base / CARD).exists()
-    return not has_card and _released_format(base) is None
+    return not has_card and released_format(base) is None
 
 
 def is_quantized(folder: Path) -> bool:
@@ -217,14 +210,6 @@ def _weight_files(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob("*.safetensors") if not path.match(ADAPTER_FILES))
 
 
-def check_weights(folder: Path, loading_info: dict[str, Any]) -> None:
-    """Refuse missing weights, which transformers would fill with random numbers."""
-    misfits = [*loading_info["missing_keys"], *loading_info["unexpected_keys"]]
-    misfits += [name for name, *_ in loading_info["mismatched_keys"]]
-    if misfits:
-        raise InputError(f"{folder}: the weights do not fit config.json, first at {min(misfits)}")
-
-
 def _checked_config(folder: Path) -> dict[str, Any]:
     if not folder.is_dir():
         raise InputError(f"{folder}: no such model folder")
@@ -233,15 +218,7 @@ def _checked_config(folder: Path) -> dict[str, Any]:
     if not path.exists():
         raise InputError(f"{folder}: no config.json, so not a model folder{_models_below(folder)}")
     config = read_json(path)
-    kind = config.get("model_type") if isinstance(config, dict) else None
-    if kind not in ARCHITECTURES:
-        raise InputError(f"{path}: model_type is {kind}; we run {', '.join(ARCHITECTURES)}")
-    try:
-        setting = _unimplemented_setting(config)
-    except (AttributeError, TypeError) as error:
-        raise InputError(f"{path}: a setting has the wrong type ({error})") from None
-    if setting:
-        raise InputError(f"{path}: {setting}, which our decoder does not implement")
+    check_config(config, path)
     return dict(config)
 
 
@@ -267,57 +244,3 @@ def _models_below(folder: Path) -> str:
         if inside - {last}
         else f"; give {last}"
     )
-
-
-def _unimplemented_setting(config: dict[str, Any]) -> str | None:
-    window = config.get("sliding_window", 4096)  # transformers' default
-    slides = config["model_type"] == "mistral" or config.get("use_sliding_window")
-    if slides and window and window < config.get("max_position_embeddings", window + 1):
-        return f"sliding_window is {window}"
-    rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
-    scaling = rope.get("rope_type", rope.get("type", "default"))
-    if scaling not in _ROPES:
-        return f"rope_type is {scaling}"
-    share = (config | rope).get("partial_rotary_factor")
-    if share not in (None, 1):
-        return f"partial_rotary_factor is {share}"
-    quantization = config.get("quantization_config")
-    if quantization and not quantization.get("load_in_4bit"):
-        return f"quantization_config is {quantization.get('quant_method')} without load_in_4bit"
-    return None
-
-
-def _released_format(folder: Path) -> Format | None:
-    """Read the tokenizer as plain JSON, because through transformers it can lose its newline."""
-    try:
-        config = read_json(folder / "config.json")
-        if config["vocab_size"] > _MOST_TOKENS:
-            return None
-        tokenizer = read_json(folder / "tokenizer.json")
-        added = {token["content"]: token["id"] for token in tokenizer.get("added_tokens", [])}
-        ids = dict(tokenizer["model"]["vocab"]) | added
-        if config["vocab_size"] == len(NVARC.vocabulary):
-            return NVARC if all(ids[digit] == int(digit) for digit in string.digits) else None
-        return Format(output_marker="+/-=O", vocabulary=_vocabulary(ids, folder, config))
-    except (LookupError, TypeError, ValueError):
-        return None
-
-
-def _released_data(folder: Path, format: Format) -> list[str]:
-    """Name the public sets that it has seen. Unless its name rules one out, we assume the most."""
-    if format.chat:
-        return ["arc-agi-2:training"]
-    if "architects-rearc" in str(folder.absolute()).lower():
-        return ["arc-agi-1:training"]
-    return ["arc-agi-1:training", "arc-agi-1:evaluation"]
-
-
-def _vocabulary(ids: dict[Any, Any], folder: Path, config: dict[str, Any]) -> tuple[str, ...]:
-    tokens = {index: "\n" if token == "Ċ" else token for token, index in ids.items()}
-    path = folder / "tokenizer_config.json"
-    roles = read_json(path) if path.exists() else {}
-    for role, ours in SPECIAL_TOKENS.items():
-        name = roles.get(role)
-        theirs = name["content"] if isinstance(name, dict) else name
-        tokens[ids.get(theirs, config.get(f"{role}_id"))] = ours
-    return tuple(tokens.get(index, f"<unused {index}>") for index in range(config["vocab_size"]))

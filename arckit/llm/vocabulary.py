@@ -8,7 +8,8 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from arckit.format import PAD, Format
-from arckit.llm.model_files import SPECIAL_TOKENS, is_base
+from arckit.llm.model_files import is_base
+from arckit.llm.released import SPECIAL_TOKENS
 from arckit.support.errors import InputError
 
 

@@ -12,8 +12,8 @@ from pretend_gpu import CUDA, DeviceError, pretend_gpu
 
 from arckit import augment
 from arckit.llm import decoder, forward
+from arckit.llm.architectures import ARCHITECTURES
 from arckit.llm.forward import Recompute
-from arckit.llm.model_files import ARCHITECTURES
 from arckit.neural.devices import upload
 from arckit.search import Span
 

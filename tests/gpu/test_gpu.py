@@ -16,7 +16,8 @@ from safetensors.torch import save_file
 
 from arckit import solve
 from arckit.format import Format
-from arckit.llm.model_files import ARCHITECTURES, Card
+from arckit.llm.architectures import ARCHITECTURES
+from arckit.llm.model_files import Card
 from arckit.llm.vocabulary import special_ids
 from benchmarks.training import PLANS, gradient_error
 

@@ -14,8 +14,8 @@ from networks import (
     with_lora_on,
 )
 
+from arckit.llm.architectures import ARCHITECTURES
 from arckit.llm.decoder import Decoder
-from arckit.llm.model_files import ARCHITECTURES
 from arckit.search import Span
 
 

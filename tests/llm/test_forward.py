@@ -11,11 +11,11 @@ from networks import ALIGNED, LLAMA3_ROPE, SOME_PROJECTIONS, load_bare, save_bas
 from arckit import RunError
 from arckit.config import LoopConfig, ModelConfig
 from arckit.llm import training
+from arckit.llm.architectures import ARCHITECTURES
 from arckit.llm.backends import plain
 from arckit.llm.demonstrations import SequenceMaker
 from arckit.llm.forward import Forward, Recompute
 from arckit.llm.layers import rms_norm
-from arckit.llm.model_files import ARCHITECTURES
 from arckit.llm.network import load_network, make_trainable
 from arckit.presets import configure
 from benchmarks.meter import Meter

@@ -21,8 +21,8 @@ from unsloth import FastLanguageModel
 
 from arckit import InputError, Pair, Task, View
 from arckit.format import Example
+from arckit.llm.architectures import ARCHITECTURES
 from arckit.llm.forward import Recompute
-from arckit.llm.model_files import ARCHITECTURES
 from arckit.llm.pretraining import pretrain
 from arckit.llm.solver import LanguageModelSolver
 from arckit.neural.checkpoints import read_checkpoint

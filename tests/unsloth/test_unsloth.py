@@ -15,7 +15,7 @@ from networks import (
     save_released_stand_in,
 )
 
-from arckit.llm.model_files import ARCHITECTURES
+from arckit.llm.architectures import ARCHITECTURES
 from arckit.neural.checkpoints import save_checkpoint
 
 PYTHON = ROOT / ".venv-unsloth/bin/python"

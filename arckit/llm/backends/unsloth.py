@@ -11,7 +11,7 @@ import torch
 
 from arckit.config import LoopConfig
 from arckit.format import Format
-from arckit.llm.model_files import check_weights
+from arckit.llm.architectures import check_weights
 from arckit.neural.devices import best_device
 from arckit.support.adapters import without_adapter
 from arckit.support.errors import InputError
