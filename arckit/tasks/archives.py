@@ -68,7 +68,8 @@ class File:
     def rows(self) -> Iterator[tuple[str, Any]]:
         """Yield each row after its place. A line comes as text, which may be faulty."""
         if not self._is_parquet():
-            yield from ((f"{self.place}: line {number}", line) for number, line in self._lines())
+            for number, line in self._lines():
+                yield f"{self.place}: line {number}", line
             return
         read_rows = optional_reader("arckit.tasks.parquet:read_rows", self.place)
         with self._opened() as stream:
@@ -105,7 +106,7 @@ class File:
 
 
 def optional_reader(name: str, place: str) -> Any:
-    """A Kaggle kernel carries these readers only if its notebook imports them."""
+    """Import a reader that a Kaggle kernel carries only if its notebook imports it."""
     try:
         return resolve_name(name)
     except ImportError:
@@ -127,7 +128,7 @@ def find_files(path: Path, stack: ExitStack) -> File | list[File]:
             return [on_disk(path / name, name) for name in _readable(path, _walk(path))]
         kind = _kind(path)
         if kind in _TABLES:
-            raise _a_table(path, kind)
+            raise _table_error(path, kind)
         if kind == ".zip":
             return _members(path, stack.enter_context(zipfile.ZipFile(path)))
         return on_disk(path, kind=kind)
@@ -191,7 +192,7 @@ def _readable(top: Path, names: Iterable[PurePosixPath]) -> list[PurePosixPath]:
     found = [name for name in names if _unpacked(name).suffix.lower() in (".json", *ROW_SUFFIXES)]
     tables = [name for name in names if name.suffix.lower() in _TABLES]
     if tables and all(re.search("info|meta|state|dataset_dict", name.stem) for name in found):
-        raise _a_table(top / tables[0], tables[0].suffix.lower())
+        raise _table_error(top / tables[0], tables[0].suffix.lower())
     return found
 
 
@@ -203,7 +204,7 @@ def _unpacked(name: PurePosixPath) -> PurePosixPath:
     return name.with_suffix("") if name.suffix.lower() in _PACKED else name
 
 
-def _a_table(path: Path, kind: str) -> InputError:
+def _table_error(path: Path, kind: str) -> InputError:
     return InputError(f"{path}: this file is {_TABLES[kind]}; export it as JSON Lines or Parquet")
 
 

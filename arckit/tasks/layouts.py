@@ -18,11 +18,10 @@ _FLAT_COLUMN = re.compile(r"(train|test)[_.](input|output)s?")
 
 def as_plain(data: Any, place: str) -> Any:
     if parse.is_json_text(data):
-        plain = _decoded(data)
-        plain = plain if plain is data else as_plain(plain, place)
-        return plain if parse.holds_task(plain) or parse.is_chat(plain) else data
+        return _from_text(data, place)
     if parse.is_chat(data):
-        return optional_reader("arckit.tasks.conversations:read_pairs", place)(data) or data
+        read_pairs = optional_reader("arckit.tasks.conversations:read_pairs", place)
+        return read_pairs(data) or data
     if isinstance(data, list) and data and isinstance(data[0], dict | str):
         return [as_plain(item, place) for item in data]
     if not isinstance(data, dict):
@@ -31,15 +30,28 @@ def as_plain(data: Any, place: str) -> Any:
     return fields | {key: _as_pairs(fields[key]) for key in parse.PART_KEYS if key in fields}
 
 
+def _from_text(text: str, place: str) -> Any:
+    """Decode JSON text only if it holds a task or a chat."""
+    decoded = _decoded(text)
+    if decoded is text:
+        return text
+    plain = as_plain(decoded, place)
+    return plain if parse.holds_task(plain) or parse.is_chat(plain) else text
+
+
 def _flat_parts(row: dict[str, Any]) -> dict[str, Any]:
     """Gather columns such as `train_inputs` and `train_outputs` under `train`."""
     parts: dict[str, Any] = {}
-    for column in filter(None, map(_FLAT_COLUMN.fullmatch, map(str, row))):
-        parts.setdefault(column[1], {})[column[2]] = row[column[0]]
+    for name, value in row.items():
+        column = _FLAT_COLUMN.fullmatch(str(name))
+        if column:
+            part, side = column.groups()
+            parts.setdefault(part, {})[side] = value
     return {key: sides for key, sides in parts.items() if parse.depth(_decoded(sides.get("input")))}
 
 
 def _as_pairs(part: Any) -> Any:
+    """A part is a list of pairs, a single pair, or a list of inputs beside one of outputs."""
     part = _decoded_pair(part)
     if isinstance(part, list):
         return list(map(_decoded_pair, part))
@@ -50,8 +62,10 @@ def _as_pairs(part: Any) -> Any:
     if parse.depth(inputs) == 2:  # it is a single pair
         return [part]
     outputs = part.get("output") or []
-    outputs = map(_decoded, outputs if isinstance(outputs, list) else [outputs])
-    return [{"input": x, "output": y} for x, y in zip_longest(inputs, outputs)]
+    if not isinstance(outputs, list):
+        outputs = [outputs]
+    pairs = zip_longest(inputs, map(_decoded, outputs))
+    return [{"input": given, "output": wanted} for given, wanted in pairs]
 
 
 def _decoded_pair(pair: Any) -> Any:
@@ -62,6 +76,7 @@ def _decoded_pair(pair: Any) -> Any:
 
 
 def _decoded(value: Any) -> Any:
-    with suppress(InputError):
-        return parse_json(value, "") if parse.is_json_text(value) else value
+    if parse.is_json_text(value):
+        with suppress(InputError):
+            return parse_json(value, "")
     return value

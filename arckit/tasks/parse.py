@@ -24,7 +24,7 @@ _WRAPPER_KEYS = ("data", "task", "tasks", "task_json", "json", "text", "messages
 def parse_task(task_id: str, data: Any, place: str) -> Task:
     """Parse one task. If its pairs come undivided, the last is the test."""
     if not _is_task(data):
-        _name_other_forms(data, place)
+        _refuse_other_forms(data, place)
     if isinstance(data, list):
         data = {"examples": data}
     if not isinstance(data, dict):
@@ -39,7 +39,7 @@ def parse_task(task_id: str, data: Any, place: str) -> Task:
     return Task(task_id, pairs[:-1], pairs[-1:])
 
 
-def _name_other_forms(data: Any, place: str) -> None:
+def _refuse_other_forms(data: Any, place: str) -> None:
     """Refuse broken JSON text, and a chat that is more than grids."""
     if is_json_text(data):
         parse_json(data, f"{place}, JSON text")
@@ -48,14 +48,14 @@ def _name_other_forms(data: Any, place: str) -> None:
         raise InputError(f"{place}: chat messages that are not bare grids in turn; {advice}")
     texts = filter(is_json_text, _values(data, (*PART_KEYS, *_WRAPPER_KEYS)))
     for child in (*texts, *_children(data)):
-        _name_other_forms(child, place)
+        _refuse_other_forms(child, place)
 
 
 def _parse_pairs(task: dict[str, Any], key: str, place: str) -> tuple[Pair, ...]:
     if key not in task:
         raise InputError(f"{place}: {key} is missing")
     if not isinstance(task[key], list) or not task[key]:
-        _name_other_forms(task[key], f"{place}, {key}")
+        _refuse_other_forms(task[key], f"{place}, {key}")
         raise InputError(f"{place}, {key}: expected a list of pairs, got {excerpt(task[key])}")
     needed = ("input",) if key in _TEST_KEYS else ("input", "output")
     return tuple(
@@ -97,7 +97,8 @@ def item_records(item: Any, index: int, names: Names, place: str) -> Records:
     fields = item if isinstance(item, dict) else {}
     if len(fields) > 1 and not _is_task(fields):  # a task's column may have any name
         columns = list(filter(holds_grids, fields.values()))
-        item = columns[0] if len(columns) == 1 and holds_task(columns[0]) else item
+        if len(columns) == 1 and holds_task(columns[0]):
+            item = columns[0]
     name = _first_name(fields, _ID_KEYS)
     if name is None:
         names = (*names, f"{names[-1]}_{index}")
@@ -147,8 +148,10 @@ def is_json_text(data: Any) -> bool:
 
 
 def is_chat(data: Any) -> bool:
-    keys = data[0].keys() if isinstance(data, list) and data and isinstance(data[0], dict) else ()
-    return {"role", "content"} <= set(keys) or {"from", "value"} <= set(keys)
+    match data:
+        case list([{"role": _, "content": _} | {"from": _, "value": _}, *_]):
+            return True
+    return False
 
 
 def _is_collection(data: Any) -> bool:

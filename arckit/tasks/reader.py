@@ -105,7 +105,9 @@ class Reader:
 
 
 def _plain_row(row: Any, place: str) -> Any:
-    return as_plain(parse_json(row, place, is_line=True) if isinstance(row, str) else row, place)
+    if isinstance(row, str):
+        row = parse_json(row, place, is_line=True)
+    return as_plain(row, place)
 
 
 def _has_grids(file: File) -> bool:

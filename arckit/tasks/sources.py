@@ -44,7 +44,7 @@ def open_source(source: str, stack: ExitStack) -> TaskFiles:
     files = _attach_solutions(files)
     if split != "all":
         files = _choose_split(files, name, split)
-    _check_shards(files, name)
+    _warn_of_shards(files, name)
     return TaskFiles(files, True, None, subset)
 
 
@@ -110,10 +110,13 @@ def _choose_split(files: list[File], place: str, split: str | None) -> list[File
     return files
 
 
-def _check_shards(files: list[File], place: str) -> None:
+def _warn_of_shards(files: list[File], place: str) -> None:
     """Warn of a download that is not whole, and of shards from several folders."""
-    shards = [(file.name.parent, _SHARD.fullmatch(file.name.stem)) for file in files]
-    counts = Counter((folder / x["split"], int(x["count"])) for folder, x in shards if x)
+    counts: Counter[tuple[PurePath, int]] = Counter()
+    for file in files:
+        shard = _SHARD.fullmatch(file.name.stem)
+        if shard:
+            counts[file.name.parent / shard["split"], int(shard["count"])] += 1
     for (name, expected), found in counts.items():
         if found < expected:
             warn([f"{place}: only {found} of the {expected} shards of {name} are there"])
