@@ -17,12 +17,14 @@ from arckit.tasks.task import Grid, Task
 class Performance(NamedTuple):
     passed: int  # demonstrations
     answers: Sequence[Grid | None]  # to the test inputs
-    grids: int  # that the program returned in all
+    grid_count: int  # the program returned a grid for this many of the inputs
     feedback: str
 
+    def fits(self, task: Task) -> bool:
+        return self.passed == len(task.train)
+
     def solves(self, task: Task) -> bool:
-        has_all_answers = all(answer is not None for answer in self.answers)
-        return self.passed == len(task.train) and has_all_answers
+        return self.fits(task) and all(answer is not None for answer in self.answers)
 
 
 def inputs_of(task: Task) -> list[Grid]:
@@ -35,9 +37,9 @@ def check(task: Task, on_lists: Application, session: Session) -> Performance:
     if lists.solves(task):
         return lists
     arrays = _compare(task, session.apply(inputs_of(task), as_arrays=True))
-    if (arrays.passed, arrays.grids) > (lists.passed, lists.grids):
+    if (arrays.passed, arrays.grid_count) > (lists.passed, lists.grid_count):
         return arrays
-    if not lists.grids and arrays.feedback != lists.feedback:  # either may name the real mistake
+    if not lists.grid_count and arrays.feedback != lists.feedback:  # either may name the mistake
         return lists._replace(feedback=prompts.on_both(lists.feedback, arrays.feedback))
     return lists
 
@@ -53,6 +55,6 @@ def _compare(task: Task, application: Application) -> Performance:
         None if grid is None or max(grid.shape) > task.max_side else grid
         for grid in grids[len(task.train) :]
     ]
-    count = sum(grid is not None for grid in grids)
+    grid_count = sum(grid is not None for grid in grids)
     feedback = prompts.in_lines(application.printed, prompts.feedback(task, outputs))
-    return Performance(passed, answers, count, feedback)
+    return Performance(passed, answers, grid_count, feedback)

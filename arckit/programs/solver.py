@@ -78,12 +78,12 @@ class Conversation(Inquiry):
         execution = session.run(code, inputs_of(self.task))
         if not execution.on_lists:
             return prompts.in_lines(execution.printed, execution.error)
-        program = CheckedProgram(execution.program, check(self.task, execution.on_lists, session))
+        performance = check(self.task, execution.on_lists, session)
+        program = CheckedProgram(execution.program, performance)
         if not self.best or program.merit >= self.best.merit:
             self.best = program
-        fits = program.performance.passed == len(self.task.train)
-        self.counts.update(programs=1, fitting=int(fits))
-        return prompts.in_lines(execution.printed, execution.error, program.performance.feedback)
+        self.counts.update(programs=1, fitting=int(performance.fits(self.task)))
+        return prompts.in_lines(execution.printed, execution.error, performance.feedback)
 
 
 class ProgramsSolver(ChatSolver[Conversation]):
@@ -112,7 +112,7 @@ class ProgramsSolver(ChatSolver[Conversation]):
             best = conversation.best
             if not best:
                 continue
-            fits = best.performance.passed == len(task.train)
+            fits = best.performance.fits(task)
             chance = 1 if fits else _UNFIT_CHANCE * (best.performance.passed + 1) / len(task.train)
             for grid, rivals in zip(best.performance.answers, candidates, strict=True):
                 if grid is not None:
