@@ -31,7 +31,7 @@ class Comparison:
 
     @property
     def p_value(self) -> float:
-        """Return that of the exact sign test, which is McNemar's for tasks with one test input."""
+        """The test is the exact sign test, which is McNemar's for tasks with one test input."""
         decided = sum(self.wins)
         if not decided:
             return 1.0

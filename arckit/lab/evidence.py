@@ -4,6 +4,7 @@ import math
 from statistics import fmean
 
 from arckit.candidates import Candidate, Result
+from arckit.support.errors import printable
 
 
 def evidence(candidate: Candidate, result: Result | None = None) -> dict[str, str]:
@@ -21,6 +22,14 @@ def evidence(candidate: Candidate, result: Result | None = None) -> dict[str, st
     if candidate.programs:
         words["Programs that fit"] = f"{candidate.verified} of {len(candidate.programs)}"
     return words
+
+
+def program_lines(candidate: Candidate) -> list[str]:
+    """Return the code of its first program that fits, or else of its first, safe to print."""
+    if not candidate.programs:
+        return []
+    best = max(candidate.programs, key=lambda program: program.fits)
+    return [printable(line.expandtabs(4)) for line in best.code.splitlines()]
 
 
 def _views(count: int) -> str:

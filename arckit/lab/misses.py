@@ -10,11 +10,11 @@ from matplotlib.figure import Figure
 
 from arckit import plots
 from arckit.candidates import Candidate
+from arckit.lab.evidence import program_lines
 from arckit.lab.scores import score, submitted
 from arckit.pictures import Panel, attempt_panels
 from arckit.run.report import Run
 from arckit.submission import check_scorable
-from arckit.support.errors import printable
 from arckit.support.table import Table
 from arckit.tasks.task import Task
 
@@ -73,15 +73,14 @@ def programs(run: Run, task_id: str) -> str:
             lines += _listing(candidate, f"test[{test}], attempt {attempt}")
     if not lines:
         return "No program gave an answer."
-    return "\n".join(printable(line.expandtabs(4)) for line in lines)
+    return "\n".join(lines)
 
 
 def _listing(candidate: Candidate, title: str) -> list[str]:
     if not candidate.programs:
         return []
-    best = max(candidate.programs, key=lambda program: program.fits)
     heading = f"# {title}: {candidate.verified} of its {len(candidate.programs)} programs fit"
-    return [heading, *best.code.splitlines(), ""]
+    return [heading, *program_lines(candidate), ""]
 
 
 def outcomes(run: Run, task: Task) -> list[Outcome]:

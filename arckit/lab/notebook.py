@@ -103,17 +103,20 @@ def _cards(
     """Show the first rows of panels, each with any facts below it, and count those left out."""
     shown = rows[:_MOST_PICTURES]
     cards = [[(panel.title, _picture(panel.grid)) for panel in row] for row in shown]
-    return _macro("cards", cards, facts, (total or len(rows)) - len(shown))
+    left_out = (total or len(rows)) - len(shown)
+    return _macro("cards", cards, facts, left_out)
 
 
 def _picture(grid: Grid) -> str:
     """Return the grid as a PNG file in base 64."""
     cell = int(np.clip((_GRID_AREA / grid.size) ** 0.5, 1, _LARGEST_CELL))
     pixels = np.kron(grid, np.ones((cell, cell))).astype(np.uint8)
-    if cell > 3:
+    has_room_for_lines = cell > 3
+    if has_room_for_lines:
+        line = len(PALETTE)  # Its color comes after those of the cells.
         pixels = np.pad(pixels, (0, 1))
-        pixels[::cell] = len(PALETTE)
-        pixels[:, ::cell] = len(PALETTE)
+        pixels[::cell] = line
+        pixels[:, ::cell] = line
     image = Image.fromarray(pixels)
     image.putpalette(bytes.fromhex("".join([*PALETTE, _LINE_COLOR]).replace("#", "")))
     file = BytesIO()

@@ -55,15 +55,19 @@ def open_run(
 
 def open_so_far(path: Path, given: TaskSet) -> Run:
     """Open a submission file or a run folder as it is now, even if the run is still going."""
-    file = path / SUBMISSION if path.is_dir() else path
+    file = _submission_file(path)
     tasks = _own_tasks(path, given) if (path / MANIFEST).exists() else given
-    results = {
-        task_id: Result(task_id, [_without_filler(attempts) for attempts in tests])
-        for task_id, tests in read_submission(file, tasks).items()
-        if any(map(_without_filler, tests))
-    }
+    results = {}
+    for task_id, tests in read_submission(file, tasks).items():
+        candidates = [_without_filler(attempts) for attempts in tests]
+        if any(candidates):
+            results[task_id] = Result(task_id, candidates)
     report = read_if_ours(file.with_name(REPORT)) if file.name == SUBMISSION else {}
     return Run(path, tasks, results | _saved_results(path, tasks), report)
+
+
+def _submission_file(path: Path) -> Path:
+    return path / SUBMISSION if path.is_dir() else path
 
 
 def _without_filler(attempts: Attempts) -> list[Candidate]:
@@ -81,7 +85,7 @@ def _saved_results(folder: Path, tasks: TaskSet) -> dict[str, Result]:
 
 def open_source(path: Path, known: TaskSet) -> Run:
     """Open a run folder or a submission file. Each task that is not `known` gets a placeholder."""
-    file = path / SUBMISSION if path.is_dir() else path
+    file = _submission_file(path)
     by_id = {task.id: task for task in known}
     tasks = TaskSet(
         by_id.get(task_id) or _placeholder(task_id, count)
@@ -185,7 +189,9 @@ def _with_evidence_of_stages(
     stages = [read_results(folder / "stages" / str(n), tasks) for n in range(1, count + 1)]
     lacking = [task_id for task_id, result in stored.items() if not result.score_views]
     merged = merge_results(stages, [1] * count, lacking)
-    return stored | {task_id: _in_stored_order(x, stored[task_id]) for task_id, x in merged.items()}
+    return stored | {
+        task_id: _in_stored_order(result, stored[task_id]) for task_id, result in merged.items()
+    }
 
 
 def _in_stored_order(merged: Result, stored: Result) -> Result:

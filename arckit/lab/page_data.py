@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from arckit.candidates import Candidate, Result, grid_key
-from arckit.lab.evidence import evidence
+from arckit.lab.evidence import evidence, program_lines
 from arckit.lab.misses import Outcome, outcomes
 from arckit.lab.origins import Origin
 from arckit.lab.scores import submitted
@@ -132,18 +132,18 @@ def _candidates(task: Task, test: int, run: Run, origins: Sequence[Origin]) -> l
     result = run.results.get(task.id)
     others = result.candidates[test][2:] if result else []
     grids = [*submitted(run, task)[test], *(candidate.grid for candidate in others)]
-    accounts = [_accounts(origin, task.id, test) for origin in origins]
+    of_origins = [_evidence_by_grid(origin, task.id, test) for origin in origins]
     return [
         {
             "grid": _rows(grid),
             "verdict": verdict(grid, task.test[test].output),
-            "origins": [each[grid_key(grid)] for each in accounts if grid_key(grid) in each],
+            "origins": [each[grid_key(grid)] for each in of_origins if grid_key(grid) in each],
         }
         for grid in grids
     ]
 
 
-def _accounts(origin: Origin, task_id: str, test: int) -> dict[object, Json]:
+def _evidence_by_grid(origin: Origin, task_id: str, test: int) -> dict[object, Json]:
     """Return what one origin says of each of its candidates, by grid."""
     result = origin.run.results.get(task_id)
     if not result:
@@ -154,7 +154,7 @@ def _accounts(origin: Origin, task_id: str, test: int) -> dict[object, Json]:
             "rank": rank,
             "onlyScored": _was_only_scored(candidate, result),
             "evidence": list(evidence(candidate, result).items()),
-            "program": _best_program(candidate),
+            "program": "\n".join(program_lines(candidate)),
         }
         for rank, candidate in enumerate(result.candidates[test], 1)
     }
@@ -163,13 +163,6 @@ def _accounts(origin: Origin, task_id: str, test: int) -> dict[object, Json]:
 def _was_only_scored(candidate: Candidate, result: Result) -> bool:
     """A language model also scores the answers of earlier stages, which it did not find itself."""
     return bool(result.search_views) and not (candidate.found or candidate.programs)
-
-
-def _best_program(candidate: Candidate) -> str:
-    if not candidate.programs:
-        return ""
-    best = max(candidate.programs, key=lambda program: program.fits)
-    return "\n".join(printable(line.expandtabs(4)) for line in best.code.splitlines())
 
 
 def _curves(origin: Origin, task_id: str) -> Iterator[Json]:
@@ -184,8 +177,9 @@ def _curves(origin: Origin, task_id: str) -> Iterator[Json]:
 
 
 def _curve(kind: str, origin: Origin, losses: Sequence[float], steps: int) -> Json:
-    """Return at most so many losses, evenly spaced from the first step to the last."""
+    """Thin out the losses, evenly from the first step to the last."""
     finite = list(filter(math.isfinite, losses))
-    kept = np.linspace(0, len(finite) - 1, min(len(finite), steps, _CURVE_POINTS), dtype=int)
+    points = min(len(finite), steps, _CURVE_POINTS)
+    kept = np.linspace(0, len(finite) - 1, points, dtype=int)
     title = f"{kind} in {origin.name}" if origin.name else kind
     return {"title": printable(title), "steps": steps, "losses": [finite[each] for each in kept]}

@@ -36,7 +36,8 @@ def rerank(run: Run, rule: str | Rule, out: PathLike, settings: Settings | None 
         >>> print(rerank(run, "sum_prob", "runs/sum-prob").score)
     """
     [run] = as_items(Run, [run], "run")
-    own_settings = run.report.get("config", {}).get("my", {}) | _own_settings(rule, settings)
+    stored_settings = run.report.get("config", {}).get("my", {})
+    own_settings = stored_settings | _own_settings(rule, settings)
     results = _rerank_results(run, rule, own_settings)
 
     name = getattr(rule, "__name__", str(rule))
@@ -77,7 +78,9 @@ def _rerank_results(run: Run, rule: str | Rule, own_settings: Settings) -> dict[
 
 def _rerank_result(result: Result, rule: Rule, task: Task) -> Result:
     known = None if isinstance(task, Placeholder) else task
-    rankings = [rank_saved(x, rule, known, test) for test, x in enumerate(result.candidates)]
+    rankings = [
+        rank_saved(rivals, rule, known, test) for test, rivals in enumerate(result.candidates)
+    ]
     return replace(result, candidates=rankings)
 
 
