@@ -13,7 +13,7 @@ from arckit.tasks.task import COLORS, GridLike, as_grid, as_lists, excerpt
 
 @dataclass(frozen=True)
 class Constraint:
-    """It speaks of the task as given, and the search carries it over to each view.
+    """A constraint speaks of the task as given, and the search carries it over to each view.
 
     Args:
         shapes: The allowed (rows, columns). None allows any shape.
@@ -37,7 +37,8 @@ class Constraint:
         """Tell whether this answer obeys the constraint."""
         grid = as_grid(grid)
         has_shape = self.shapes is None or grid.shape in self.shapes
-        return has_shape and (self.colors is None or self.colors.issuperset(grid.flat))
+        has_colors = self.colors is None or self.colors.issuperset(grid.flat)
+        return has_shape and has_colors
 
     def under(self, view: View) -> "Constraint":
         """Return what follows for a reply under this view."""
