@@ -42,7 +42,8 @@ def removing_adapters() -> Iterator[None]:
     finally:
         for link in list((kaggle_root() / "working").rglob("checkpoints")):
             folder = link.resolve()
-            if link.is_symlink() and folder.name.startswith(_PREFIX):
+            is_ours = link.is_symlink() and folder.name.startswith(_PREFIX)
+            if is_ours and folder.exists():  # A session that has ended leaves only the link.
                 _delete_adapters(folder)
                 link.unlink()
                 shutil.move(folder, link)

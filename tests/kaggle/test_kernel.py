@@ -264,6 +264,14 @@ def test_a_link_to_the_adapters_of_an_ended_session_is_replaced(solve):
     assert len(answered()) == 7
 
 
+def test_such_a_link_in_another_run_does_not_fail_the_commit_run(solve):
+    mount("new")
+    Path("kaggle/working/other").mkdir()
+    Path("kaggle/working/other/checkpoints").symlink_to("arckit-checkpoints-gone")
+    solve("")
+    assert len(answered()) == 4
+
+
 @pytest.mark.parametrize("dataset", ["someone/tables", "SomeOne/Tables/3"])
 @pytest.mark.parametrize("folder", ["tables", "datasets/someone/tables"])
 def test_a_dataset_is_found_in_either_layout(dataset, folder, monkeypatch):
@@ -293,6 +301,15 @@ def test_an_evaluation_scores_the_tasks_in_a_dataset(solve):
     options = {"tasks": "someone/mine/sets/a.json", "solutions": "someone/mine/b.json"}
     run = solve("", evaluate=2, options=options)
     assert (run.tasks.ids, run.score) == (tasks.ids[:2], 1)
+
+
+def test_solutions_are_scored_in_full_when_evaluate_is_false(solve):
+    mount("new")
+    tasks = small_tasks(3)
+    questions = write("a.json", TaskSet(task.without_answers() for task in tasks).to_json())
+    solutions = write("b.json", {task.id: [task.test[0].output.tolist()] for task in tasks})
+    run = solve("", evaluate=False, options={"tasks": questions, "solutions": solutions})
+    assert run.tasks.ids == tasks.ids
 
 
 def test_a_tasks_file_in_the_run_folder_is_kept(solve):
