@@ -22,7 +22,7 @@ _FILE_IN_TEXT = re.compile(r"[\w-]+\.(py|txt|json|html|css|js)")
 _GENERATORS = "arckit.generators"
 # A plain kernel never calls the functions that import these, so it does without them.
 _NOT_PLAIN = (
-    # for stages, for the user's own code, or to work in the calling process
+    # These serve stages, the user's own code, or work in the calling process.
     "arckit.llm.saving",
     "arckit.run.staged",
     "arckit.run.inline",
@@ -33,7 +33,7 @@ _NOT_PLAIN = (
     "arckit.support.outline",
     "arckit.support.own_settings",
     "arckit.support.pickling",
-    # for tasks other than the competition's hidden ones
+    # These read tasks other than the competition's hidden ones.
     "arckit.kaggle.evaluation",
     "arckit.tasks.archives",
     "arckit.tasks.reader",
@@ -52,23 +52,10 @@ def library_files(
 
     With `is_plain`, the programs do nothing but run one built-in solver in worker processes.
     """
-    solvers = list(solvers)
-    waiting = ["arckit"]
+    waiting = ["arckit", *_entry_points(programs, solvers)]
     if is_evaluation:
         waiting += _submodules(_GENERATORS)
         waiting += _submodules("arckit.tasks")  # A dataset may hold its tasks in any form.
-    for program in programs:
-        try:
-            tree = ast.parse(program)
-        except (SyntaxError, ValueError):  # An included file may be just data.
-            continue
-        waiting += _used_names(tree, package="")
-        waiting += _named_modules(_strings(tree))
-        solvers += _named_solvers(tree)
-    for solver in solvers:
-        waiting += [type(solver).__module__, solver.solver.partition(":")[0]]
-        if solver.name != "llm":
-            waiting += _FOR_OTHER_SOLVERS
 
     reached = set()
     while waiting:
@@ -76,10 +63,26 @@ def library_files(
         if name not in reached:
             reached.add(name)
             waiting += _reached_through(name, is_plain)
-        if name == "arckit.run.solve" and not is_plain:
-            waiting.append("arckit.run.own")  # A cell may give it any function as the solver.
     modules = reached & _modules().keys()
     return sorted({file for module in modules for file in _files_of(module)})
+
+
+def _entry_points(programs: Iterable[str | bytes], solvers: Iterable[Description]) -> Iterator[str]:
+    """Yield the dotted names that the programs and the solvers use directly."""
+    solvers = list(solvers)
+    for program in programs:
+        try:
+            tree = ast.parse(program)
+        except (SyntaxError, ValueError):  # An included file may be just data.
+            continue
+        yield from _used_names(tree, package="")
+        yield from _named_modules(_strings(tree))
+        solvers += _named_solvers(tree)
+    for solver in solvers:
+        yield type(solver).__module__
+        yield solver.solver.partition(":")[0]
+        if solver.name != "llm":
+            yield from _FOR_OTHER_SOLVERS
 
 
 @cache
@@ -97,9 +100,12 @@ def _reached_through(name: str, is_plain: bool) -> list[str]:
 
 def _used_by_module(module: str, is_plain: bool) -> Iterator[str]:
     tree = _parse(module)
-    spared = tuple(f"{name}." for name in _NOT_PLAIN if is_plain and not _needs(module, name))
-    used = _used_names(tree, _package_of(module))
-    yield from (name for name in used if not f"{name}.".startswith(spared))
+    spared = [other for other in _NOT_PLAIN if is_plain and not _needs(module, other)]
+    for name in _used_names(tree, _package_of(module)):
+        if not any(_is_within(name, other) for other in spared):
+            yield name
+    if module == "arckit.run.solve" and not is_plain:
+        yield "arckit.run.own"  # A cell may give it any function as the solver.
     if not _lazy_attributes(module):
         # A string like `module:Class` names a solver, which is loaded only if it is chosen.
         yield from _named_modules(text for text in _strings(tree) if ":" not in text)
@@ -110,9 +116,15 @@ def _used_by_module(module: str, is_plain: bool) -> Iterator[str]:
 
 def _needs(module: str, other: str) -> bool:
     """Say whether the module imports the other one at its top, and so cannot load without it."""
-    statements = _parse(module).body
-    names = (name for node in statements for name, *_ in _imports(node, _package_of(module)))
-    return any(f"{name}.".startswith(f"{other}.") for name in names)
+    for statement in _parse(module).body:
+        for name, _, _ in _imports(statement, _package_of(module)):
+            if _is_within(name, other):
+                return True
+    return False
+
+
+def _is_within(name: str, module: str) -> bool:
+    return name == module or name.startswith(f"{module}.")
 
 
 def _used_names(tree: ast.AST, package: str) -> Iterator[str]:
@@ -125,7 +137,7 @@ def _used_names(tree: ast.AST, package: str) -> Iterator[str]:
     origins = {"arckit": "arckit"}
     for node in nodes:
         for imported, variable, origin in _imports(node, package):
-            if imported.partition(".")[0] == "arckit":
+            if _is_within(imported, "arckit"):
                 origins[variable] = origin
                 yield imported
 
@@ -222,7 +234,8 @@ def _may_start_a_run(node: ast.AST) -> bool:
 def _files_of(module: str) -> list[Path]:
     """Return the module's file, and each text file beside it whose name it has in a string."""
     file = _modules()[module]
-    named = map(file.with_name, filter(_FILE_IN_TEXT.fullmatch, _strings(_parse(module))))
+    strings = _strings(_parse(module))
+    named = [file.with_name(text) for text in strings if _FILE_IN_TEXT.fullmatch(text)]
     return [file, *filter(Path.is_file, named)]
 
 
