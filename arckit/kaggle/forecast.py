@@ -145,9 +145,8 @@ class Forecast:
         for result in self.trial.results.values():
             size = self.trial.tasks[result.task_id].size
             if result.effort:
-                rates.append(
-                    (size, getattr(result.cost, part) / (result.effort + first_answer) / size)
-                )
+                seconds = getattr(result.cost, part) / (result.effort + first_answer)
+                rates.append((size, seconds / size))
         sizes, seconds_per_token = zip(*sorted(rates), strict=True)
         return task.size * float(np.interp(task.size, sizes, seconds_per_token))
 

@@ -122,9 +122,9 @@ def _own_cargo(
             content = portable_content(path)
         except OSError as error:
             raise InputError(f"{name}: {error.strerror}") from None
-        runs = name in included and is_program(path, plain_file=project.folder / METADATA)
-        is_source = name in modules and is_text(content) and not runs
-        cargo[name] = Cargo(content, is_source, runs)
+        is_executable = name in included and is_program(path, plain_file=project.folder / METADATA)
+        is_source = name in modules and is_text(content) and not is_executable
+        cargo[name] = Cargo(content, is_source, is_executable)
     return cargo
 
 
@@ -206,7 +206,8 @@ def _set_aside_unrecorded(notebooks: Sequence[Path], folder: Path) -> None:
     written = WrittenFiles(folder)
     for path in notebooks:
         if path.is_file() and path not in written and _is_build(path):
-            print(printable(f"Saved {path} as {path.rename(unused_name(path))}"))
+            copy = path.rename(unused_name(path))
+            print(printable(f"Saved {path} as {copy}"))
 
 
 def _is_build(notebook: Path) -> bool:
@@ -239,12 +240,12 @@ def _size_as_pushed(text: str) -> int:
     return max(len(text.encode()), len(json.dumps(json.loads(text))))
 
 
-def _too_large(kernel: str, sizes: Mapping[str, int]) -> InputError:
-    """`kernel` says how large it is, and `sizes` how large the user's parts of it are."""
+def _too_large(cause: str, sizes: Mapping[str, int]) -> InputError:
+    """`cause` says how large the kernel is, and `sizes` how large the user's parts of it are."""
     largest = [f"{name} ({size:,} bytes)" for name, size in Counter(sizes).most_common(5)]
     total = sum(sizes.values())
     return InputError(
-        f"{kernel}, but Kaggle takes under {_MAX_BYTES:,}. Your part has {total:,} bytes, above "
+        f"{cause}, but Kaggle takes under {_MAX_BYTES:,}. Your part has {total:,} bytes, above "
         f"all {', '.join(largest)}. Upload large files as a Kaggle dataset, attach it with "
         "--dataset OWNER/SLUG, and find it with arckit.kaggle.input_path; --unset PATH takes back "
         "an --include"

@@ -2,7 +2,7 @@
 
 import argparse
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -147,9 +147,13 @@ def _apply_options(project: Project, options: argparse.Namespace) -> None:
     for key in options.unset or []:
         project.unset(key)
 
-    # The parameters cell may overrule an option, which must not pass unnoticed.
     if options.model:
         asked["model"] = options.model[0]
+    _check_not_overruled(project, asked)
+
+
+def _check_not_overruled(project: Project, asked: Mapping[str, object]) -> None:
+    """The parameters cell may overrule an option, which must not pass unnoticed."""
     for name, value in asked.items():
         in_force = project.given.get(name)
         if in_force and in_force.value != value:
@@ -186,9 +190,10 @@ def _in_force(project: Project, evaluation: Evaluation | None) -> Iterator[str]:
         is_untouched = place == str(project.script) and key in DEMO and value == DEMO[key]
         if not is_untouched:
             yield f"{key.removeprefix('settings.')} = {value!r}, from {place}"
-    for key, value in evaluation.parameters.items() if evaluation else ():
-        if value is not None:
-            yield f"{key} = {value!r}, in the evaluation kernel alone"
+    if evaluation:
+        for key, value in evaluation.parameters.items():
+            if value is not None:
+                yield f"{key} = {value!r}, in the evaluation kernel alone"
     if project.has_stages:
         for number, stage in enumerate(project.stages, 1):
             preset = stage.preset or "the model's preset"
@@ -244,9 +249,8 @@ def _push(options: argparse.Namespace) -> None:
 
 def _submit_command(project: Project, kernel: str, version: int) -> str:
     [competition] = project.sources("competition")
-    message = (
-        f"arckit-{project.preset}" if project.preset else "arckit"
-    )  # Shells quote differently.
+    # The message has no space, as shells differ in how they quote one.
+    message = f"arckit-{project.preset}" if project.preset else "arckit"
     options = ["-k", kernel, "-v", str(version), "-f", "submission.json", "-m", message]
     return shlex.join(["kaggle", "competitions", "submit", competition, *options])
 

@@ -14,7 +14,7 @@ from arckit.tasks.load import load_tasks
 from arckit.tasks.task import TaskSet
 
 _CARRIED_TASKS = "tasks-to-evaluate.json"
-_SHORTEST_SECONDS = 30 * 60  # as it must install and load too
+_SHORTEST_SECONDS = 30 * 60  # The kernel must also install its wheels and load the model.
 
 
 @dataclass

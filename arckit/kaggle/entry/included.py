@@ -30,11 +30,11 @@ def find_included(project: Project) -> Included:
     included = Included()
     for name in project.includes:
         path = root / name
-        refusal = _never_travels(path, root)
         if not path.exists():
-            refusal = "no such file or folder"
-        if refusal:
-            raise InputError(f"include {name}: {refusal}{_way_back(project, name)}")
+            raise _refusal(project, name, "no such file or folder")
+        cause = _never_travels(path, root)
+        if cause:
+            raise _refusal(project, name, cause)
 
         files = {}
         for found, reason in _walk(path, path, root):
@@ -44,9 +44,7 @@ def find_included(project: Project) -> Included:
             else:
                 files[place] = found
         if not files:
-            raise InputError(
-                f"include {name}: holds no file that travels{_way_back(project, name)}"
-            )
+            raise _refusal(project, name, "holds no file that travels")
         included.files |= files
 
     for place in included.files:
@@ -54,9 +52,11 @@ def find_included(project: Project) -> Included:
     return included
 
 
-def _way_back(project: Project, name: str) -> str:
+def _refusal(project: Project, name: str, cause: str) -> InputError:
+    """A path that an earlier build saved would fail every build, so say how to take it back."""
     is_saved = name in Project.read(project.folder).includes
-    return f"; `--unset {name}` takes it back" if is_saved else ""
+    advice = f"; `--unset {name}` takes it back" if is_saved else ""
+    return InputError(f"include {name}: {cause}{advice}")
 
 
 def _walk(path: Path, named: Path, root: Path) -> Iterator[tuple[Path, str | None]]:
@@ -99,7 +99,8 @@ def _needs_naming(path: Path, root: Path) -> str | None:
 def _link_fault(path: Path, named: Path, root: Path) -> str | None:
     """A link may lead only to something that the named folder brings anyway."""
     target = _target(path)
-    if target == _target(path.parent) / path.name:
+    is_link = target != _target(path.parent) / path.name
+    if not is_link:
         return None
     if not target.is_relative_to(_target(named)):
         return "it is a link that leads outside"

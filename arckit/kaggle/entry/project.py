@@ -120,10 +120,12 @@ class Project:
             else:
                 parameters[key] = value
         if isinstance(parameters.get("stages"), str):  # No file travels with the notebook.
-            parameters["stages"] = self._stages_in(self.folder / with_slashes(parameters["stages"]))
+            file = self.folder / with_slashes(parameters["stages"])
+            parameters["stages"] = self._stages_in(file)
         return parameters
 
     def _stages_in(self, file: Path) -> Any:
+        """Return the file's stages in portable form. An error in them names the file."""
         entries = portable_value(read_json(file), self.folder)
         try:
             read_stages(entries if isinstance(entries, list) else file)
@@ -137,18 +139,20 @@ class Project:
         paths = self.saved.get(_INCLUDE, [])
         if not isinstance(paths, list) or not all(isinstance(path, str) for path in paths):
             raise InputError(f"{self.folder / PARAMETERS}: {_INCLUDE} must be a list of paths")
-        places = [self._place_of(path) for path in paths]
-        for place in places:
-            if PureWindowsPath(place).anchor or place.split("/")[0] == "..":
+        normalized = [self._normalized(path) for path in paths]
+        for path in normalized:
+            if PureWindowsPath(path).anchor or path.split("/")[0] == "..":
                 advice = "move it there, or attach it with --dataset"
-                raise InputError(f"include {place}: is not within the entry's folder; {advice}")
-        return places
+                raise InputError(f"include {path}: is not within the entry's folder; {advice}")
+        return normalized
 
-    def _place_of(self, path: str) -> str:
+    def _normalized(self, text: str) -> str:
         """Return the path from the entry's folder, in the one form in which it is saved."""
-        place = Path(posixpath.normpath(with_slashes(path)))
+        path = Path(posixpath.normpath(with_slashes(text)))
         root = self.folder.resolve()
-        return (place.relative_to(root) if place.is_relative_to(root) else place).as_posix()
+        if path.is_relative_to(root):
+            path = path.relative_to(root)
+        return path.as_posix()
 
     def place(self, parameter: str) -> str:
         """Say where this parameter was given. Settings may come from both places."""
@@ -278,7 +282,7 @@ class Project:
     def include(self, path: str) -> None:
         """Add a path to those that travel. An empty one takes them all back."""
         if path:
-            self.saved[_INCLUDE] = sorted({*self.includes, self._place_of(path)})
+            self.saved[_INCLUDE] = sorted({*self.includes, self._normalized(path)})
         else:
             self.saved.pop(_INCLUDE, None)
 
@@ -297,13 +301,14 @@ class Project:
     def unset(self, key: str) -> None:
         """Take back a setting, a parameter, an included path or a dataset."""
         settings = _settings_in(self.saved, PARAMETERS)
+        as_path = self._normalized(key)
         if key in settings:
             del settings[key]
             self.saved["settings"] = settings
         elif key in self.saved:
             del self.saved[key]
-        elif self._place_of(key) in self.includes:
-            self.saved[_INCLUDE] = [path for path in self.includes if path != self._place_of(key)]
+        elif as_path in self.includes:
+            self.saved[_INCLUDE] = [path for path in self.includes if path != as_path]
         elif self.has_dataset(key):
             self.metadata["dataset_sources"] = self._datasets_except(key)
         elif key == "dataset":

@@ -66,7 +66,8 @@ def rehearse(
 
     root = _empty_root(project.build_folder.resolve(), [*inputs, *map(str, mounts.values())])
     _mount(project, tasks, mounts, root / "input")
-    with isolated(project.folder, stand_ins=[root, *mounts.values(), *_models_in(parameters)]):
+    stand_ins = [root, *mounts.values(), *_models_in(parameters)]
+    with isolated(project.folder, stand_ins):
         print("\n== The commit run ==", flush=True)
         _run_notebook(project.notebook, parameters, root / "commit-run", is_rerun=False)
         read_submission(root / "commit-run" / "submission.json", tasks)
@@ -196,8 +197,11 @@ def _run_notebook(notebook: Path, parameters: dict[str, Any], output: Path, is_r
     root = output.parent
     working = root / "working"
     working.mkdir()
-    environment = {ROOT_VARIABLE: str(root), RERUN_VARIABLE: "1" if is_rerun else ""}
-    environment["PWD"] = str(working)
+    environment = {
+        ROOT_VARIABLE: str(root),
+        RERUN_VARIABLE: "1" if is_rerun else "",
+        "PWD": str(working),
+    }
     try:
         with patch.dict(os.environ, environment):
             papermill.execute_notebook(
