@@ -14,7 +14,7 @@ from arckit.support.errors import InputError, RunError
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     _stop_in_good_order()
-    if isinstance(sys.stdout, TextIOWrapper):  # its encoding may lack a letter of a task's id
+    if isinstance(sys.stdout, TextIOWrapper):  # Its encoding may lack a letter of a task's id.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         options = parse(sys.argv[1:] if argv is None else argv)
@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         _complain("interrupted; the same command resumes")
         return 130
-    except BrokenPipeError:  # as in `arckit show | head`
+    except BrokenPipeError:  # The reader has left, as in `arckit show | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0
 
@@ -37,10 +37,10 @@ def _stop_in_good_order() -> None:
     """Treat each of this system's requests to stop like Ctrl-C."""
     for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):
         kind = getattr(signal, name, None)
-        if kind and signal.getsignal(kind) != signal.SIG_IGN:  # as nohup has it
+        if kind and signal.getsignal(kind) != signal.SIG_IGN:  # nohup ignores a hang-up.
             signal.signal(kind, signal.default_int_handler)
 
 
 def _complain(message: str) -> None:
-    with suppress(OSError):  # after a hang-up there is no terminal
+    with suppress(OSError):  # After a hang-up there is no terminal.
         print(f"arckit: {message}", file=sys.stderr)

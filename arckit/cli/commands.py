@@ -108,7 +108,11 @@ def _write_page(options: Namespace) -> None:
 
 
 def _show_task(options: Namespace) -> None:
-    path, tasks = _submitted(options) if options.submission else (None, _tasks(options))
+    path: Path | None = None
+    if options.submission:
+        path, tasks = _submitted(options)
+    else:
+        tasks = _tasks(options)
     task = tasks[0] if options.task is None else _find(tasks, options.task, options)
     attempts = read_submission(path, tasks)[task.id] if path else ()
     if options.png:
@@ -121,7 +125,8 @@ def _show_task(options: Namespace) -> None:
             raise InputError(f"{options.png}: {error.strerror}") from None
         print(f"Wrote {options.png}")
     else:
-        print(as_text(task, attempts, color=sys.stdout.isatty() and "NO_COLOR" not in os.environ))
+        has_color = sys.stdout.isatty() and "NO_COLOR" not in os.environ
+        print(as_text(task, attempts, color=has_color))
     if options.task is None and len(tasks) > 1:
         print(f"This is the first of {len(tasks)} tasks; --task ID picks another.")
 
