@@ -9,6 +9,7 @@ from arckit.llm.model import Model, load_model
 from arckit.llm.model_files import identity_of
 from arckit.neural.checkpoints import Weights, checkpoint_path, read_checkpoint
 from arckit.presets import dotted
+from arckit.ranking import RULES
 from arckit.run.folder import MANIFEST, REPORT, result_path
 from arckit.run.journal import Journal
 from arckit.support.errors import InputError
@@ -46,7 +47,7 @@ def model_of(
         raise InputError(f"{folder}: {cause}")
     if weights:
         model.reset(weights)
-        model.trained_on = [each for task in trained_on for each in model.sequences.sources(task)]
+        model.trained_on = [each for one in trained_on for each in model.sequences.sources(one)]
     return model
 
 
@@ -61,7 +62,7 @@ def _folder_that_answered(folder: Path, task: Task) -> Path:
 
 
 def _has_language_model(folder: Path) -> bool:
-    """A manifest has the settings that its solver reads, which for the user's own are all."""
+    """A manifest has the settings that its solver reads. The user's own reads the HRM's too."""
     manifest = read_versioned(folder / MANIFEST)
     return "train.lora_rank" in manifest and "hrm.variants" not in manifest
 
@@ -96,8 +97,7 @@ def _trained_weights(
 
 def _without_own_code(stored: Settings) -> dict[str, Any]:
     """Opening a run never runs code that it names."""
-    return {
-        key: value
-        for key, value in stored.items()
-        if key.startswith(_OF_THE_MODEL) and key not in _OWN_CODE and "#" not in str(value)
-    }
+    keys = [key for key in stored if key.startswith(_OF_THE_MODEL) and key not in _OWN_CODE]
+    if stored["score.rule"] not in RULES:
+        keys.remove("score.rule")
+    return {key: stored[key] for key in keys}

@@ -14,6 +14,7 @@ from arckit.cli import main
 from arckit.llm.model_files import STARTER
 from arckit.presets import configure
 from arckit.run.solvers import describe_solver
+from arckit.run.weights import _without_own_code
 
 TASKS = small_tasks(3)
 PER_TASK = {"train.sequences": 8, "search.views": 2, "score.views": 2, "train.known_loss": 0}
@@ -247,6 +248,13 @@ def test_a_run_gives_the_weights_that_answered(settings):
 def test_or_it_says_which_setting_would_have_kept_them(settings, message):
     with pytest.raises(InputError, match=message):
         solve(settings, TASKS[:1]).model(TASKS[0].id)
+
+
+@pytest.mark.parametrize("own_rule", ["mine.py:paint#0123456789ab", "mine.py:paint"])
+def test_its_model_keeps_a_format_with_a_hash_sign_but_no_rule_of_the_users(own_rule):
+    built_in = {"format.pre_prompt": "# Task", "score.rule": "sum_prob"}
+    assert _without_own_code(built_in) == built_in
+    assert _without_own_code(built_in | {"score.rule": own_rule}) == {"format.pre_prompt": "# Task"}
 
 
 def test_it_notices_that_the_model_has_changed():
