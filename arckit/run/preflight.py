@@ -15,7 +15,7 @@ from arckit.support.imports import fresh_imports
 from arckit.tasks.task import Task
 
 _PATIENCE = 60  # seconds; a slow or crashing function is left to its stage
-_REFUSED = 2
+_REFUSED = 65  # an exit status that neither Python nor argparse uses
 
 
 def try_hooks(tasks: Sequence[Task], config: Config, is_inline: bool) -> None:
@@ -29,7 +29,7 @@ def try_hooks(tasks: Sequence[Task], config: Config, is_inline: bool) -> None:
         return
     with suppress(subprocess.TimeoutExpired):
         done = subprocess.run(
-            python_command(f"import {__name__} as p; p.main()"),
+            python_command(__name__),
             input=job,
             capture_output=True,
             env=os.environ | python_path(),

@@ -30,7 +30,6 @@ from arckit.tasks.task import Task
 _TICK = 0.1  # seconds that the supervisor waits for a message at a time
 _FEW_COLLECTIONS = 100_000  # objects between two; frequent ones slow the import of torch
 _KILL = getattr(signal, "SIGKILL", signal.SIGTERM)  # on Windows, nothing can catch SIGTERM
-_PROGRAM = "import arckit.run.processes as p; p.main()"
 
 
 class ProcessPool:
@@ -93,7 +92,7 @@ class Process:
     ) -> None:
         self.marker = f"ARCKIT_WORKER_{uuid.uuid4().hex.upper()}"  # all that it starts inherit this
         self._process = subprocess.Popen(
-            python_command(_PROGRAM),
+            python_command(__name__),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -153,8 +152,8 @@ class Process:
         self._on_message(self, Failed("died", f"exit status {status}"))
 
 
-def python_command(program: str) -> list[str]:
-    return [sys.executable, "-P", "-u", "-c", program]
+def python_command(module: str) -> list[str]:
+    return [sys.executable, "-P", "-u", "-c", f"import {module} as p; p.main()"]
 
 
 def python_path() -> dict[str, str]:
