@@ -5,7 +5,6 @@ Each stage is a run of its own, in `stages/N`. The folder above holds their merg
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -18,7 +17,7 @@ from arckit.run.clock import Clock
 from arckit.run.folder import (
     MANIFEST,
     OUTPUTS,
-    REPORT,
+    SUBMISSION,
     RunFolder,
     has_results,
     read_results,
@@ -29,14 +28,13 @@ from arckit.run.identity import choose_folder
 from arckit.run.journal import GAVE_UP, Incident
 from arckit.run.machine import Node
 from arckit.run.merging import merge_results
-from arckit.run.report import Run, make_report
+from arckit.run.report import Run, make_report, report_beside
 from arckit.run.runner import RunOptions, finishing, run_method
 from arckit.run.staged_job import StagedJob, progress_file, read_progress, stage_folder
 from arckit.run.stages import Stage, time_share
 from arckit.solver import Proposals
 from arckit.submission import make_submission, score_submission
 from arckit.support.errors import InputError, OtherJob, RunError, one_line, warn
-from arckit.support.files import read_versioned
 from arckit.support.manifest import claim, differences, holding, refuse_to_overwrite
 from arckit.tasks.task import Task, TaskSet
 
@@ -89,7 +87,7 @@ class StagedRun:
 
     def report(self) -> dict[str, Any]:
         """Give each stage's time and what it added, and all that the stages' reports warn of."""
-        reports = [self._own_report(index) for index in range(len(self.job.stages))]
+        reports = [report_beside(self._path(n) / SUBMISSION) for n in range(len(self.job.stages))]
         seen = [name for report in reports for name in report.get("seen", [])]
         first = self.job.identities[0].method
         whole = make_report(self.folder, first.description, first.config, seen, [])
@@ -112,16 +110,9 @@ class StagedRun:
     def _stages_beside(self) -> list[int]:
         """Work in this process leaves no room beside it, so the background stages then go first."""
         stages = self.job.stages
-        if any(self._workers(stage) == 0 for stage in stages):
+        if any(self.job.workers_of(stage) == 0 for stage in stages):
             return []
         return [index for index, stage in enumerate(stages) if stage.background]
-
-    def _workers(self, stage: Stage) -> int | None:
-        """The run's workers are meant for its GPUs, so a background stage follows only a 0."""
-        of_run = self.job.options.workers
-        if stage.workers is not None:
-            return stage.workers
-        return None if stage.background and of_run != 0 else of_run
 
     def _seconds_left(self) -> float:
         """A stage keeps a margin of its own, so ours need only cover the last merge."""
@@ -176,7 +167,7 @@ class StagedRun:
             tasks=TaskSet(self.tasks[name] for name in ids),
             out=self._path(index),
             clock=Clock(clock.now(), share * self._seconds_left(), clock.now),
-            workers=self._workers(stage),
+            workers=self.job.workers_of(stage),
             on_publish=partial(self._take, index),
             proposals={name: _best(result) for name, result in self._merged(finished, ids).items()},
             is_background=stage.background,
@@ -201,8 +192,9 @@ class StagedRun:
     def _sources(self, index: int) -> list[int]:
         """A stage builds on those before it and those in the background, which build on none."""
         stages = self.job.stages
-        others = [n for n, other in enumerate(stages) if n < index or other.background]
-        return [] if stages[index].background else others
+        if stages[index].background:
+            return []
+        return [n for n, other in enumerate(stages) if n < index or other.background]
 
     def _wait_for_background(self, index: int, ids: Iterable[str]) -> None:
         """Without a time limit, wait until the background stages are done with these tasks."""
@@ -241,7 +233,8 @@ class StagedRun:
             doubt = min((result.doubt for result in answered or results), default=1)
             return bool(answered), -doubt, task.size
 
-        count = max(math.ceil(round(self.job.stages[index].tasks * len(self.tasks), 6)), 1)
+        wanted = self.job.stages[index].tasks * len(self.tasks)
+        count = max(math.ceil(round(wanted, 6)), 1)  # in floats, 0.07 * 100 is above 7
         chosen = {task.id for task in sorted(self.tasks, key=priority)[:count]}
         return [name for name in self.tasks.ids if name in chosen]
 
@@ -266,10 +259,8 @@ class StagedRun:
 
     def _summary(self, index: int, report: dict[str, Any]) -> dict[str, Any]:
         method = self.job.identities[index].method
-        before = make_submission(self.tasks, self._merged(range(index), self.tasks.ids)).to_json()
-        after = make_submission(
-            self.tasks, self._merged(range(index + 1), self.tasks.ids)
-        ).to_json()
+        before = self._submission_of_first(index)
+        after = self._submission_of_first(index + 1)
         return {
             "solver": str(method.config.solver),
             "preset": report.get("preset", method.preset),
@@ -283,10 +274,9 @@ class StagedRun:
             "failure": self.progress.failures.get(index),
         }
 
-    def _own_report(self, index: int) -> dict[str, Any]:
-        with suppress(InputError):  # it never began
-            return read_versioned(self._path(index) / REPORT)
-        return {}
+    def _submission_of_first(self, count: int) -> dict[str, Any]:
+        merged = self._merged(range(count), self.tasks.ids)
+        return make_submission(self.tasks, merged).to_json()
 
     def _path(self, index: int) -> Path:
         return stage_folder(self.folder.path, index)

@@ -4,14 +4,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from arckit.run.folder import (
-    MANIFEST,
-    has_results,
-)
+from arckit.run.folder import MANIFEST, has_results
 from arckit.run.identity import Identity, given_settings
 from arckit.run.preflight import try_hooks
 from arckit.run.runner import RunOptions
-from arckit.run.solvers import choose_method
+from arckit.run.solvers import Method, choose_method
 from arckit.run.stages import Stage
 from arckit.support.errors import InputError
 from arckit.support.files import read_as, read_versioned
@@ -45,28 +42,29 @@ class StagedJob:
                 method = choose_method(**stage.options)
                 model = method.find_model(options.tasks)
                 if method.config.has_language_model_solver and not stage.background:
-                    try_hooks(options.tasks, method.config, 0 in (options.workers, stage.workers))
+                    try_hooks(options.tasks, method.config, is_inline=self.workers_of(stage) == 0)
             except InputError as error:
                 raise InputError(f"stage {number}: {error}") from None
             self.identities.append(Identity(method, model, options.tasks, options.seed))
-            folder_key = {
-                "preset": method.preset,
-                "model": stage.model,
-                "tasks": float(stage.tasks),
-            }
-            if stage.background:
-                folder_key["background"] = True
-            self.folder_keys.append(folder_key | given_settings(method))
+            self.folder_keys.append(_folder_key(stage, method))
+
+    def workers_of(self, stage: Stage) -> int | None:
+        """The run's workers are meant for its GPUs, so a background stage follows only a 0."""
+        if stage.workers is not None:
+            return stage.workers
+        of_run = self.options.workers
+        return None if stage.background and of_run != 0 else of_run
 
     def mismatch(self, folder: Path) -> str | None:
         """A stage without results may be mended, and stages may be added."""
         if not (folder / MANIFEST).exists():
             return None
         stored = read_versioned(folder / MANIFEST)
-        for difference in differences(
-            {k: stored.get(k) for k in self.manifest}, self.manifest
-        ).values():
-            return difference if "stages" in stored else "no stages"
+        if "stages" not in stored:
+            return "no stages"
+        changes = differences({key: stored.get(key) for key in self.manifest}, self.manifest)
+        if changes:
+            return next(iter(changes.values()))
         progress = read_progress(folder)
         for index in range(max(len(progress.identities), len(self.stages))):
             if has_results(stage_folder(folder, index)):
@@ -78,13 +76,21 @@ class StagedJob:
     def change_of_stage(self, index: int, folder: Path, progress: Progress) -> str | None:
         if index >= len(self.stages):
             return "results, but is now left out"
-        for before in progress.identities[index : index + 1]:
-            if before["tasks"] != self.stages[index].tasks:
-                return f"tasks = {before['tasks']}, not {self.stages[index].tasks}"
+        if index < len(progress.identities):
+            stored_share = progress.identities[index]["tasks"]
+            if stored_share != self.stages[index].tasks:
+                return f"tasks = {stored_share}, not {self.stages[index].tasks}"
         tasks = self.options.tasks
         chosen = TaskSet(tasks[name] for name in progress.chosen.get(index, tasks.ids))
         identity = replace(self.identities[index], tasks=chosen)
         return identity.mismatch(stage_folder(folder, index))
+
+
+def _folder_key(stage: Stage, method: Method) -> dict[str, Any]:
+    key = {"preset": method.preset, "model": stage.model, "tasks": float(stage.tasks)}
+    if stage.background:
+        key["background"] = True
+    return key | given_settings(method)
 
 
 def stage_folder(folder: Path, index: int) -> Path:

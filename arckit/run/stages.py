@@ -101,17 +101,22 @@ def _read_stage(entry: Any, usual: Stage) -> Stage:
             raise unknown("key", str(key), known)
     given = {k: str(x) if isinstance(x, Path) else x for k, x in entry.items() if x is not None}
     stage: Stage = adapter_of(Stage).validate_python(usual.options | {"settings": {}} | given)
+    stage = replace(stage, settings=_all_settings(stage, usual, has_own_preset="preset" in given))
+    stage.config.check_own_settings()
+    describe_solver(stage.config)  # this refuses an unknown solver or rule
+    if stage.background and stage.config.prompting.server:
+        raise InputError("background: such a stage gets no GPU, so it starts no prompting.server")
+    return stage
+
+
+def _all_settings(stage: Stage, usual: Stage, has_own_preset: bool) -> dict[str, Any]:
+    """Add those of the run's settings that apply to the stage."""
     shared = dict(usual.settings)
-    if "preset" in given:  # that has a solver of its own
+    if has_own_preset:  # that has a solver of its own
         shared.pop("solver", None)
     own = dotted(stage.settings)
     config = configure(stage.preset, shared | own)
-    for name in usual.config.my:  # each goes only to the stages that take it
+    for name in usual.config.my:
         if not config.takes(name):
             del shared[f"{OWN}{name}"]
-    stage = replace(stage, settings=shared | own)
-    stage.config.check_own_settings()
-    describe_solver(config)
-    if stage.background and config.prompting.server:
-        raise InputError("background: such a stage gets no GPU, so it starts no prompting.server")
-    return stage
+    return shared | own
