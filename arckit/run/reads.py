@@ -33,15 +33,15 @@ class ReadLog:
         """Name a file or folder that is no longer as the run read it."""
         written = self._written()
         for kind, path, content in self._entries(self.file):
-            changed = []
-            if kind == "read" and path not in written and content_of(path) != content:
-                changed = [path]
-            if kind == "listed" and path not in written:
-                names = set(content["names"]) ^ set(listing_of(path, content["pattern"])["names"])
-                changed = [path / name for name in sorted(names) if not self._is_run(path / name)]
-            for file in changed:
-                if file not in written:
-                    return self._shown(file)
+            if path in written:
+                continue
+            if kind == "read" and content_of(path) != content:
+                return self._shown(path)
+            if kind == "listed":
+                present = listing_of(path, content["pattern"])["names"]
+                for name in sorted(set(content["names"]) ^ set(present)):
+                    if path / name not in written and not self._is_run(path / name):
+                        return self._shown(path / name)
         return None
 
     def models(self) -> list[Path]:

@@ -121,9 +121,11 @@ class Run(Displayed):
         incidents = [Incident(**entry) for entry in report["incidents"]]
         if incidents:
             yield "Incidents", f"{len(incidents)}, listed in {self.folder / REPORT}"
-        for lost in [each for each in incidents if each.action in (GAVE_UP, DISCARDED)][:3]:
+        failures = [each for each in incidents if each.action in (GAVE_UP, DISCARDED)]
+        for lost in failures[:3]:
             yield "Lost", str(lost)
-        for first in [each for each in incidents if each.action.startswith(FELL_BACK)][:1]:
+        first = next((each for each in incidents if each.action.startswith(FELL_BACK)), None)
+        if first:
             yield "Fallback", f"{first.subject} {first.action}: {first.cause} ({first.message})"
         for warning in report["warnings"]:
             yield "Warning", warning

@@ -107,13 +107,9 @@ class Watch:
                 self._pattern = "*"
             case "os.mkdir", name, _, -1 if not os.path.lexists(name):
                 self._note("written", name)
-            case ("os.remove", name, -1) | (
-                "os.rename" | "os.link" | "os.symlink",
-                _,
-                name,
-                *_,
-                -1,
-            ):
+            case "os.remove", name, -1:
+                self._note("written", name)
+            case "os.rename" | "os.link" | "os.symlink", _, name, *_, -1:
                 self._note("written", name)
             case "ctypes.dlopen" | "sqlite3.connect", name:
                 file = os.fsdecode(name).removeprefix("file:").partition("?")[0]

@@ -57,8 +57,8 @@ def _is_edited(module: ModuleType) -> bool:
     with suppress(OSError, AttributeError, TypeError):
         header = Path(module.__cached__).read_bytes()[4:16]
         is_hash_based, mtime, size = struct.unpack("<III", header)
-        is_current = not sys.dont_write_bytecode and not is_hash_based
-        if is_current and (mtime, size) != (int(status.st_mtime), status.st_size):
+        is_comparable = not sys.dont_write_bytecode and not is_hash_based
+        if is_comparable and (mtime, size) != (int(status.st_mtime), status.st_size):
             return True
     return bool(first_look != source.read_bytes())
 

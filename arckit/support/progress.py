@@ -47,10 +47,7 @@ class _Screen:
         self._writer.join(0.2)
 
     def _drain(self) -> None:
-        while True:
-            text = self._waiting.get()
-            if text is None:
-                return
+        for text in iter(self._waiting.get, None):
             # The stream's lock would block the exit, and `os.write` garbles a Windows console.
             with suppress(*_GONE), open(self.fileno(), "wb", buffering=0, closefd=False) as raw:
                 raw.write(text.encode(self.encoding, "replace"))
