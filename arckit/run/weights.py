@@ -53,7 +53,8 @@ def model_of(
 
 def _folder_that_answered(folder: Path, task: Task) -> Path:
     """Of a run with stages, return the last one in which a language model has done the task."""
-    stages = sorted(folder.glob("stages/[0-9]*"), key=lambda path: int(path.name), reverse=True)
+    numbered = [path for path in folder.glob("stages/*") if path.name.isdecimal()]
+    stages = sorted(numbered, key=lambda path: int(path.name), reverse=True)
     for each in stages or [folder]:
         if result_path(each, task.id).exists() and _has_language_model(each):
             return each
