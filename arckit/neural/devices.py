@@ -124,20 +124,23 @@ class ProcessGroup:
         """Sum the gradients once a step. Unlike DDP's hooks, this works with any backward pass."""
         if self.size == 1:
             return
-        gradients = []
+        small = []
         for weight in weights:
             if weight.grad is None:
                 weight.grad = torch.zeros_like(weight)
-            gradients.append(weight.grad)
-        # A message takes long however small it is, so the small gradients travel as one.
-        small = [gradient for gradient in gradients if gradient.numel() <= _SMALL]
+            if weight.grad.numel() <= _SMALL:
+                small.append(weight.grad)
+            else:
+                self.all_reduce(weight.grad)
         if small:
-            sums = self.all_reduce(torch.cat([gradient.flatten() for gradient in small]))
-            for gradient, total in zip(small, sums.split([x.numel() for x in small]), strict=True):
-                gradient.copy_(total.view_as(gradient))
-        for gradient in gradients:
-            if gradient.numel() > _SMALL:
-                self.all_reduce(gradient)
+            self._all_reduce_together(small)
+
+    def _all_reduce_together(self, tensors: Sequence[torch.Tensor]) -> None:
+        """A message takes long however small it is, so these tensors travel as one."""
+        sums = self.all_reduce(torch.cat([tensor.flatten() for tensor in tensors]))
+        sizes = [tensor.numel() for tensor in tensors]
+        for tensor, total in zip(tensors, sums.split(sizes), strict=True):
+            tensor.copy_(total.view_as(tensor))
 
     def check_in_step(self, steps: int, checkpoint: Path | None) -> None:
         """Refuse to go on unless every process has resumed at the same step."""
