@@ -1,5 +1,6 @@
 """Hooks, subclasses and own settings in whole runs, and the weights that a run gives back."""
 
+import os
 import shutil
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +14,7 @@ from arckit import InputError, lab
 from arckit.cli import main
 from arckit.llm.model_files import STARTER
 from arckit.presets import configure
+from arckit.run.preflight import try_hooks
 from arckit.run.solvers import describe_solver
 from arckit.run.weights import _without_own_code
 
@@ -361,3 +363,33 @@ def test_another_stages_answer_is_scored_only_if_it_obeys_the_constraint():
     run = solve({}, TASKS[:1], stages=[{"settings": {"solver": "mine.py:paint"}}, model])
     [rivals] = lab.open_run(run.folder / "stages/2", TASKS).results[TASKS[0].id].candidates
     assert {rival.grid.shape for rival in rivals} == {(2, 2)}
+
+
+def test_a_hook_that_exits_is_left_to_its_stage():
+    Path("gone.py").write_text("import os\n\ndef only(task, test):\n    os._exit(2)\n")
+    config = configure(settings={"search.constraint": "gone.py:only"})
+    assert try_hooks(TASKS, config, is_inline=False) is None
+
+
+def test_a_stage_with_a_worker_tries_its_hooks_outside_the_calling_process():
+    Path("pid.py").write_text("import os\n\ndef only(task, test):\n    raise KeyError(os.getpid())")
+    stage = {"settings": {"search.constraint": "pid.py:only"}, "workers": 1}
+    with pytest.raises(InputError, match=rf"stage 1: .*KeyError: (?!{os.getpid()}\b)\d"):
+        solve({}, stages=[stage])
+
+
+def test_a_copy_of_a_stages_folder_does_not_hide_the_weights():
+    run = solve(QUICK, TASKS[:1], stages=[{}])
+    shutil.copytree(run.folder / "stages/1", run.folder / "stages/1 copy")
+    assert_gives_its_weights(run.model, run)
+
+
+def test_a_subclasses_weights_are_not_kept_on_a_full_disk(monkeypatch):
+    class Own(arckit.LanguageModelSolver):
+        def train(self, task, budget):
+            return super().train(task, budget)
+
+    monkeypatch.setattr("arckit.llm.adapters.has_room", lambda path, size: False)
+    run = solve(PER_TASK | {"solver": Own, "train.keep_adapters": True}, TASKS[:1])
+    assert run.report["tasks_answered"] == 1
+    assert not list(run.folder.rglob("*.safetensors"))
