@@ -122,7 +122,7 @@ class Kernel:
             raise InputError(f"evaluate: {cause}; use `arckit kaggle push --evaluate`")
         from arckit.kaggle.evaluation import tasks_to_score
 
-        limit = None if isinstance(self.evaluate, bool) else self.evaluate
+        limit = None if self.evaluate is True else self.evaluate or None
         chosen = tasks_to_score(self.competition, tasks, options.solutions, limit)
         with removing_adapters():
             run = _resume_or_restart(chosen, self._prepare(options))

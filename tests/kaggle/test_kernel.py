@@ -303,12 +303,13 @@ def test_an_evaluation_scores_the_tasks_in_a_dataset(solve):
     assert (run.tasks.ids, run.score) == (tasks.ids[:2], 1)
 
 
-def test_solutions_are_scored_in_full_when_evaluate_is_false(solve):
+@pytest.mark.parametrize("off", [False, 0])
+def test_solutions_are_scored_in_full_when_evaluate_is_off(solve, off):
     mount("new")
     tasks = small_tasks(3)
     questions = write("a.json", TaskSet(task.without_answers() for task in tasks).to_json())
     solutions = write("b.json", {task.id: [task.test[0].output.tolist()] for task in tasks})
-    run = solve("", evaluate=False, options={"tasks": questions, "solutions": solutions})
+    run = solve("", evaluate=off, options={"tasks": questions, "solutions": solutions})
     assert run.tasks.ids == tasks.ids
 
 
