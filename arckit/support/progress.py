@@ -77,6 +77,8 @@ def progress_bar(
         # Outside a terminal each refresh may become a line of a log, so they grow rarer with time.
         if not on_terminal():
             bar.mininterval = min(2 + (time.time() - start) / 30, 60)
+        if not bar.n:  # what a resumed job did before must not count for the rate
+            bar.initial = bar.n = bar.last_print_n = max(done - 1, 0)
         bar.set_postfix_str(note, refresh=False)
         bar.update(done - bar.n)
 
