@@ -28,7 +28,7 @@ def causal_attention(q: Tensor, k: Tensor, v: Tensor, read: Tensor | None, keep:
         v = v.repeat_interleave(group, 2)
     length = q.shape[1]
     q, k, v = (part.transpose(1, 2) for part in (q, k, v))
-    if q.is_cuda or q.dtype != torch.float32 or length > _LONGEST_IN_BLOCKS or not keep:
+    if q.is_cuda or q.dtype == torch.float16 or length > _LONGEST_IN_BLOCKS or not keep:
         mixed = scaled_dot_product_attention(q, k, v, is_causal=True)
     elif read is None:
         mixed = _in_blocks(q, k, v, torch.arange(length))
@@ -51,7 +51,7 @@ class _InBlocks(torch.autograd.Function):
         blocks = []
         for queries, at in zip(q.split(_BLOCK, 1), places.split(_BLOCK), strict=True):
             first = int(at[0])
-            end = int(at[-1]) + 1
+            end = min((int(at[-1]) // _BLOCK + 1) * _BLOCK, k.shape[1])
             scores = queries.bmm(keys[..., :end])
             scores[..., first:].add_(_future(at, first, end))
             blocks.append(torch.softmax(scores, -1, out=scores))
@@ -71,8 +71,8 @@ class _InBlocks(torch.autograd.Function):
             dscores = dmixed.bmm(values[..., :end])
             torch._softmax_backward_data(dscores, block, -1, block.dtype, grad_input=dscores)
             dq.append(dscores.bmm(k[:, :end]))
-            dk[:, :end].baddbmm_(dscores.mT, queries)
-            dv[:, :end].baddbmm_(block.mT, dmixed)
+            dk[:, :end] += dscores.mT.bmm(queries)
+            dv[:, :end] += block.mT.bmm(dmixed)
         gradients = torch.cat(dq, 1).mul_(q.shape[-1] ** -0.5), dk, dv
         return *(gradient.unflatten(0, dy.shape[:2]) for gradient in gradients), None
 

@@ -23,6 +23,8 @@ from arckit.llm.layers import Layer, Projection, Shortcuts, decoder_block, proje
 from arckit.llm.rope import Rope
 from arckit.neural.devices import upload
 
+_LENGTH_STEP = 16  # tokens; a CPU compiles its products anew for every length that it meets
+
 
 class Recompute(NamedTuple):
     elementwise: bool = False  # in every layer
@@ -93,7 +95,8 @@ class Forward:
         self, batch: Sequence[Example], plan: Recompute = Recompute()
     ) -> tuple[Tensor, Tensor]:
         """Return the logits for each token that carries loss, and those tokens."""
-        table = np.zeros((3, len(batch), max(len(example.tokens) for example in batch)), np.int64)
+        longest = max(len(example.tokens) for example in batch)
+        table = np.zeros((3, len(batch), longest + -longest % _LENGTH_STEP), np.int64)
         table[0] = self.format.eos  # padding is on the right, and so needs no mask
         for row, (ids, places, learn) in enumerate(batch):
             table[:, row, : len(ids)] = ids, places, np.not_equal(learn, 0)

@@ -16,7 +16,7 @@ from arckit.config import LoopConfig
 from arckit.format import Example
 from arckit.llm.forward import Forward, Recompute
 from arckit.neural.checkpoints import Weights, read_checkpoint, save_checkpoint
-from arckit.neural.devices import ProcessGroup, free_memory
+from arckit.neural.devices import ProcessGroup, fast_products, free_memory
 from arckit.neural.loop import Loop, loss_scaler, rate_factor
 from arckit.neural.optimizers import Muon
 from arckit.support.errors import if_out_of_memory, is_out_of_memory
@@ -113,7 +113,8 @@ class _LanguageModelLoop(Loop):
             parameters["lr"] = peak * rate_factor(self.reached, self.steps, self.config)
         sequences = list(chain.from_iterable(islice(self._batches, self.config.accumulation)))
         began = perf_counter()
-        self.losses.append(self._descend(sequences))
+        with fast_products(self.forward.network.device):
+            self.losses.append(self._descend(sequences))
         self.seconds = perf_counter() - began
         self.tokens = sum(len(example.tokens) for example in sequences)
         if has_good_loss(self.losses, self.config):

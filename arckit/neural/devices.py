@@ -3,7 +3,8 @@
 import ctypes
 import os
 import platform
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -67,6 +68,25 @@ def compute_dtype(config: ModelConfig) -> torch.dtype:
     if not torch.cuda.is_available():
         return torch.float32
     return torch.float16 if before_ampere else torch.bfloat16
+
+
+@contextmanager
+def fast_products(device: torch.device) -> Iterator[None]:
+    """Multiply matrices with oneDNN on AMD's processors, whose AVX-512 torch would leave idle.
+
+    The way to ask for it is to allow bfloat16, which oneDNN only takes with Intel's AMX.
+    """
+    is_amd = torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported()
+    if device.type != "cpu" or not is_amd:
+        yield
+        return
+    products = torch.backends.mkldnn.matmul
+    usual = products.fp32_precision
+    products.fp32_precision = "bf16"
+    try:
+        yield
+    finally:
+        products.fp32_precision = usual
 
 
 @dataclass(frozen=True)
