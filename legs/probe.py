@@ -1,7 +1,7 @@
 """Judge a model and a test-time training by the right answer's log-probability on tuning tasks.
 
-    python legs/probe.py DATA MODEL OUT.json '{"limit": 640, "train.learning_rate": 0.002}'
-    python legs/probe.py A.json B.json ...
+python legs/probe.py DATA MODEL OUT.json '{"limit": 640, "train.learning_rate": 0.002}'
+python legs/probe.py A.json B.json ...
 """
 
 import json

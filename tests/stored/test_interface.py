@@ -21,7 +21,7 @@ RELEASED = Path(__file__).with_name("interface.txt")
 PUBLIC = {
     "arckit": arckit.__all__,
     "arckit.prompting": arckit.prompting.__all__,
-    "arckit.kaggle": ["Kernel", "build_wheelhouse"],
+    "arckit.kaggle": ["Kernel", "build_wheelhouse", "input_path"],
     "arckit.plots": ["task", "answers", "losses", "views", "positions"],
     "arckit.lab": import_module("arckit.lab").__all__,
     "arckit.llm.pretraining": ["pretrain"],
@@ -29,9 +29,12 @@ PUBLIC = {
     "arckit.hrm.experiment": ["run_experiment"],
 }
 INTERNAL = {
-    "Model.adapter",
-    "Model.new_engine",
-    "Model.load",
+    "Constraint.under",
+    "Model.add_adapter",
+    "Model.can_train_on",
+    "Model.demonstration_loss",
+    "Model.describe",
+    "Model.trainable",
     "Model.new_decoder",
     "View.answer",
     "Task.question",
