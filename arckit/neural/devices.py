@@ -80,7 +80,7 @@ def fast_products(device: torch.device) -> Iterator[None]:
     if device.type != "cpu" or not is_amd:
         yield
         return
-    products = torch.backends.mkldnn.matmul
+    products = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     usual = products.fp32_precision
     products.fp32_precision = "bf16"
     try:
