@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,8 @@ from hypothesis import settings
 os.environ["OMP_NUM_THREADS"] = "1"
 # Collecting garbage among the objects of torch and transformers is slow.
 gc.set_threshold(100_000)
+# A shell's background job ignores Ctrl-C, and so would the commands that our tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True)
 settings.load_profile("quick")
