@@ -156,8 +156,8 @@ def test_a_layer_keeps_what_the_plan_charges(name):
         return sum(storage.nbytes() for storage in kept.values())
 
     # Both differences leave out the weights, and the second all that lies outside the one layer.
-    stored, recomputed = (kept_bytes(16, layers) - kept_bytes(8, layers) for layers in (0, 1))
-    saving = (stored - recomputed) / 8 / model.dtype.itemsize
+    stored, recomputed = (kept_bytes(32, layers) - kept_bytes(16, layers) for layers in (0, 1))
+    saving = (stored - recomputed) / 16 / model.dtype.itemsize
     charged = forward.kept_values
     # A T4 keeps a little more than this CPU, as it has to repeat the keys and values.
     assert saving <= charged.lean - charged.recomputed <= 1.15 * saving
