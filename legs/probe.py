@@ -62,7 +62,7 @@ def probe(data, folder, out, given):
         model.reset()
         losses = model.finetune(task)
         trained = time.process_time()
-        room = max(int(limit * own["prompt"]), lengths[len(task.train)], max(lengths))
+        room = max(int(limit * own["prompt"]), *lengths)
         views = arckit.augment(task, 8, colors="none")
         [scores] = model.score(task, [task.test[0].output], views, max_tokens=room + 60)
         results[task.id] = {
