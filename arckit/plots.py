@@ -53,12 +53,15 @@ def views(task: Task, views: Sequence[View]) -> Figure:
 
 
 def answers(tasks: TaskSource, submission: Mapping[str, Any], count: int = 6) -> Figure:
-    """Draw the first test pair and the first attempt of `count` tasks. Misses fill half of it."""
+    """Draw the first test pair and the first attempt of `count` tasks, in the tasks' order.
+
+    Up to half of them are chosen for being missed, and the others are the first tasks.
+    """
     tasks = as_tasks(tasks)
     missed = [task.id for task in tasks if _is_missed(task, submission)]
     shown = list(dict.fromkeys(missed[: count // 2] + tasks.ids))[:count]
     rows = []
-    for task_id in shown:
+    for task_id in sorted(shown, key=tasks.ids.index):
         pair = tasks[task_id].test[0]
         attempts = attempts_at(tasks[task_id], submission)[0]
         question, *answer = pair_panels("test[0]", pair)

@@ -90,7 +90,7 @@ run = solve(
 # %% [markdown] tags=["local"]
 # ## The answers
 #
-# Misses come first, with their wrong cells crossed.
+# These are the first tasks and the first misses, with wrong cells crossed.
 
 # %% tags=["local"]
 plots.answers(run.tasks, run.submission)

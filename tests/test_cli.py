@@ -139,6 +139,14 @@ def test_an_id_is_found_after_papermill_has_made_it_a_number():
         load_tasks(write("t.json", {"13e47133": TASK, "9e999": TASK})).find(float("inf"))
 
 
+def test_the_answers_include_a_late_miss_and_keep_the_order_of_the_tasks():
+    pair = Pair(grid([1]), grid([2]))
+    tasks = [Task(name, (pair,), (pair,)) for name in "dcba"]
+    submission = {name: [[[[0 if name == "a" else 2]]]] for name in "dcba"}
+    figure = plots.answers(tasks, submission, count=3)
+    assert [axes.get_title("left") for axes in figure.axes[::3]] == ["d", "c", "a"]
+
+
 def test_a_long_id_does_not_reach_the_next_caption():
     pair = Pair(grid([1]), grid([2]))
     task = Task("Count_the_number_of_each_color_tiles_and_make_histogram", (pair,), (pair,))
