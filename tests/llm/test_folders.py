@@ -28,7 +28,13 @@ TASK, OTHER = small_tasks(2)
 TOKENS = list(range(14))
 LORA = {"train.lora_rank": 4, "train.sequences": 4, "train.warmup": 0, "train.learning_rate": 1e-2}
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 81234\n"
-load_stock = transformers.AutoModelForCausalLM.from_pretrained
+
+
+def load_stock(folder, **options):
+    network = transformers.AutoModelForCausalLM.from_pretrained(folder, **options)
+    for module in network.modules():  # on some CPUs, bitsandbytes would refuse layers this small
+        module.support_avx512bf16_for_cpu = False
+    return network
 
 
 def predictions(network):
