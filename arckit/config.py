@@ -62,6 +62,7 @@ class LoopConfig:
     accumulation: PositiveInt = 2
     at_once: Adjustable[NonNegativeInt] = 0  # sequences in a pass, to save memory; 0 is the batch
     max_tokens: PositiveInt = 8192
+    context: NonNegativeInt | None = None  # the most tokens of a sequence beside its first pair
     first_output: bool = True
     gradient_checkpointing: Adjustable[bool] = False  # as far as the free memory requires
     master_weights: Adjustable[bool] = True  # in float32, even where the rest is in bfloat16
@@ -101,6 +102,7 @@ class SearchConfig:
     agreement: NonNegativeInt = 0  # stop once this many views back one answer; 0 never stops
     baselines: bool = False  # also the searches in the ARChitects' tables
     max_tokens: Annotated[int, Field(ge=3)] = 8192
+    context: NonNegativeInt | None = None  # the most tokens of a prompt's demonstrations
     memory_gib: Adjustable[Amount] = 0  # for search and scoring; 0 takes it from the device
     constraint: OwnCode | None = None  # f(task, test) gives a `Constraint` or None
 

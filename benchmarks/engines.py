@@ -36,15 +36,15 @@ def compare_engines(model: Model, tasks: Sequence[Task], settings: Settings) -> 
     """Run all methods on one task before the next, so that a change in the load hits them all."""
     batched = _solver(model, settings)
     reference = _solver(model, {**settings, "search.engine": "reference"})
-    max_tokens = configure(settings=settings).search.max_tokens
+    search = configure(settings=settings).search
 
     [median] = spread_by_size(tasks, 1)
     first: list[Result] = []
     peaks = {  # Measuring these warms everything up too.
         "batched": peak_mib(lambda: first.append(batched(median))),
         "reference": peak_mib(lambda: reference(median)),
-        "generate": peak_mib(lambda: generate(model, median, first[0], max_tokens)),
-        "floor": peak_mib(lambda: floor(model, median, first[0], max_tokens)),
+        "generate": peak_mib(lambda: generate(model, median, first[0], search)),
+        "floor": peak_mib(lambda: floor(model, median, first[0], search)),
     }
 
     costs = {method: Cost() for method in peaks}
@@ -54,8 +54,8 @@ def compare_engines(model: Model, tasks: Sequence[Task], settings: Settings) -> 
         theirs = reference(task)
         costs["batched"] += ours.cost
         costs["reference"] += theirs.cost
-        costs["generate"] += generate(model, task, ours, max_tokens)
-        costs["floor"] += floor(model, task, ours, max_tokens)
+        costs["generate"] += generate(model, task, ours, search)
+        costs["floor"] += floor(model, task, ours, search)
         gaps.append(score_gap(ours, theirs))
 
     table = Table(

@@ -8,6 +8,7 @@ import torch
 
 from arckit import Candidate, Format, Model, Result, Task, View
 from arckit.candidates import Cost
+from arckit.config import SearchConfig
 from arckit.llm.decoder import CHUNK
 from arckit.llm.inference import TaskEncoder
 from arckit.search import Span, Tokens
@@ -17,11 +18,11 @@ _CACHE_BYTES = 2**30
 _PADDING = -1
 
 
-def generate(model: Model, task: Task, result: Result, max_tokens: int) -> Cost:
+def generate(model: Model, task: Task, result: Result, search: SearchConfig) -> Cost:
     """Decode one greedy reply under each search view, up to the likely length, in one batch."""
     cost = Cost()
     for test in range(len(task.test)):
-        prompts = [_prompt(model, task, view, test, max_tokens) for view in result.search_views]
+        prompts = [_prompt(model, task, view, test, search) for view in result.search_views]
         fitting = [prompt for prompt in prompts if prompt]
         length = model.format.reply_length(task.likely_shape(test))
         if fitting:
@@ -72,12 +73,12 @@ class _Row(NamedTuple):
         return len(self.prompt) + sum(map(len, self.replies))
 
 
-def floor(model: Model, task: Task, result: Result, max_tokens: int) -> Cost:
+def floor(model: Model, task: Task, result: Result, search: SearchConfig) -> Cost:
     """Pass each prompt and each distinct reply through the model once, as if all were known."""
     rows = []
     for test, rivals in enumerate(result.candidates):
         for view, candidates in _candidates_by_view(result, rivals).items():
-            prompt = _prompt(model, task, view, test, max_tokens)
+            prompt = _prompt(model, task, view, test, search)
             if prompt:
                 replies = [model.format.reply(view.apply(x.grid)) for x in candidates]
                 rows.append(_Row(prompt, replies))
@@ -126,6 +127,6 @@ def _spans(format: Format, index: int, row: _Row) -> list[Span]:
     return spans
 
 
-def _prompt(model: Model, task: Task, view: View, test: int, max_tokens: int) -> Tokens | None:
-    prompt = TaskEncoder(task, model.format, max_tokens).prompt(view, test)
+def _prompt(model: Model, task: Task, view: View, test: int, search: SearchConfig) -> Tokens | None:
+    prompt = TaskEncoder(task, model.format, search).prompt(view, test)
     return prompt.tokens if prompt else None

@@ -98,6 +98,7 @@ if data:
     evaluation = arckit.load_tasks(f"{data}/arc-agi-1/evaluation")
     longest = max(evaluation, key=lambda task: task.size)
     tight = {**settings, "search.max_tokens": 16384, "search.memory_gib": 0.25}
+    tight |= {"search.context": None}
     print(longest.id)
     print(engines.measure_scaling(llm, [[longest]], tight))
 

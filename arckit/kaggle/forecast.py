@@ -152,9 +152,13 @@ class Forecast:
 
     def _sequence_length(self, task: Task) -> int:
         """A training sequence has as many demonstrations as fit."""
+        train = self.config.train
+        pairs = [sum(grid.size + len(grid) + 2 for grid in pair.grids) for pair in task.train]
+        limit = train.max_tokens
+        if train.context is not None:
+            limit = min(limit, pairs[0] + train.context)
         length = 0
-        for pair in task.train:
-            tokens = sum(grid.size + len(grid) + 2 for grid in pair.grids)
-            if length + tokens <= self.config.train.max_tokens:
+        for tokens in pairs:
+            if length + tokens <= limit:
                 length += tokens
         return length

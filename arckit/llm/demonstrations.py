@@ -57,8 +57,12 @@ class SequenceMaker:
 
     def under(self, view: View, task: Task, limit: int) -> Example:
         """Encode the demonstrations that fit, as this view shows them."""
+        pairs = view.of(task).train
+        if self.train.context is not None:
+            first_pair = self.format.example(pairs[:1]).tokens
+            limit = min(limit, len(first_pair) + self.train.context)
         weights = partial(cell_weights, self.weights) if self.weights is not None else None
-        return self.format.example(view.of(task).train, limit, self.train.first_output, weights)
+        return self.format.example(pairs, limit, self.train.first_output, weights)
 
     def sources(self, task: Task) -> list[Task]:
         """Return the task, or those that `train.tasks` puts in its place, as far as they fit."""

@@ -50,11 +50,15 @@ class LanguageModelDescription(Description):
     def plan(self, config: Config) -> Plan:
         """Count search in views, and training in sequences."""
         train = config.train
-        if not train.enabled:
-            return Plan(effort_parts=config.search.views)
         plan = Plan(
             effort_parts=config.search.views,
-            training_cost=lambda task: min(task.size, train.max_tokens),
+            search_cost=lambda task: _length(task, config.search.context),
+        )
+        if not train.enabled:
+            return plan
+        plan = replace(
+            plan,
+            training_cost=lambda task: min(_length(task, train.context), train.max_tokens),
             training_increment=train.step_size,
             least_training=_FEWEST_STEPS * train.step_size,
         )
@@ -77,6 +81,14 @@ class LanguageModelDescription(Description):
         if suspects_unsloth and config.model.backend == "auto":
             return {"model.backend": "transformers"}
         return {}
+
+
+def _length(task: Task, context: int | None) -> float:
+    """Estimate the tokens of one of the task's pairs, together with those that fit `context`."""
+    if context is None:
+        return task.size
+    pair = 2 * task.size / len(task.visible_grids)
+    return min(task.size, pair * (1 + context // pair))
 
 
 def _length_warning(format: Format, tasks: Sequence[Task], limit: int) -> str | None:

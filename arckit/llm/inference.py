@@ -29,10 +29,11 @@ _GUESSES = 4  # candidates to draft from
 class TaskEncoder:
     """This turns the grids of one task into tokens, and remembers them."""
 
-    def __init__(self, task: Task, format: Format, max_tokens: int) -> None:
+    def __init__(self, task: Task, format: Format, config: SearchConfig) -> None:
         self.task = task.without_answers()
         self.format = format
-        self.max_tokens = max_tokens
+        self.max_tokens = config.max_tokens
+        self.context = config.context
         self.task_under = cache(lambda view: view.of(self.task))
         self.prompt: Callable[[View, int], Any] = cache(self._prompt)
         self.reply = cache(lambda view, candidate: format.reply(view.apply(candidate.grid)))
@@ -40,8 +41,11 @@ class TaskEncoder:
     def _prompt(self, view: View, test: int) -> Prompt | None:
         """Return None if not even the test input and its likely answer fit."""
         seen = self.task_under(view)
+        question = seen.test[test].input
         room = self.max_tokens - self.format.reply_length(seen.likely_shape(test))
-        tokens = self.format.prompt(seen.train, seen.test[test].input, room)
+        if self.context is not None and (alone := self.format.prompt((), question, room)):
+            room = min(room, len(alone) + self.context)
+        tokens = self.format.prompt(seen.train, question, room)
         return Prompt(tokens, self.format.positions, family=view) if tokens else None
 
     def grammar(self, views: Sequence[View]) -> GridGrammar:

@@ -325,11 +325,11 @@ class Model:
         )
         if test == "all":
             self._engine = None  # so that a run's result does not depend on the tasks before it
-            encoder = TaskEncoder(as_task(task), self.format, config.max_tokens)
+            encoder = TaskEncoder(as_task(task), self.format, config)
         elif previous:
             raise InputError('previous: it goes with test="all"')
         else:
-            encoder = self._encoder_for(task, test, views, config.max_tokens)
+            encoder = self._encoder_for(task, test, views, config)
         tests = range(len(task.test)) if test == "all" else [test]
         constraints = [constraint_for(constraint or config.constraint, task, n) for n in tests]
         with self._decoding("search") as (engine, cost):
@@ -363,7 +363,7 @@ class Model:
         config = self._search_config(
             method="sample", temperature=temperature, agreement=0, greedy_fallback=False
         )
-        encoder = self._encoder_for(task, test, views, config.max_tokens)
+        encoder = self._encoder_for(task, test, views, config)
         constraints = [constraint_for(constraint or config.constraint, task, test)]
         with self._decoding("search") as (engine, _):
             result = search_task(engine, encoder, views, config, constraints, seed, samples=count)
@@ -406,17 +406,17 @@ class Model:
         Example:
             >>> scores = model.score(task, [[[0]], task.test[0].input], views)
         """
-        max_tokens = self._search_config(max_tokens=max_tokens).max_tokens
+        config = self._search_config(max_tokens=max_tokens)
         if isinstance(grids, Result):
             views = as_items(View, views, "views")
-            encoder = TaskEncoder(as_task(task), self.format, max_tokens)
+            encoder = TaskEncoder(as_task(task), self.format, config)
             rule = find_rule(self.config.score.rule) if drop_hopeless else None
             with self._decoding("score") as (engine, cost):
                 result = score_task(engine, encoder, views, grids, deadline, rule)
             return replace(result, cost=result.cost + cost)
 
         views = as_items(View, views, "views", least=1)
-        encoder = self._encoder_for(task, test, views, max_tokens)
+        encoder = self._encoder_for(task, test, views, config)
         distinct = CandidateSet()
         asked = [distinct.add(grid) for grid in as_grids(grids, "grids")]
         with self._decoding("score") as (engine, _):
@@ -431,7 +431,7 @@ class Model:
         """Return the branches that `search` follows under one view, for `lab.search_tree`."""
         views = as_items(View, [view], "views")
         config = self._search_config(min_probability=min_probability)
-        encoder = self._encoder_for(task, test, views, config.max_tokens)
+        encoder = self._encoder_for(task, test, views, config)
         constraint = constraint_for(config.constraint, task, test).under(view)
         grammar = obeying(encoder.grammar(views), constraint)
         return grow_tree(
@@ -441,7 +441,7 @@ class Model:
     def surprise(self, task: Task, grid: GridLike, views: Views, test: int = 0) -> list[Any]:
         """Return each cell's negative log-probability under each view, for `lab.surprise`."""
         views = as_items(View, views, "views", least=1)
-        encoder = self._encoder_for(task, test, views, self.config.search.max_tokens)
+        encoder = self._encoder_for(task, test, views, self.config.search)
         decoder = self.new_decoder()
         maps = []
         for view in views:
@@ -531,10 +531,12 @@ class Model:
         given = {key: value for key, value in changes.items() if value is not None}
         return override(self.config.search, given)
 
-    def _encoder_for(self, task: Task, test: int, views: Sequence[View], limit: int) -> TaskEncoder:
+    def _encoder_for(
+        self, task: Task, test: int, views: Sequence[View], config: SearchConfig
+    ) -> TaskEncoder:
         """Encode the task with only this test input, which must fit under every view."""
         question = replace(as_task(task), test=(Pair(task.question(test)),))
-        encoder = TaskEncoder(question, self.format, limit)
+        encoder = TaskEncoder(question, self.format, config)
         if not all(encoder.prompt(view, 0) for view in views):
             raise InputError(f"task {task.id}: its test input is over search.max_tokens")
         return encoder

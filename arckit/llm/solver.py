@@ -272,7 +272,7 @@ class LanguageModelSolver:
     def _has_prompt(self, task: Task, config: Config) -> bool:
         if 2 * task.size <= config.search.max_tokens:
             return True
-        encoder = TaskEncoder(task, self.model.format, config.search.max_tokens)
+        encoder = TaskEncoder(task, self.model.format, config.search)
         return any(encoder.prompt(View(), test) for test in range(len(task.test)))
 
     def _with_proposals(self, result: Result, task: Task) -> Result:

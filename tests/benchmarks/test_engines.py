@@ -4,6 +4,7 @@ from helpers import grid, small_tasks, write
 
 from arckit import Pair, View, load_model
 from arckit.candidates import Candidate, Cost, Result
+from arckit.config import SearchConfig
 from benchmarks import engines
 from benchmarks.engines import score_gap
 from benchmarks.yardsticks import floor, greedy_replies
@@ -36,7 +37,9 @@ def test_workloads_are_spread_by_size():
 def test_the_floor_reads_a_view_once_if_it_is_both_searched_and_scored():
     model, [task] = load_model(), small_tasks(1)
     result = Result(task.id, [[Candidate(task.test[0].input, {0: -1.0})]], [View()])
-    searched = floor(model, task, result, 8192).tokens
-    assert floor(model, task, replace(result, score_views=[View()]), 8192).tokens == searched
+    searched = floor(model, task, result, SearchConfig()).tokens
+    assert (
+        floor(model, task, replace(result, score_views=[View()]), SearchConfig()).tokens == searched
+    )
     other = replace(result, score_views=[View("flip_left_right")])
-    assert floor(model, task, other, 8192).tokens == 2 * searched
+    assert floor(model, task, other, SearchConfig()).tokens == 2 * searched

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from helpers import QUICK, small_tasks
 
-from arckit import Format, InputError, Pair, Task, load_model
+from arckit import Format, InputError, Pair, Task, View, load_model
 from arckit.llm.demonstrations import SequenceMaker, with_less_memory
+from arckit.llm.inference import TaskEncoder
 from arckit.presets import configure
 
 FORMAT = Format(pre_prompt="")
@@ -60,3 +61,48 @@ def test_finetune_refuses_with_the_value_that_is_needed(caplog):
     model.reset()
     assert losses == model.finetune(small)
     assert min(load_model(settings=QUICK | {"train.max_tokens": 88}).finetune(WIDE)) > 0
+
+
+def squares(*sides):
+    """Each pair has a color of its own, which is its place in the task, counted from 1."""
+    grids = [np.full((side, side), color) for color, side in enumerate(sides, 1)]
+    return Task("squares", [Pair(grid, grid) for grid in grids], [Pair(np.zeros((4, 4), int))])
+
+
+def colors_in(tokens):
+    return {color for color in range(1, 10) if FORMAT.digits[color] in tokens}
+
+
+# A pair of 4 by 4 takes 43 tokens, and one of 30 by 30 takes 1,863.
+@pytest.mark.parametrize(
+    ("sides", "context", "shown"),
+    [
+        ((4, 4, 4, 4), 0, 1),
+        ((4, 4, 4, 4), 85, 2),
+        ((4, 4, 4, 4), 86, 3),
+        ((4, 4, 4, 4), None, 4),
+        ((30, 30, 30), 512, 1),
+    ],
+)
+def test_a_sequence_has_one_pair_and_those_that_fit_the_context(sides, context, shown):
+    config = configure("starter", {"train.context": context, "views.colors": "none"})
+    maker = SequenceMaker(FORMAT, config.views, config.train)
+    examples = maker.examples([squares(*sides)], range(32), seed=0)
+    colors = [colors_in(examples.make(index).tokens) for index in range(examples.count)]
+    assert {len(each) for each in colors} == {shown}
+    assert set.union(*colors) == set(range(1, len(sides) + 1))
+
+
+@pytest.mark.parametrize(
+    ("settings", "shown"),
+    [
+        ({"search.context": 0}, set()),
+        ({"search.context": 85}, {2}),
+        ({"search.context": 86}, {2, 3}),
+        ({"search.context": None}, {1, 2, 3}),
+        ({"search.context": 86, "search.max_tokens": 100}, {2}),
+    ],
+)
+def test_a_prompt_has_the_demonstrations_that_fit_the_context(settings, shown):
+    encoder = TaskEncoder(squares(30, 4, 4), FORMAT, configure("starter", settings).search)
+    assert colors_in(encoder.prompt(View(), 0).tokens) == shown
