@@ -61,9 +61,11 @@ PRESETS: dict[str, Settings] = {
         "train.batch_size": 4,
         "train.accumulation": 1,
         "train.first_output": False,
-        "train.max_tokens": 640,
-        "train.known_loss": 0.12,
+        "train.max_tokens": 2048,  # a pair of the largest grids fits
+        "train.context": 512,
+        "train.known_loss": 0.02,
         "train.good_loss": 0.002,
+        "search.context": 512,
         "search.min_probability": 0.05,
         "search.greedy_fallback": True,
         "score.views": 16,

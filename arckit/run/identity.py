@@ -5,7 +5,7 @@ user's code has read. The other settings keep the values with which the run bega
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +28,8 @@ from arckit.support.settings import OWN, Settings, as_options, fixed_settings, i
 from arckit.tasks.task import TaskSet, identify
 
 _SHAPE_TRAINING = ("tasks", "seed", "nodes", "solver", "model", "format.", "views.", "train.")
+_STARTER_OF_0_2 = "weights with hash 2060839673cc12dd"
+_NEW_STARTER = "the starter has changed since, and docs/changelog.md says what to do"
 
 
 class Start(NamedTuple):
@@ -35,7 +37,7 @@ class Start(NamedTuple):
 
     preset: str
     config: Config
-    warning: str | None = None
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -86,14 +88,8 @@ class Identity:
         values = fixed_settings(Config()) | stored
         retuned = self._differences(stored, config, self._keys)
         taken = {key: values[key] for key in retuned}
-        warning = None
-        if not is_recorded:
-            today = self._differences(stored, method.config, self._keys)
-            listed = as_options({key: values[key] for key in today})
-            warning = (
-                f"{folder} goes on with the values that it stored: {listed}" if today else None
-            )
-        return Start(preset, override(config, taken), warning)
+        warnings = () if is_recorded else tuple(self._changes_since_0_2(folder, values))
+        return Start(preset, override(config, taken), warnings)
 
     def check_adapters(self, folder: Path, config: Config) -> None:
         """Refuse the adapters of a run whose training is not the one that this job would do."""
@@ -144,6 +140,14 @@ class Identity:
     def _keys(self) -> list[str]:
         return list(filter(self.method.description.reads, fixed_settings(Config())))
 
+    def _changes_since_0_2(self, folder: Path, stored: Settings) -> Iterator[str]:
+        retuned = self._differences(stored, self.method.config, self._keys)
+        if retuned:
+            listed = as_options({key: stored[key] for key in retuned})
+            yield f"{folder} goes on with the values that it stored: {listed}"
+        if stored["model"] == "starter":  # an own solver's model is known only by its name
+            yield f"{folder} began with 0.2; in case its solver loads the starter: {_NEW_STARTER}"
+
     def _own_keys(self, stored: Settings) -> list[str]:
         return [key for key in [*stored, *self.method.settings] if key.startswith(OWN)]
 
@@ -159,10 +163,13 @@ class Identity:
         """A setting that the folder does not know counts as having its default."""
         before = fixed_settings(Config()) | dict(stored)
         now = self._basics | fixed_settings(config)
-        return differences(
+        found = differences(
             {key: before[key] for key in keys if key in before and is_set(key, before[key])},
             {key: now[key] for key in keys if key in now and is_set(key, now[key])},
         )
+        if "model" in found and stored["model"] == _STARTER_OF_0_2:
+            found["model"] = f"the starter of 0.2 ({_NEW_STARTER})"
+        return found
 
 
 def given_settings(method: Method) -> dict[str, Any]:

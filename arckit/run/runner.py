@@ -62,7 +62,7 @@ def run_method(method: Method, options: RunOptions, adapters: Path | None = None
         folder = RunFolder(path, options.tasks, node, options.on_publish)
         warnings = [
             *model.warnings,
-            start.warning,
+            *start.warnings,
             method.description.unused_warning(method.settings),
         ]
         if adapters:

@@ -91,7 +91,7 @@ def test_wrong_weights_are_refused_with_their_line(model, weights, message):
 def test_training_tasks_share_the_sequences_and_no_test_output_is_seen():
     def neighbors(task):
         assert task.test[0].output is None
-        return [OTHER, THIRD, Task("long", [Pair(np.ones((30, 30), int), [[1]])], [])]
+        return [OTHER, THIRD, Task("long", [Pair(np.ones((50, 50), int), [[1]])], [])]
 
     settings = {"train.tasks": neighbors, "views.colors": "none", "views.symmetries": "identity"}
     model = arckit.load_model(settings=settings | {"views.shuffle": False})

@@ -72,7 +72,7 @@ def test_the_default_preset_follows_the_model():
         "released": "architects-plus",
         "base": "architects-plus",
     }
-    tiny = {"sequences": 2, "shape.width": 8, "shape.layers": 1, "validation.tasks": 0}
+    tiny = {"sequences": 2, "shape.width": 24, "shape.layers": 1, "validation.tasks": 0}
     tiny |= {"model.nf4": False, "train.lora_rank": 0, "train.optimizer": "adamw"}
     for name, preset in {None: "starter", **presets}.items():
         pretrain(

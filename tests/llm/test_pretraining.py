@@ -280,7 +280,8 @@ def test_an_excluded_or_held_out_rule_is_not_seen_and_the_others_originals_are()
         "mix.training.path": write("training.json", TaskSet([*originals, small]).to_json()),
         "mix.re_arc.held_out": 1,
         "data.exclude": [pools[0].id],
-        "shape.attention_bias": True,
+        "data.max_cells": 56,
+        "shape.width": 12,
     }
     pretrain("out", recipe="starter", settings=settings)
     [held_out] = read("out/held-out.json")

@@ -215,7 +215,7 @@ def test_each_doubtful_task_is_refined_from_the_joint_adapter():
 
 
 MODES = ["per_task", "joint", "sequential"]
-HUGE = Task("huge", (Pair(*np.ones((2, 19, 19), np.int8)),), (Pair([[1]]),))
+HUGE = Task("huge", (Pair(*np.ones((2, 32, 32), np.int8)),), (Pair([[1]]),))
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,7 @@ from arckit.support.errors import InputError
 from arckit.support.files import PathLike, discard, read_versioned, try_to_write, write_json
 from arckit.support.manifest import claim_for_training, make_folder
 from arckit.support.progress import progress_bar
-from arckit.support.settings import Settings, as_whole, binding
+from arckit.support.settings import Settings, as_whole, binding, fixed_settings, flatten
 from arckit.tasks.load import TaskSource, as_tasks
 from arckit.tasks.task import Task, TaskSet
 
@@ -60,6 +61,8 @@ def pretrain(
     seed = as_whole("seed", seed, 0)
     out = Path(out).expanduser()
     group = ProcessGroup.join()
+    if recipe == "starter":
+        settings = _settings_of_0_2(out) | flatten(settings or {})
     config = read_recipe(recipe, settings)  # a mistake shows before any download
     base = base or BASES.get(recipe)
     folder = model_files.find_model(base) if base else None
@@ -100,6 +103,14 @@ def pretrain(
             pairs = np.union1d(pairs, read_pairs(folder / PAIRS))
         export(trained, folder, config, seed, card, pairs, out)
     return history
+
+
+def _settings_of_0_2(out: Path) -> dict[str, Any]:
+    """The recipe `starter` of 0.2 was another, so a training of then keeps what it stored."""
+    stored = read_versioned(out / _MANIFEST) if (out / _MANIFEST).exists() else {}
+    if not stored or "shape.attention_bias" in stored:
+        return {}
+    return {key: stored.get(key, default) for key, default in fixed_settings(Recipe()).items()}
 
 
 def _check(config: Recipe, base: Path | None, group: ProcessGroup) -> None:

@@ -150,6 +150,20 @@ _STARTER_SMALL = {
     "train.max_tokens": 768,
     "train.first_output": True,
 }
+_STARTER = {
+    **_STARTER_SMALL,
+    "mix.re_arc.sequences": 80_000,
+    "mix.re_arc.held_out": 33,  # the same 32, and one whose grids are all too large for those
+    "mix.arc1d": 90_000,
+    "arc2d.sides": (3, 4, 5, 5, 5, 6, 7, 8, 9, 10, 12, 14, 16),
+    "data.pairs": 4,
+    "data.max_cells": 400,
+    "train.learning_rate": 2e-3,
+    "train.embedding_learning_rate": 6e-3,
+    "train.schedule": "linear",
+    "train.warmup": 20,
+    "train.max_tokens": 1024,
+}
 
 RECIPES: dict[str, Settings] = {
     "llama-rearc": _REARC,
@@ -158,20 +172,8 @@ RECIPES: dict[str, Settings] = {
     "nemo-full": _FULL,
     "nemo-heavy": {**_FULL, "mix.re_arc.sequences": 644 * 400, "mix.arc_heavy.sequences": 200_000},
     "starter-rows": {**_SMALL, "mix.arc1d": 96_000},
-    "starter": {
-        **_SMALL,
-        "mix.arc1d": 12_000,
-        "mix.arc2d": 74_000,
-        "mix.re_arc.sequences": 32_000,
-        "mix.re_arc.held_out": 24,
-        "mix.training.sequences": 2_000,
-        "arc2d.families": (*Arc2D.families, *_RICH_2D, *_COMPOSED_2D),
-        "data.pairs": 6,
-        "data.max_cells": 56,
-        "format.pre_prompt": "",
-        "train.max_tokens": 640,
-    },
     "starter-small": _STARTER_SMALL,
+    "starter": _STARTER,
 }
 
 # The base models of Table 3. The other recipes start from random weights.
