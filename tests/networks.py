@@ -23,7 +23,12 @@ LLAMA3_ROPE = {
 }
 FOREIGN = Format(vocabulary=(*"+-*/ ?", *reversed(VOCABULARY)))
 SOME_PROJECTIONS = [["q_proj", "v_proj"], ["gate_proj", "up_proj"], ["k_proj", "down_proj"]]
-STAND_IN = {"hidden_size": 64, "initializer_range": 0.1, "max_position_embeddings": 2048}
+STAND_IN = {
+    "hidden_size": 64,
+    "intermediate_size": 128,  # in 4 bits, stock layers are only right with whole blocks of 64
+    "initializer_range": 0.1,
+    "max_position_embeddings": 2048,
+}
 
 
 def tiny_network(kind="llama", vocabulary=64, seed=0, **changes):

@@ -5,6 +5,7 @@ float32 copies of activations, add LoRA in place, and keep little for the backwa
 """
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -115,8 +116,7 @@ class Linear(NamedTuple):
     @property
     def width(self) -> int:
         """This is the width of the output."""
-        is_dense = self.weight.is_floating_point()
-        return len(self.weight) if is_dense else int(vars(self.weight)["quant_state"].shape[0])
+        return len(self.weight) if self.weight.is_floating_point() else int(self._state.shape[0])
 
     def cast(self, dtype: torch.dtype) -> Self:
         if dtype == self.dtype:
@@ -130,9 +130,10 @@ class Linear(NamedTuple):
         """`x` is [tokens, in], and `low` is `x @ down.T` if that is known."""
         if self.weight.is_floating_point():
             y = linear(x, self.weight, self.bias)
+        elif self._blocks_span_rows:
+            y = linear(x, self.dense_weight(), self.bias)
         else:
-            state = vars(self.weight)["quant_state"]
-            y = _bitsandbytes().matmul_4bit(x, self.weight, state, bias=self.bias)
+            y = _bitsandbytes().matmul_4bit(x, self.weight, self._state, bias=self.bias)
         if self.lora:
             down, up = self.lora
             y.addmm_(x @ down.T if low is None else low, up.T, alpha=self.scale)
@@ -141,8 +142,21 @@ class Linear(NamedTuple):
     def dense_weight(self) -> Any:
         if self.weight.is_floating_point():
             return self.weight
-        state = vars(self.weight)["quant_state"]
-        return _bitsandbytes().functional.dequantize_4bit(self.weight, state)
+        state = self._state
+        if self._blocks_span_rows:
+            state = copy(state)
+            state.shape = (1, state.shape.numel())
+        dense = _bitsandbytes().functional.dequantize_4bit(self.weight, state)
+        return dense.view(self._state.shape)
+
+    @property
+    def _state(self) -> Any:
+        return vars(self.weight)["quant_state"]
+
+    @property
+    def _blocks_span_rows(self) -> bool:
+        """With AVX-512, bitsandbytes gives such a matrix wrong scales, unless it is read flat."""
+        return bool(self._state.shape[1] % self._state.blocksize)
 
 
 def _bitsandbytes() -> Any:

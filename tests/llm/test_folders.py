@@ -32,7 +32,7 @@ POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 81234
 
 def load_stock(folder, **options):
     network = transformers.AutoModelForCausalLM.from_pretrained(folder, **options)
-    for module in network.modules():  # on some CPUs, bitsandbytes would refuse layers this small
+    for module in network.modules():  # on some CPUs, bitsandbytes would repack it for bfloat16
         module.support_avx512bf16_for_cpu = False
     return network
 

@@ -15,7 +15,7 @@ from arckit.llm.architectures import ARCHITECTURES
 from arckit.llm.backends import plain
 from arckit.llm.demonstrations import SequenceMaker
 from arckit.llm.forward import Forward, Recompute
-from arckit.llm.layers import rms_norm
+from arckit.llm.layers import Linear, rms_norm
 from arckit.llm.network import load_network, make_trainable
 from arckit.presets import configure
 from benchmarks.meter import Meter
@@ -40,6 +40,17 @@ def adapted(config=LORA, kind="llama", nf4=False, dtype="float32"):
 def test_losses_and_gradients_equal_stock_ones_whatever_is_recomputed(kind, rank, nf4):
     model = adapted(replace(LORA, lora_rank=rank), kind, nf4)
     assert gradient_error(model, [EXAMPLES.make(n) for n in range(3)], PLANS) < 1e-4
+
+
+@pytest.mark.parametrize("shape", [(96, 96), (96, 288), (64, 48), (96, 128)])
+def test_4_bits_round_a_layer_alike_whether_or_not_its_rows_are_whole_blocks(shape):
+    from bitsandbytes.nn import Params4bit
+
+    torch.manual_seed(0)
+    weight = torch.randn(shape)
+    layer = Linear(Params4bit(weight, requires_grad=False, quant_type="nf4").to("cpu"), None)
+    for rounded in (layer.dense_weight(), layer(torch.eye(shape[1])).T):
+        assert 0.08 < (rounded - weight).std() < 0.1
 
 
 @pytest.mark.parametrize(("dtype", "rounding"), [("float16", 0.02), ("bfloat16", 0.1)])
