@@ -83,7 +83,7 @@ def test_the_built_in_fingerprints_are_those_of_the_public_sets(name, shared):
     assert stored.tolist() == sorted(pairs)
 
 
-@pytest.mark.parametrize("name", ["1d-arc", "mini-arc"])
+@pytest.mark.parametrize("name", ["1d-arc", "mini-arc", "arc-agi-1/evaluation"])
 def test_the_starter_is_small_and_has_not_seen_its_test_sets(name, shared):
     assert sum(path.stat().st_size for path in STARTER.iterdir()) < 10_000_000
     assert not warning(STARTER, load_tasks(shared / "data" / name))
