@@ -10,7 +10,7 @@ from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 import torch
@@ -37,7 +37,6 @@ from arckit.llm.model_files import (
 )
 from arckit.llm.network import describe_network, load_network, make_trainable
 from arckit.llm.peft_folder import Lora
-from arckit.llm.search_tree import TreeNode, grow_tree
 from arckit.llm.training import FinishedStep, train
 from arckit.neural.checkpoints import Weights, restore, snapshot
 from arckit.neural.devices import compute_dtype, free_memory
@@ -51,6 +50,9 @@ from arckit.support.files import PathLike, discard
 from arckit.support.settings import Settings, as_whole, override
 from arckit.tasks.load import TaskSource, as_tasks
 from arckit.tasks.task import GridLike, Pair, Task, as_grids, as_items, as_task
+
+if TYPE_CHECKING:
+    from arckit.llm.search_tree import TreeNode
 
 Views = View | Sequence[View]
 _PROBES = 4  # views, under which the loss on a task's demonstrations is measured
@@ -427,8 +429,10 @@ class Model:
 
     def search_tree(
         self, task: Task, view: View = View(), min_probability: float | None = None, test: int = 0
-    ) -> TreeNode:
+    ) -> "TreeNode":
         """Return the branches that `search` follows under one view, for `lab.search_tree`."""
+        from arckit.llm.search_tree import grow_tree
+
         views = as_items(View, [view], "views")
         config = self._search_config(min_probability=min_probability)
         encoder = self._encoder_for(task, test, views, config)

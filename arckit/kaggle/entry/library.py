@@ -24,6 +24,7 @@ _GENERATORS = "arckit.generators"
 _NOT_PLAIN = (
     # These serve stages, the user's own code, or work in the calling process.
     "arckit.llm.saving",
+    "arckit.llm.search_tree",
     "arckit.run.staged",
     "arckit.run.inline",
     "arckit.run.watch",
