@@ -4,7 +4,6 @@ Run it in the root of a clone, as `python -m benchmarks.hooks TASKS`.
 """
 
 import argparse
-import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -91,7 +90,6 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=2, help="default: 2")
     options = parser.parse_args()
     torch.set_num_threads(1)
-    os.environ["OMP_NUM_THREADS"] = "1"  # or a single worker would take every core
 
     tasks = [task for task in arckit.load_tasks(options.tasks) if task.size <= 2048]
     constrained = [task for task in tasks if same_shape(task, 0)]

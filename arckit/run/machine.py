@@ -39,8 +39,12 @@ def worker_environments(workers: int | None, node: Node, threads: int = 0) -> li
         workers = len(gpus) or on_a_cpu
     count = max(workers, 1)
 
+    cores_each = min(cores // count, allowed_cores)
+    if threads and not gpus:  # more would only slow a small model down
+        cores_each = min(cores_each, threads)
+
     shared = {**_QUIET, **_YIELD_CORES, **os.environ}
-    shared["OMP_NUM_THREADS"] = str(max(min(cores // count, allowed_cores), 1))
+    shared["OMP_NUM_THREADS"] = str(max(cores_each, 1))
     if not gpus:
         return [shared] * count
     return [shared | {"CUDA_VISIBLE_DEVICES": gpus[n % len(gpus)]} for n in range(count)]

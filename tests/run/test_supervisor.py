@@ -259,6 +259,26 @@ def test_each_worker_gets_its_gpu(gpus, workers, node, expected, monkeypatch):
     assert [e["CUDA_VISIBLE_DEVICES"] for e in worker_environments(workers, node)] == expected
 
 
+@pytest.mark.parametrize(
+    ("gpus", "workers", "threads", "expected"),
+    [
+        ("", None, 0, [16]),
+        ("", None, 1, [1] * 8),
+        ("", None, 5, [5] * 3),
+        ("", 1, 1, [1]),
+        ("", 0, 2, [2]),
+        ("", 4, 8, [4] * 4),
+        ("0,1", None, 1, [8, 8]),
+    ],
+)
+def test_a_worker_on_a_cpu_keeps_to_its_threads(gpus, workers, threads, expected, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", gpus)
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    monkeypatch.setattr("arckit.run.machine._cores", lambda: 16)
+    environments = worker_environments(workers, Node(), threads)
+    assert [int(each["OMP_NUM_THREADS"]) for each in environments] == expected
+
+
 @pytest.mark.slow
 def test_two_torchrun_launchers_share_the_tasks(stage):
     with socket.create_server(("127.0.0.1", 0)) as probe:
