@@ -19,7 +19,8 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import embedding, scaled_dot_product_attention
 
-from arckit.llm.layers import Layer, Linear, Shortcuts, decoder_block, rms_norm
+from arckit.llm.layers import Layer, Shortcuts, decoder_block, rms_norm
+from arckit.llm.linear import Linear
 from arckit.llm.rope import Rope
 from arckit.neural.devices import free_memory, upload
 from arckit.search import LogProbs, Span

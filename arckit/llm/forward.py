@@ -19,7 +19,8 @@ from torch.utils.checkpoint import checkpoint
 
 from arckit.format import Example, Format
 from arckit.llm.attention import causal_attention
-from arckit.llm.layers import Layer, Projection, Shortcuts, decoder_block, project, rms_norm
+from arckit.llm.layers import Layer, Shortcuts, decoder_block, rms_norm
+from arckit.llm.linear import Projection, project
 from arckit.llm.rope import Rope
 from arckit.neural.devices import upload
 

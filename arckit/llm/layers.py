@@ -4,14 +4,14 @@ They read the weights of transformers' and peft's modules. Unlike those modules,
 float32 copies of activations, add LoRA in place, and keep little for the backward pass.
 """
 
-from collections.abc import Callable, Sequence
-from copy import copy
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding, linear, silu
+from torch.nn.functional import embedding, silu
 
+from arckit.llm.linear import Projection, identity, project
 from arckit.llm.rope import Rope
 
 # This mixes queries, keys and values of [..., heads, head size] into [tokens, heads * head size].
@@ -56,7 +56,7 @@ def _self_attention(
         x, q, k, v = (embedding(shortcuts.inputs, table) for table in (x, q, k, v))
     q = layer.rotated_heads(q, layer.q_norm, query_rope)
     k = layer.rotated_heads(k, layer.k_norm, rope)
-    [y] = project(layer.o, _identity, attend(q, k, v.view(k.shape)))
+    [y] = project(layer.o, identity, attend(q, k, v.view(k.shape)))
     return y.add_(x if shortcuts.outputs is None else x.index_select(0, shortcuts.outputs))
 
 
@@ -90,176 +90,6 @@ class Layer:
         """Split queries or keys into heads, and apply RoPE."""
         x = x.view(*rope.table.shape[:-2], -1, self.head_size)
         return rope(x if norm is None else self.norm(x, norm))
-
-
-class Linear(NamedTuple):
-    """This computes `x @ (weight + scale * up @ down).T + bias`, once it is cast to x's type."""
-
-    weight: Tensor  # [out, in], or packed in 4 bits
-    bias: Tensor | None
-    lora: tuple[Tensor, ...] = ()  # none, or down [rank, in] and up [out, rank]
-    scale: float = 0
-    dtype: torch.dtype | None = None  # to which it has been cast
-
-    @classmethod
-    def of(cls, module: Any) -> Self:
-        if not hasattr(module, "lora_A"):
-            return cls(module.weight, module.bias)
-        lora = module.lora_A["default"].weight, module.lora_B["default"].weight
-        return cls(module.weight, module.bias, lora, module.scaling["default"])
-
-    @property
-    def trainable(self) -> list[Tensor]:
-        weights = self.weight, self.bias, *self.lora
-        return [weight for weight in weights if weight is not None and weight.requires_grad]
-
-    @property
-    def width(self) -> int:
-        """This is the width of the output."""
-        return len(self.weight) if self.weight.is_floating_point() else int(self._state.shape[0])
-
-    def cast(self, dtype: torch.dtype) -> Self:
-        if dtype == self.dtype:
-            return self
-        weight = self.weight.to(dtype) if self.weight.is_floating_point() else self.weight
-        bias = None if self.bias is None else self.bias.to(dtype)
-        lora = tuple(matrix.to(dtype) for matrix in self.lora)
-        return type(self)(weight, bias, lora, self.scale, dtype)
-
-    def __call__(self, x: Tensor, low: Tensor | None = None) -> Tensor:
-        """`x` is [tokens, in], and `low` is `x @ down.T` if that is known."""
-        if self.weight.is_floating_point():
-            y = linear(x, self.weight, self.bias)
-        elif self._blocks_span_rows:
-            y = linear(x, self.dense_weight(), self.bias)
-        else:
-            y = _bitsandbytes().matmul_4bit(x, self.weight, self._state, bias=self.bias)
-        if self.lora:
-            down, up = self.lora
-            y.addmm_(x @ down.T if low is None else low, up.T, alpha=self.scale)
-        return y
-
-    def dense_weight(self) -> Any:
-        if self.weight.is_floating_point():
-            return self.weight
-        state = self._state
-        if self._blocks_span_rows:
-            state = copy(state)
-            state.shape = (1, state.shape.numel())
-        dense = _bitsandbytes().functional.dequantize_4bit(self.weight, state)
-        return dense.view(self._state.shape)
-
-    @property
-    def _state(self) -> Any:
-        return vars(self.weight)["quant_state"]
-
-    @property
-    def _blocks_span_rows(self) -> bool:
-        """With AVX-512, bitsandbytes gives such a matrix wrong scales, unless it is read flat."""
-        return bool(self._state.shape[1] % self._state.blocksize)
-
-
-def _bitsandbytes() -> Any:
-    import bitsandbytes  # only 4-bit models need it
-
-    return bitsandbytes
-
-
-class Projection:
-    """These linear layers share their input. With a `dtype` they are cast once, for decoding."""
-
-    def __init__(self, modules: Sequence[Any], dtype: torch.dtype | None = None) -> None:
-        self.linears = [Linear.of(module) for module in modules]
-        self._downs: Tensor | None = None
-        if dtype:
-            self.linears = [each.cast(dtype) for each in self.linears]
-            if len(modules) > 1 and all(each.lora for each in self.linears):
-                self._stack_downs()
-
-    def _stack_downs(self) -> None:
-        """Put the first matrices of LoRA into one, so that a single product serves them all."""
-        self._ranks = [len(each.lora[0]) for each in self.linears]
-        self._downs = torch.cat([each.lora[0] for each in self.linears])
-        pairs = zip(self.linears, self._downs.split(self._ranks), strict=True)
-        self.linears = [each._replace(lora=(down, each.lora[1])) for each, down in pairs]
-
-    def __call__(self, x: Tensor) -> list[Tensor]:
-        if self._downs is None:
-            return [each.cast(x.dtype)(x) for each in self.linears]
-        lows = linear(x, self._downs).split(self._ranks, 1)
-        return [each(x, low) for each, low in zip(self.linears, lows, strict=True)]
-
-
-def project(
-    projection: Projection,
-    prepare: Callable[..., Tensor],
-    *sources: Tensor,
-    keep: bool = True,
-    is_read: bool = True,
-) -> Sequence[Tensor]:
-    """Apply each of the projection's layers to `prepare(*sources)`.
-
-    Without `keep`, the backward pass prepares the input again, so only `sources` take memory.
-    Without `is_read`, the outputs are left unwritten.
-    """
-    if not torch.is_grad_enabled():
-        return projection(prepare(*sources))
-    if keep:
-        sources = (prepare(*sources),)
-        prepare = _identity
-    linears = projection.linears
-    weights = [weight for each in linears for weight in each.trainable]
-    return list(_project(linears, prepare, len(sources), is_read, *sources, *weights))
-
-
-def _identity(x: Tensor) -> Tensor:
-    return x
-
-
-class _Project(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, linears: Any, prepare: Any, count: int, is_read: bool, *args: Any) -> Any:
-        ctx.linears = linears
-        ctx.prepare = prepare
-        sources = args[:count]  # the weights follow, so that autograd asks for their gradients
-        x = prepare(*sources)
-        linears = [each.cast(x.dtype) for each in linears]
-        lows = [x @ each.lora[0].T if each.lora else None for each in linears]
-        ctx.save_for_backward(*sources, *lows)
-        if is_read:
-            return tuple(each(x, low) for each, low in zip(linears, lows, strict=True))
-        return tuple(x.new_empty(len(x), each.width) for each in linears)
-
-    @staticmethod
-    def backward(ctx: Any, *dys: Tensor) -> Any:
-        saved = ctx.saved_tensors
-        lows = saved[-len(dys) :]
-        sources = [source.detach() for source in saved[: -len(dys)]]
-        for source, needs_gradient in zip(sources, ctx.needs_input_grad[4:], strict=False):
-            source.requires_grad_(needs_gradient)
-        with torch.enable_grad():
-            x = ctx.prepare(*sources)
-        dx = torch.empty_like(x)
-        gradients = {}
-        for index, (own, dy, low) in enumerate(zip(ctx.linears, dys, lows, strict=True)):
-            cast = own.cast(x.dtype)
-            dx.addmm_(dy, cast.dense_weight(), beta=1 if index else 0)
-            if own.weight.requires_grad:
-                gradients[own.weight] = dy.T @ x
-            if own.bias is not None and own.bias.requires_grad:
-                gradients[own.bias] = dy.sum(0)
-            if own.lora:
-                dlow = (dy @ cast.lora[1]).mul_(own.scale)
-                dx.addmm_(dlow, cast.lora[0])
-                gradients[own.lora[0]] = dlow.T @ x
-                gradients[own.lora[1]] = dy.T @ (low * own.scale)
-        wanted = [source for source in sources if source.requires_grad]
-        if ctx.prepare is _identity:
-            gradients[x] = dx
-        elif wanted:
-            gradients |= zip(wanted, torch.autograd.grad(x, wanted, dx), strict=True)
-        weights = [weight for each in ctx.linears for weight in each.trainable]
-        return None, None, None, None, *map(gradients.get, [*sources, *weights])
 
 
 def rms_norm(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
@@ -306,6 +136,5 @@ class _SwiGlu(torch.autograd.Function):
         return torch.ops.aten.silu_backward(dy.mul_(up), gate, grad_input=dy), dup
 
 
-_project: Callable[..., Sequence[Tensor]] = _Project.apply
 _rms_norm: Callable[[Tensor, float], Tensor] = _RmsNorm.apply
 _swiglu: Callable[[Tensor, Tensor], Tensor] = _SwiGlu.apply

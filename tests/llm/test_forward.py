@@ -15,7 +15,8 @@ from arckit.llm.architectures import ARCHITECTURES
 from arckit.llm.backends import plain
 from arckit.llm.demonstrations import SequenceMaker
 from arckit.llm.forward import Forward, Recompute
-from arckit.llm.layers import Linear, rms_norm
+from arckit.llm.layers import rms_norm
+from arckit.llm.linear import Linear
 from arckit.llm.network import load_network, make_trainable
 from arckit.presets import configure
 from benchmarks.meter import Meter
