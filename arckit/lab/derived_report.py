@@ -45,6 +45,8 @@ def derived_report(
         report[key] = _common([each.get(key) for each in reports])
     for key in ("config", "versions"):
         report[key] = _common([each[key] for each in reports if key in each]) or {}
+    if "my" in report["config"]:
+        report["config"]["my"] = _agreed_own_settings(reports)
     return report
 
 
@@ -53,6 +55,12 @@ def solver_count(run: Run) -> int:
     if "stages" in run.report:
         return len(run.report["stages"])
     return int(run.report.get("solvers", 1))
+
+
+def _agreed_own_settings(reports: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Leave out the settings `my.*` that differ, as None would reach a rule as their value."""
+    first, *others = [report["config"].get("my", {}) for report in reports if "config" in report]
+    return dict(item for item in first.items() if all(item in other.items() for other in others))
 
 
 def _common(values: Sequence[Any]) -> Any:

@@ -46,7 +46,7 @@ def _by_stage(run: Run) -> Iterator[dict[str, Any]]:
 def _settings(report: dict[str, Any]) -> dict[str, Any]:
     """Return the settings by dotted key. One of the user's own stays whole, whatever it holds."""
     config = dict(report.get("config", {}))
-    own = config.pop("my", None) or {}
+    own = config.pop("my", {})
     return flatten(config) | {f"my.{name}": value for name, value in own.items()}
 
 

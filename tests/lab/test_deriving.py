@@ -275,3 +275,19 @@ def test_solve_refuses_the_folder_of_a_derived_run():
     with pytest.raises(InputError, match=r"again: .*rerank"):
         solve(TASKS, settings=SCORED, out="again", workers=0)
     assert before.items() <= contents("again").items()
+
+
+def test_a_merge_passes_on_only_the_own_settings_that_its_runs_share():
+    def solver(task, shared=None, boost=0):
+        return scored(task)
+
+    def merit(candidate, rivals, task, test, shared=None, boost=4):
+        received.append((shared, boost))
+        return 0
+
+    received = []
+    settings = {"solver": solver, "my.shared": {"ink": 1}}
+    boosted = solve(TASKS, settings=settings | {"my.boost": 9}, out="boosted", workers=0)
+    plain = solve(TASKS, settings=settings, out="plain", workers=0)
+    lab.rerank(lab.merge([boosted, plain], "merged").run, merit, "reranked")
+    assert received[-1] == ({"ink": 1}, 4)
