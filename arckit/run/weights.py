@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from arckit.candidates import Result, TrainingRecord
+from arckit.config import Config
 from arckit.llm.description import LanguageModelDescription
 from arckit.llm.model import Model, load_model
 from arckit.llm.model_files import identity_of
@@ -14,7 +15,7 @@ from arckit.run.folder import MANIFEST, REPORT, result_path
 from arckit.run.journal import Journal
 from arckit.support.errors import InputError
 from arckit.support.files import PathLike, read_as, read_versioned
-from arckit.support.settings import Settings, flatten
+from arckit.support.settings import Settings, fixed_settings, flatten
 from arckit.tasks.task import Task, TaskSet
 
 _OF_THE_MODEL = LanguageModelDescription.settings
@@ -28,14 +29,15 @@ def model_of(
     task = tasks.find(task_id)
     folder = _folder_that_answered(folder, task)
     report = read_versioned(folder / REPORT)
-    stored = flatten(report["config"])
+    # A setting that is newer than the run has its neutral default, and not the preset's value.
+    stored = fixed_settings(Config()) | flatten(report["config"])
     record = read_as(Result, result_path(folder, task.id)).learnt or TrainingRecord()
-    is_own = report.get("own_training", False)  # a subclass has trained as it saw fit
-    if stored["train.enabled"] and stored["train.mode"] == "sequential" and not is_own:
+    is_subclass = report.get("own_training", False)  # which has trained as it saw fit
+    if stored["train.enabled"] and stored["train.mode"] == "sequential" and not is_subclass:
         cause = f"train.mode=sequential keeps no weights of task {task.id}"
         raise InputError(f"{folder}: {cause}; with train.mode=per_task, {_ADVICE}")
     trained_on = [tasks[name] for name in _shard_of(folder, task)] if record.joint else [task]
-    weights = _trained_weights(folder, task, trained_on, record, is_own)
+    weights = _trained_weights(folder, task, trained_on, record, is_subclass)
 
     settings = _without_own_code(stored) | dotted(settings)
     if stored.get("format.own") and not settings.get("format.own"):
@@ -75,11 +77,11 @@ def _shard_of(folder: Path, task: Task) -> list[str]:
 
 
 def _trained_weights(
-    folder: Path, task: Task, shard: list[Task], record: TrainingRecord, is_own: bool
+    folder: Path, task: Task, shard: list[Task], record: TrainingRecord, is_subclass: bool
 ) -> Weights | None:
     """Return None for a task that was answered without any training."""
     checkpoints = folder / "checkpoints"
-    if is_own:
+    if is_subclass:
         path = checkpoint_path(checkpoints, "answering", [task])
     elif record.own:
         path = checkpoint_path(checkpoints, "adapter", [task])
@@ -88,7 +90,8 @@ def _trained_weights(
     else:
         return None
     if not path.exists():
-        raise InputError(f"{folder}: the weights of task {task.id} were not kept; {_ADVICE}")
+        advice = f"{_ADVICE}, unless search.baselines is set" if is_subclass else _ADVICE
+        raise InputError(f"{folder}: the weights of task {task.id} were not kept; {advice}")
     checkpoint = read_checkpoint(path)
     if record.own and checkpoint.notes["learnt"]["own"] != record.own:
         cause = "were trained further after its answer, until the time ran out; resume the run"

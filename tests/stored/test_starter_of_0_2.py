@@ -81,6 +81,18 @@ def test_the_changelog_finishes_a_run(name, earlier_starter):
         assert new.found == pytest.approx(old.found, abs=0.01)
 
 
+def test_a_run_merges_with_a_new_one_and_reranks():
+    new = arckit.solve("tasks.json", out="new", workers=0, **STAGES[1])
+    merged = lab.merge([lab.open_run("run", "tasks.json"), new], "merged")
+    assert lab.rerank(merged.run, "sum_log_prob", "reranked").score == 1
+
+
+def test_the_model_of_a_run_keeps_its_whole_prompts(earlier_starter):
+    run = lab.open_run("run", "tasks.json")
+    config = run.model(run.tasks[0].id, earlier_starter).config
+    assert (config.train.context, config.search.context) == (None, None)
+
+
 def test_an_own_solver_resumes_and_is_told_of_the_change():
     interrupt("own-run")
     run = arckit.solve("tasks.json", out="own-run", workers=0, **STAGES[1])
