@@ -22,8 +22,13 @@ from arckit.support.settings import Settings
 from arckit.support.table import Table
 
 CLONE = Path(__file__).parents[1]
-# No training stops early or is skipped, so that both copies do the same work.
-_SETTINGS = {"train.sequences": 64, "train.good_loss": 0, "train.known_loss": 0}
+# Both copies do the same work, whatever their presets say, and no training stops early.
+_SETTINGS = {
+    "train.sequences": 64,
+    "train.max_tokens": 512,
+    "train.good_loss": 0,
+    "train.known_loss": 0,
+}
 
 _Reply = dict[str, Any]  # It holds the `seconds` by part, and the `answers`.
 
@@ -58,8 +63,10 @@ def compare_with_release(
     """Time the library's calls and `solve` in both copies. A ratio below 1 means we are faster.
 
     The copies alternate, so that a change in the machine's load hits both. Of the `repeats` of
-    each piece of work, the fastest counts.
+    each piece of work, the fastest counts. For `starter`, both load the release's.
     """
+    if model == "starter":
+        model = str(Path(release, "arckit/llm/starter").expanduser().resolve())
     with TemporaryDirectory() as folder:
         tasks_file = Path(folder, "tasks.json")
         write_json(tasks_file, TaskSet(tasks).to_json())
