@@ -53,7 +53,7 @@ def _solve(parser: ArgumentParser) -> None:
     add("--preset", metavar="NAME", help="default: the one that suits the model")
     _add_seed_and_settings(parser)
     add("--out", metavar="DIR", help="default: a folder under runs/, named after the job")
-    add("--workers", type=int, metavar="N", help="default: one a GPU; 0 works in this process")
+    add("--workers", type=int, metavar="N", help="default: by GPUs or cores; 0 is this process")
     add("--time-limit", metavar="DURATION", help="such as 11h30m or 90s; default: none")
     add("--task", action="append", metavar="ID", help="only this task; may be given several times")
     add("--stages", metavar="FILE", help="a JSON list of solvers to run one after another")

@@ -42,8 +42,9 @@ def cell_weights(hook: Plugin | CellWeights, pair: Pair) -> NDArray[np.float64]:
     if weights.shape != shape:
         got = f"the shape {weights.shape}" if weights.ndim else excerpt(given)
         raise InputError(f"{expected}, got {got}")
-    for weight in weights[~np.isfinite(weights) | (weights < 0)]:
-        raise InputError(f"{expected}, finite and at least 0, got {weight}")
+    invalid = weights[~np.isfinite(weights) | (weights < 0)]
+    if invalid.size:
+        raise InputError(f"{expected}, finite and at least 0, got {invalid[0]}")
     return weights
 
 

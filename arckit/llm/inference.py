@@ -43,8 +43,9 @@ class TaskEncoder:
         seen = self.task_under(view)
         question = seen.test[test].input
         room = self.max_tokens - self.format.reply_length(seen.likely_shape(test))
-        if self.context is not None and (alone := self.format.prompt((), question, room)):
-            room = min(room, len(alone) + self.context)
+        if self.context is not None:
+            question_alone = self.format.prompt((), question, room) or ()
+            room = min(room, len(question_alone) + self.context)
         tokens = self.format.prompt(seen.train, question, room)
         return Prompt(tokens, self.format.positions, family=view) if tokens else None
 

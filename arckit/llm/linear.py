@@ -9,12 +9,19 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 
+class Lora(NamedTuple):
+    """It adds `up @ down` to the weight of one projection."""
+
+    down: Tensor  # [rank, in]
+    up: Tensor  # [out, rank]
+
+
 class Linear(NamedTuple):
     """This computes `x @ (weight + scale * up @ down).T + bias`, once it is cast to x's type."""
 
     weight: Tensor  # [out, in], or packed in 4 bits
     bias: Tensor | None
-    lora: tuple[Tensor, ...] = ()  # none, or down [rank, in] and up [out, rank]
+    lora: Lora | None = None
     scale: float = 0
     dtype: torch.dtype | None = None  # to which it has been cast
 
@@ -22,12 +29,12 @@ class Linear(NamedTuple):
     def of(cls, module: Any) -> Self:
         if not hasattr(module, "lora_A"):
             return cls(module.weight, module.bias)
-        lora = module.lora_A["default"].weight, module.lora_B["default"].weight
+        lora = Lora(module.lora_A["default"].weight, module.lora_B["default"].weight)
         return cls(module.weight, module.bias, lora, module.scaling["default"])
 
     @property
     def trainable(self) -> list[Tensor]:
-        weights = self.weight, self.bias, *self.lora
+        weights = self.weight, self.bias, *(self.lora or ())
         return [weight for weight in weights if weight is not None and weight.requires_grad]
 
     @property
@@ -40,7 +47,7 @@ class Linear(NamedTuple):
             return self
         weight = self.weight.to(dtype) if self.weight.is_floating_point() else self.weight
         bias = None if self.bias is None else self.bias.to(dtype)
-        lora = tuple(matrix.to(dtype) for matrix in self.lora)
+        lora = self.lora and Lora(self.lora.down.to(dtype), self.lora.up.to(dtype))
         return type(self)(weight, bias, lora, self.scale, dtype)
 
     def __call__(self, x: Tensor, low: Tensor | None = None) -> Tensor:
@@ -90,15 +97,16 @@ class Projection:
         self._downs: Tensor | None = None
         if dtype:
             self.linears = [each.cast(dtype) for each in self.linears]
-            if len(modules) > 1 and all(each.lora for each in self.linears):
-                self._stack_downs()
+            loras = [each.lora for each in self.linears if each.lora]
+            if len(loras) == len(modules) > 1:
+                self._stack_downs(loras)
 
-    def _stack_downs(self) -> None:
+    def _stack_downs(self, loras: list[Lora]) -> None:
         """Put the first matrices of LoRA into one, so that a single product serves them all."""
-        self._ranks = [len(each.lora[0]) for each in self.linears]
-        self._downs = torch.cat([each.lora[0] for each in self.linears])
-        pairs = zip(self.linears, self._downs.split(self._ranks), strict=True)
-        self.linears = [each._replace(lora=(down, each.lora[1])) for each, down in pairs]
+        self._ranks = [len(lora.down) for lora in loras]
+        self._downs = torch.cat([lora.down for lora in loras])
+        for index, down in enumerate(self._downs.split(self._ranks)):
+            self.linears[index] = self.linears[index]._replace(lora=Lora(down, loras[index].up))
 
     def __call__(self, x: Tensor) -> list[Tensor]:
         if self._downs is None:
@@ -141,7 +149,7 @@ class _Project(torch.autograd.Function):
         sources = args[:count]  # the weights follow, so that autograd asks for their gradients
         x = prepare(*sources)
         linears = [each.cast(x.dtype) for each in linears]
-        lows = [x @ each.lora[0].T if each.lora else None for each in linears]
+        lows = [x @ each.lora.down.T if each.lora else None for each in linears]
         ctx.save_for_backward(*sources, *lows)
         if is_read:
             return tuple(each(x, low) for each, low in zip(linears, lows, strict=True))
@@ -158,18 +166,18 @@ class _Project(torch.autograd.Function):
             x = ctx.prepare(*sources)
         dx = torch.empty_like(x)
         gradients = {}
-        for index, (own, dy, low) in enumerate(zip(ctx.linears, dys, lows, strict=True)):
-            cast = own.cast(x.dtype)
+        for index, (layer, dy, low) in enumerate(zip(ctx.linears, dys, lows, strict=True)):
+            cast = layer.cast(x.dtype)
             dx.addmm_(dy, cast.dense_weight(), beta=1 if index else 0)
-            if own.weight.requires_grad:
-                gradients[own.weight] = dy.T @ x
-            if own.bias is not None and own.bias.requires_grad:
-                gradients[own.bias] = dy.sum(0)
-            if own.lora:
-                dlow = (dy @ cast.lora[1]).mul_(own.scale)
-                dx.addmm_(dlow, cast.lora[0])
-                gradients[own.lora[0]] = dlow.T @ x
-                gradients[own.lora[1]] = dy.T @ (low * own.scale)
+            if layer.weight.requires_grad:
+                gradients[layer.weight] = dy.T @ x
+            if layer.bias is not None and layer.bias.requires_grad:
+                gradients[layer.bias] = dy.sum(0)
+            if layer.lora:
+                dlow = (dy @ cast.lora.up).mul_(layer.scale)
+                dx.addmm_(dlow, cast.lora.down)
+                gradients[layer.lora.down] = dlow.T @ x
+                gradients[layer.lora.up] = dy.T @ (low * layer.scale)
         wanted = [source for source in sources if source.requires_grad]
         if ctx.prepare is identity:
             gradients[x] = dx

@@ -20,13 +20,14 @@ from arckit.augmentations import View
 from arckit.candidates import Candidate, Candidates, CandidateSet, Cost, Result
 from arckit.config import SearchConfig
 from arckit.constraint import Constraint
-from arckit.format import Format
+from arckit.format import Example, Format
 from arckit.llm.backends import choose_backend
 from arckit.llm.decoder import Decoder
 from arckit.llm.demonstrations import SequenceMaker, with_less_memory, with_schedule_for
 from arckit.llm.forward import Forward, Recompute
 from arckit.llm.hooks import CellWeights, Constrain, constraint_for
 from arckit.llm.inference import Engine, TaskEncoder, obeying, score_task, search_task
+from arckit.llm.linear import Lora
 from arckit.llm.model_files import (
     Card,
     card_with,
@@ -36,7 +37,6 @@ from arckit.llm.model_files import (
     read_card,
 )
 from arckit.llm.network import describe_network, load_network, make_trainable
-from arckit.llm.peft_folder import Lora
 from arckit.llm.training import FinishedStep, train
 from arckit.neural.checkpoints import Weights, restore, snapshot
 from arckit.neural.devices import compute_dtype, free_memory
@@ -192,7 +192,8 @@ class Model:
     ) -> torch.Tensor:
         """Return the mean loss on the demonstrations under these views, for a loop of your own.
 
-        Each view gives one sequence, as in `finetune`, and `weights` is the same as there.
+        Each view gives one sequence as in `finetune`, with the demonstrations that fit
+        `train.max_tokens` and `train.context`. `weights` is the same as there.
 
         Example:
             >>> optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
@@ -309,6 +310,7 @@ class Model:
             agreement: Stop once so many views each give one answer more than 50%.
             fallback_views: If nothing is found, decode greedily under so many views.
             max_tokens: The longest prompt with its answer. By default it is `search.max_tokens`.
+                `search.context` limits the demonstrations too.
             previous: With "all", a `Result` under the first of these views, to go on from.
             deadline: The `time.time()` at which to stop. A `Result` is then not `complete`, and
                 for one test input it is a `TimeoutError`.
@@ -471,7 +473,7 @@ class Model:
         with torch.no_grad():
             total = sum(forward.summed_loss([probe]).item() for probe in probes)
         tokens = sum(sum(probe.learn) for probe in probes)
-        outputs = sum(list(pairwise(probe.learn)).count((False, True)) for probe in probes)
+        outputs = sum(map(_output_count, probes))
         return total / min(tokens, _COUNTED_TOKENS * outputs)
 
     def add_adapter(self, unmerged: Mapping[str, Lora] = {}) -> Forward:
@@ -550,6 +552,11 @@ class Model:
         note = f"training {step.progress:.0%}, loss {step.loss:.4f}"
         logging.getLogger(__name__).info(note)
         self.setup.on_progress(note, step.progress)
+
+
+def _output_count(example: Example) -> int:
+    """Count the places at which the loss sets in."""
+    return list(pairwise(example.learn)).count((False, True))
 
 
 def _likeliest_first(result: Result) -> list[Candidate]:

@@ -133,9 +133,10 @@ def read_card(folder: Path) -> Card:
 
 
 def _without_weights(folder: Path, expected: str) -> InputError:
-    for file in _matching(folder, *_PICKLES):
+    pickles = _matching(folder, *_PICKLES)
+    if pickles:
         advice = "if you trust it, open the folder with transformers or peft, and save it again"
-        return InputError(f"{file}: pickled weights, which arckit never opens; {advice}")
+        return InputError(f"{pickles[0]}: pickled weights, which arckit never opens; {advice}")
     return InputError(f"{folder}: no weights ({expected})")
 
 
@@ -202,7 +203,7 @@ def fingerprint(folder: Path) -> str:
 
 
 def identity_of(folder: Path) -> str:
-    """A run resumes only with the same."""
+    """Return the text by which a run recognises its weights."""
     return f"weights with hash {fingerprint(folder)}"
 
 

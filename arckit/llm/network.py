@@ -16,8 +16,9 @@ import torch
 from arckit.config import LoopConfig, ModelConfig
 from arckit.format import Format
 from arckit.llm.forward import Forward
+from arckit.llm.linear import Lora
 from arckit.llm.model_files import base_of, is_quantized
-from arckit.llm.peft_folder import Lora, apply_adapter, start_from
+from arckit.llm.peft_folder import apply_adapter, start_from
 from arckit.neural.devices import compute_dtype
 from arckit.support.errors import InputError, if_out_of_memory, is_out_of_memory, one_line
 from arckit.support.seeds import seeded

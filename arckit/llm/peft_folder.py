@@ -6,19 +6,12 @@ starting point of our own adapter, which test-time training then goes on with.
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-from torch import Tensor
 
+from arckit.llm.linear import Lora
 from arckit.support.errors import InputError
-
-
-class Lora(NamedTuple):
-    """It adds `up @ down` to the weight of one projection."""
-
-    down: Tensor  # [rank, in]
-    up: Tensor  # [out, rank]
 
 
 def apply_adapter(network: Any, folder: Path, keeps_lora: bool) -> tuple[Any, dict[str, Lora]]:
@@ -29,8 +22,9 @@ def apply_adapter(network: Any, folder: Path, keeps_lora: bool) -> tuple[Any, di
     config: Any = peft.PeftConfig.from_pretrained(str(folder))
     adapted: Any = peft.PeftModel(network, config)
     loading = adapted.load_adapter(str(folder), "default")
-    for name in [*loading.missing_keys, *loading.unexpected_keys]:
-        raise InputError(f"{folder}: the adapter does not fit its base model, first at {name}")
+    odd = [*loading.missing_keys, *loading.unexpected_keys]
+    if odd:
+        raise InputError(f"{folder}: the adapter does not fit its base model, first at {odd[0]}")
 
     # Tied matrices are untied, as an update of one must not reach the other.
     head = network.get_output_embeddings()

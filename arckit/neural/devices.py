@@ -76,8 +76,7 @@ def fast_products(device: torch.device) -> Iterator[None]:
 
     The way to ask for it is to allow bfloat16, which oneDNN only takes with Intel's AMX.
     """
-    is_amd = torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported()
-    if device.type != "cpu" or not is_amd:
+    if device.type != "cpu" or not _has_bf16_without_amx():
         yield
         return
     products = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
@@ -87,6 +86,10 @@ def fast_products(device: torch.device) -> Iterator[None]:
         yield
     finally:
         products.fp32_precision = usual
+
+
+def _has_bf16_without_amx() -> bool:
+    return torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported()
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,8 @@ def solve(
         preset: By default it is the one that suits the model.
         settings: Changes to the preset, by dotted key.
         out: The run's folder. By default it is named after the job, under `runs/`.
-        workers: By default each GPU has one. With 0 the work is done in this process.
+        workers: By default each GPU has one, or else every `run.threads` cores. With 0 the work is
+            done in this process.
         time_limit: Seconds, or text such as `11h30m`.
         limit: Solve only the first so many tasks.
         seed: For the training and the augmentations.

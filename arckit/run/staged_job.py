@@ -49,7 +49,7 @@ class StagedJob:
             self.folder_keys.append(_folder_key(stage, method))
 
     def workers_of(self, stage: Stage) -> int | None:
-        """The run's workers are meant for its GPUs, so a background stage follows only a 0."""
+        """The run's workers are for its GPUs, so a background stage inherits only `workers=0`."""
         if stage.workers is not None:
             return stage.workers
         of_run = self.options.workers

@@ -35,7 +35,7 @@ class Stage:
 
     @cached_property
     def config(self) -> Config:
-        """The model's files are not read for this, so no preset counts as `starter`."""
+        """Without a preset this uses `starter`, because the model's files are not read."""
         return configure(self.preset, self.settings)
 
     @property

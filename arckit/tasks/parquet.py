@@ -8,7 +8,15 @@ from arckit.tasks.parse import ORIGIN
 
 _BATCH_ROWS = 32
 # Any of these columns names a task that has no id. The last is the index of pandas.
-_ORIGINS = "task_name puzzle_id puzzle_name problem_id filename file_name __index_level_0__"
+_ORIGINS = (
+    "task_name",
+    "puzzle_id",
+    "puzzle_name",
+    "problem_id",
+    "filename",
+    "file_name",
+    "__index_level_0__",
+)
 
 
 def read_rows(stream: IO[bytes], place: str) -> Iterator[dict[str, Any]]:
@@ -27,7 +35,7 @@ def read_rows(stream: IO[bytes], place: str) -> Iterator[dict[str, Any]]:
         columns = [field.name for field in fields]
         for batch in file.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False):
             for row in batch.to_pylist(maps_as_pydicts="strict"):
-                row[ORIGIN] = next((row[name] for name in _ORIGINS.split() if name in row), None)
+                row[ORIGIN] = next((row[name] for name in _ORIGINS if name in row), None)
                 yield {name: _as_text(value) for name, value in row.items()}
     except (pyarrow.ArrowException, OSError, KeyError) as error:
         cause = str(error).strip().partition("\n")[0]

@@ -106,7 +106,7 @@ def pretrain(
 
 
 def _settings_of_0_2(out: Path) -> dict[str, Any]:
-    """The recipe `starter` of 0.2 was another, so a training of then keeps what it stored."""
+    """Return the stored settings of a training that began with the recipe `starter` of 0.2."""
     stored = read_versioned(out / _MANIFEST) if (out / _MANIFEST).exists() else {}
     if not stored or "shape.attention_bias" in stored:
         return {}

@@ -99,7 +99,8 @@ _FULL = {
     "mix.concept_arc.sequences": 128 * 176,
 }
 
-_SLOW_TO_LEARN = ("mirror", "move_dp", "recolor_cmp", *2 * ("recolor_oe", "recolor_cnt"))
+_SLOWEST_TO_LEARN = ("recolor_oe", "recolor_cnt")
+_SLOW_TO_LEARN = ("mirror", "move_dp", "recolor_cmp", *_SLOWEST_TO_LEARN, *_SLOWEST_TO_LEARN)
 _COMPOSED = ("fill+move_2p", "denoising_1c+hollow", "flip+move_1p", "recolor_cmp+hollow")
 _RICH_2D = ("move", "move", "slide", "recolor", "recolor", "stamp", "rays", "turn", "symmetrize")
 _COMPOSED_2D = ("move+map_colors", "recolor+move", "turn+map_colors", "slide+recolor")
@@ -176,7 +177,7 @@ RECIPES: dict[str, Settings] = {
     "starter": _STARTER,
 }
 
-# The base models of Table 3. The other recipes start from random weights.
+# These are the base models of Table 3. Unless they are given one, the others start from nothing.
 _LLAMA = "chuanli11/Llama-3.2-3B-Instruct-uncensored"
 _NEMO = "nvidia/Mistral-NeMo-Minitron-8B-Base"
 BASES = {name: _LLAMA if "llama" in name else _NEMO for name in RECIPES if "starter" not in name}
