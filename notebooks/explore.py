@@ -57,6 +57,7 @@ plots.views(task, views)
 #
 # The model reads one token for each cell. `I` opens an input and `O` an output, and any letters
 # before the first `I` are a pre-prompt. The prompt ends where the model's reply begins.
+# This one has all demonstrations, while a search keeps those that fit the preset's limits.
 
 # %%
 llm = arckit.load_model(model, preset=preset, settings=settings, seed=seed)
