@@ -30,6 +30,10 @@ if platform.libc_ver()[0] == "glibc":
     ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**29)
     ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**25)
 
+# By default oneDNN keeps the kernels of 1,024 shapes, which costs a worker gigabytes of its heap.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "128")
+
 T = TypeVar("T")
 _TIMEOUT = timedelta(days=1)  # the processes may work apart for hours between two meetings
 _SMALL = 2**16  # values in a gradient
