@@ -5,7 +5,8 @@ import subprocess
 import sys
 
 import pytest
-import torch
+
+from arckit.neural.devices import _has_bf16_without_amx
 
 GROWTH = """
 import psutil
@@ -24,7 +25,7 @@ print(memory_after(range(800, 200, -1)) - first)
 
 
 @pytest.mark.skipif(
-    not torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported(),
+    not _has_bf16_without_amx(),
     reason="only AMD's processors with AVX-512 multiply float32 with oneDNN",
 )
 def test_products_of_many_shapes_take_no_more_memory_than_a_few():
