@@ -12,7 +12,8 @@ from arckit.hrm.data import finetuning_tasks, identify_pairs, training_tasks
 from arckit.hrm.description import MODEL, HrmDescription, find_weights, start_warning
 from arckit.hrm.model import Hrm
 from arckit.hrm.training import Training
-from arckit.neural.devices import ProcessGroup
+from arckit.neural.distributed import join_group
+from arckit.neural.group import ProcessGroup
 from arckit.presets import configure
 from arckit.support.errors import InputError, RunError, warn
 from arckit.support.files import PathLike, sampled_hash
@@ -87,7 +88,7 @@ def _train_stage(
 ) -> Trained:
     folder = Path(out).expanduser()
     checkpoint = folder / MODEL
-    group = ProcessGroup.join()
+    group = join_group()
     start = find_weights(model)
     if start == checkpoint.resolve():
         raise InputError(f"{folder}: would overwrite the starting model; choose another folder")

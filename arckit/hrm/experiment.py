@@ -21,7 +21,8 @@ from arckit.hrm.description import HrmDescription
 from arckit.hrm.model import Hrm
 from arckit.hrm.training import Training
 from arckit.hrm.voting import vote
-from arckit.neural.devices import ProcessGroup
+from arckit.neural.distributed import join_group
+from arckit.neural.group import ProcessGroup
 from arckit.submission import check_scorable, make_submission, score_task
 from arckit.support.errors import warn
 from arckit.support.files import PathLike, read_as, write_versioned
@@ -87,7 +88,7 @@ def run_experiment(
     seed = as_whole("seed", seed, 0)
     config = read_settings(preset, _CONSTANT_RATES | flatten(settings or {}))
     folder = Path(out).expanduser()
-    group = ProcessGroup.join()
+    group = join_group()
     tasks = as_tasks(evaluation, solutions)
     for task in tasks:
         check_scorable(task)

@@ -23,7 +23,7 @@ from arckit.hrm.network import losses
 from arckit.hrm.optimizers import descend_by_sign
 from arckit.hrm.stream import Stream
 from arckit.neural.checkpoints import Weights
-from arckit.neural.devices import ProcessGroup
+from arckit.neural.group import ProcessGroup
 from arckit.neural.loop import Loop, loss_scaler, rate_factor
 from arckit.support.errors import if_out_of_memory
 from arckit.support.seeds import seeded

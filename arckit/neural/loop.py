@@ -11,7 +11,8 @@ import torch
 
 from arckit.config import LoopConfig, StageConfig
 from arckit.neural.checkpoints import has_room
-from arckit.neural.devices import ProcessGroup, best_device
+from arckit.neural.devices import best_device
+from arckit.neural.group import ProcessGroup
 
 _PATIENCE = 3  # losses in a row that may overflow; in float16 such a step is skipped
 _DISK_SPEED = 200e6  # bytes a second

@@ -13,7 +13,7 @@ from arckit.hrm.model import Hrm
 from arckit.hrm.stream import Stream
 from arckit.hrm.training import Slots, Training
 from arckit.hrm.voting import vote
-from arckit.neural.devices import ProcessGroup
+from arckit.neural.group import ProcessGroup
 from arckit.presets import configure
 from arckit.support.settings import flatten
 

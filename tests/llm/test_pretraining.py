@@ -22,7 +22,7 @@ from arckit.llm.pretraining.data import TrainingData, read_all
 from arckit.llm.pretraining.recipes import BASES, read_recipe
 from arckit.llm.pretraining.validation import questions, validate
 from arckit.neural.checkpoints import read_checkpoint
-from arckit.neural.devices import ProcessGroup
+from arckit.neural.group import ProcessGroup
 
 SMOL = "HuggingFaceTB/SmolLM2-135M"
 SMALL = {"sequences": 12, "train.batch_size": 2, "validation.tasks": 2, "validation.times": 3}

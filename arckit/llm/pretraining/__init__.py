@@ -22,7 +22,8 @@ from arckit.llm.pretraining.validation import Check, questions, validate
 from arckit.llm.pretraining.weights import MODEL, MODEL_IN_16_BITS, export, starting_point
 from arckit.llm.training import FinishedStep, train
 from arckit.neural.checkpoints import snapshot
-from arckit.neural.devices import ProcessGroup
+from arckit.neural.distributed import join_group
+from arckit.neural.group import ProcessGroup
 from arckit.support.errors import InputError
 from arckit.support.files import PathLike, discard, read_versioned, try_to_write, write_json
 from arckit.support.manifest import claim_for_training, make_folder
@@ -60,7 +61,7 @@ def pretrain(
     """
     seed = as_whole("seed", seed, 0)
     out = Path(out).expanduser()
-    group = ProcessGroup.join()
+    group = join_group()
     if recipe == "starter":
         settings = _settings_of_0_2(out) | flatten(settings or {})
     config = read_recipe(recipe, settings)  # a mistake shows before any download

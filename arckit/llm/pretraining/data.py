@@ -19,7 +19,7 @@ from arckit.llm.demonstrations import SequenceMaker
 from arckit.llm.pretraining.corpus import Corpus
 from arckit.llm.pretraining.recipes import Recipe
 from arckit.llm.training import Examples
-from arckit.neural.devices import ProcessGroup
+from arckit.neural.distributed import join_group
 from arckit.support.errors import InputError, warn
 from arckit.support.progress import progress_bar
 from arckit.support.seeds import seeded, stable_hash
@@ -142,7 +142,7 @@ class TrainingData:
         corpus = Corpus(self._stack.enter_context(TemporaryFile(dir=self._spool_folder)))  # noqa: SIM115
         max_cells = self.recipe.data.max_cells
         too_long = []
-        is_main = ProcessGroup.join().is_main
+        is_main = join_group().is_main
         with progress_bar(f"reading {name}", 0, "task", hidden=not is_main) as show:
             for count, task in enumerate(tasks, 1):
                 show(count, "")

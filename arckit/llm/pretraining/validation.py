@@ -8,7 +8,7 @@ from torch.nn.functional import cross_entropy
 
 from arckit.format import Example, Format
 from arckit.llm.forward import Forward
-from arckit.neural.devices import ProcessGroup
+from arckit.neural.group import ProcessGroup
 from arckit.tasks.task import Task
 
 
