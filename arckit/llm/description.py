@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib import import_module
-from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from arckit.llm.model_files import CARD, base_of, find_model, identity_of, is_ba
 from arckit.solver import Description, FoundModel, Plan, leak_warning
 from arckit.support.errors import InputError
 from arckit.support.files import PathLike
+from arckit.support.libraries import is_installed
 from arckit.tasks.task import Task, TaskSet
 
 Fingerprints = NDArray[np.uint64]  # of pairs
@@ -76,8 +76,7 @@ class LanguageModelDescription(Description):
 
     def fallback(self, config: Config, running: Mapping[str, Any]) -> dict[str, Any]:
         # unsloth patches transformers for good, so only a new process can do without it.
-        is_installed = getattr(find_spec("unsloth"), "origin", None)  # a mere folder has none
-        suspects_unsloth = running["backend"] == "unsloth" if running else is_installed
+        suspects_unsloth = running["backend"] == "unsloth" if running else is_installed("unsloth")
         if suspects_unsloth and config.model.backend == "auto":
             return {"model.backend": "transformers"}
         return {}

@@ -6,7 +6,6 @@ transformers is imported only after the backend, as unsloth asks.
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -21,6 +20,7 @@ from arckit.llm.model_files import base_of, is_quantized
 from arckit.llm.peft_folder import apply_adapter, start_from
 from arckit.neural.devices import compute_dtype
 from arckit.support.errors import InputError, if_out_of_memory, is_out_of_memory, one_line
+from arckit.support.libraries import is_installed
 from arckit.support.seeds import seeded
 
 _PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
@@ -40,7 +40,7 @@ def load_network(
     base = base_of(folder)
     unmerged: dict[str, Lora] = {}
     is_stored_in_4_bits = is_quantized(folder)
-    if (config.nf4 or is_stored_in_4_bits) and not find_spec("bitsandbytes"):
+    if (config.nf4 or is_stored_in_4_bits) and not is_installed("bitsandbytes"):
         raise InputError(f"{folder}: 4-bit weights need the package bitsandbytes")
     try:
         quantizes = config.nf4 and not is_stored_in_4_bits

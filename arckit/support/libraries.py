@@ -2,6 +2,7 @@
 
 import sys
 import sysconfig
+from importlib.util import find_spec
 from os import sep
 from os.path import normcase
 from pathlib import Path
@@ -12,6 +13,11 @@ _LIBRARY_ROOTS = (
 )
 _LIBRARY_FOLDERS = (f"{sep}site-packages{sep}", f"{sep}dist-packages{sep}")
 _added_roots: set[str] = set()  # that `add_root` has put on `sys.path`
+
+
+def is_installed(package: str) -> bool:
+    """A mere folder of that name can be imported too, but has no origin."""
+    return bool(getattr(find_spec(package), "origin", None))
 
 
 def is_library(file: object) -> bool:

@@ -1,4 +1,5 @@
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from arckit import InputError, Setup, load_model, solve
 from arckit.config import LoopConfig, ModelConfig
 from arckit.format import VOCABULARY, Format
 from arckit.llm import backends
+from arckit.llm.backends import plain
 from arckit.llm.model_files import STARTER, default_preset, find_model, fingerprint
 from arckit.llm.pretraining import pretrain
 from arckit.neural.devices import compute_dtype
@@ -164,13 +166,20 @@ def test_unsloth_is_the_default_where_it_can_work(
     cuda, installed, format, rank, expected, monkeypatch
 ):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
-    monkeypatch.setattr(backends, "find_spec", lambda name: installed)
+    monkeypatch.setattr(backends, "is_installed", lambda name: installed)
     monkeypatch.setattr(backends, "import_module", lambda name: name)
     train = LoopConfig(lora_rank=rank)
     assert backends.choose_backend(ModelConfig(), format, train).endswith(expected)
     if cuda and expected == "plain":
         with pytest.raises(InputError, match=r"model\.backend: unsloth"):
             backends.choose_backend(ModelConfig(backend="unsloth"), format, train)
+
+
+def test_a_folder_named_unsloth_is_not_taken_for_the_package(monkeypatch, tmp_path):
+    (tmp_path / "unsloth").mkdir()
+    monkeypatch.setattr(sys, "path", [str(tmp_path)])
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert backends.choose_backend(ModelConfig(), Format(), LoopConfig()) is plain
 
 
 def test_only_a_name_that_is_no_folder_goes_to_the_hub(monkeypatch):

@@ -2,7 +2,6 @@
 
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 from types import ModuleType
 
 import torch
@@ -10,6 +9,7 @@ import torch
 from arckit.config import LoopConfig, ModelConfig
 from arckit.format import Format
 from arckit.support.errors import InputError
+from arckit.support.libraries import is_installed
 
 
 def choose_backend(config: ModelConfig, format: Format, train: LoopConfig) -> ModuleType:
@@ -25,7 +25,7 @@ def choose_backend(config: ModelConfig, format: Format, train: LoopConfig) -> Mo
 
 
 def _against_unsloth(format: Format, train: LoopConfig) -> str | None:
-    if not find_spec("unsloth"):
+    if not is_installed("unsloth"):
         return "is not installed; it comes with `pip install '.[unsloth]'`"
     if not format.is_sequential:
         return "does not train with this model's grid-aligned positions"
