@@ -68,6 +68,7 @@ class LoopConfig:
     master_weights: Adjustable[bool] = True  # in float32, even where the rest is in bfloat16
     layers: PositiveInt | None = None  # train only so many of the upper layers
     muon_rounds: PositiveInt | None = None  # of Newton-Schulz, in place of the usual five
+    muon_momentum: Annotated[float, Field(gt=0, lt=1)] | None = None  # in place of 0.95
     compile: Adjustable[bool] = False
     good_loss: Amount = 0  # training ends early at a mean loss below this
     checkpoint_seconds: Adjustable[Amount] = 120

@@ -16,7 +16,8 @@ from arckit.config import LoopConfig
 from arckit.format import Example
 from arckit.llm.forward import Forward, Recompute
 from arckit.neural.checkpoints import Weights, read_checkpoint, save_checkpoint
-from arckit.neural.devices import ProcessGroup, fast_products, free_memory
+from arckit.neural.devices import fast_products, free_memory
+from arckit.neural.group import ProcessGroup
 from arckit.neural.loop import Loop, loss_scaler, rate_factor
 from arckit.neural.optimizers import Muon
 from arckit.support.errors import if_out_of_memory, is_out_of_memory
@@ -198,4 +199,5 @@ def make_optimizers(weights: Weights, config: LoopConfig) -> list[torch.optim.Op
     adamw = partial(torch.optim.AdamW, lr=rate, weight_decay=decay, fused=True)
     if config.optimizer == "adamw":
         return [adamw([*groups, {"params": matrices}])]
-    return [adamw(groups), Muon(matrices, rate, decay, config.muon_rounds)]
+    muon = Muon(matrices, rate, decay, config.muon_rounds, config.muon_momentum)
+    return [adamw(groups), muon]

@@ -18,14 +18,21 @@ class Muon(torch.optim.Optimizer):
     """This is torch's with `match_rms_adamw`, in float32, as most CPUs and the T4 lack bfloat16."""
 
     def __init__(
-        self, matrices: list[Tensor], rate: float, decay: float, rounds: int | None = None
+        self,
+        matrices: list[Tensor],
+        rate: float,
+        decay: float,
+        rounds: int | None = None,
+        momentum: float | None = None,
     ) -> None:
         super().__init__(matrices, {"lr": rate, "weight_decay": decay})
         self.defaults["rounds"] = rounds or _ROUNDS
+        self.defaults["momentum"] = momentum or _MOMENTUM
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         [group] = self.param_groups
+        beta = self.defaults["momentum"]
         by_shape = defaultdict(list)  # matrices of one shape are orthogonalized as one batch
         for weight in group["params"]:
             if weight.grad is not None:  # the user may have frozen it
@@ -36,8 +43,8 @@ class Muon(torch.optim.Optimizer):
                 state = self.state[weight]
                 if not state:
                     state["momentum"] = torch.zeros_like(weight)
-                momentum = state["momentum"].lerp_(weight.grad, 1 - _MOMENTUM)
-                torch.lerp(weight.grad, momentum, _MOMENTUM, out=update)  # Nesterov's form
+                momentum = state["momentum"].lerp_(weight.grad, 1 - beta)
+                torch.lerp(weight.grad, momentum, beta, out=update)  # Nesterov's form
             updates = _orthogonal(updates.float(), self.defaults["rounds"])
             rate = 0.2 * group["lr"] * max(shape) ** 0.5  # for updates as large as AdamW's
             for weight, update in zip(weights, updates, strict=True):

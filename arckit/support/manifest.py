@@ -14,7 +14,7 @@ from arckit.support.files import discard, read_versioned, write_versioned
 from arckit.support.settings import OWN, Settings, flatten
 
 # A job has these settings only if they are set.
-_OPTIONAL = ("views.extra", "format.", "train.layers", "train.muon_rounds")
+_OPTIONAL = ("views.extra", "format.", "train.layers", "train.muon_")
 
 
 @contextmanager

@@ -111,7 +111,8 @@ def test_training_ends_at_a_good_loss():
     assert fewer == losses[:7]
 
 
-def test_muon_equals_torchs():
+@pytest.mark.parametrize("momentum", [None, 0.5])
+def test_muon_equals_torchs(momentum):
     def moved(optimizer):
         torch.manual_seed(0)
         matrices = [torch.zeros(shape, requires_grad=True) for shape in [(8, 24), (24, 8), (8, 8)]]
@@ -122,8 +123,10 @@ def test_muon_equals_torchs():
             optimizer.step()
         return torch.cat([matrix.detach().flatten() for matrix in matrices])
 
-    theirs = moved(lambda m: torch.optim.Muon(m, 0.1, 0.5, adjust_lr_fn="match_rms_adamw"))
-    assert (moved(lambda m: Muon(m, 0.1, 0.5)) - theirs).norm() < 0.05 * theirs.norm()
+    options = {"momentum": momentum or 0.95, "adjust_lr_fn": "match_rms_adamw"}
+    theirs = moved(lambda m: torch.optim.Muon(m, 0.1, 0.5, **options))
+    ours = moved(lambda m: Muon(m, 0.1, 0.5, momentum=momentum))
+    assert (ours - theirs).norm() < 0.05 * theirs.norm()
 
 
 def test_schedules():

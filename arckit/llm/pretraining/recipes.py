@@ -165,6 +165,18 @@ _STARTER = {
     "train.warmup": 20,
     "train.max_tokens": 1024,
 }
+_STARTER_LONG = {
+    **_STARTER,
+    "mix.re_arc.sequences": 3_200_000,
+    "mix.training.sequences": 100_000,
+    "mix.arc1d": 300_000,
+    "mix.arc2d": 1_400_000,
+    "train.learning_rate": 3e-3,
+    "train.muon_rounds": 5,
+    "train.warmup": 100,
+    "train.batch_size": 256,
+    "train.accumulation": 1,
+}
 
 RECIPES: dict[str, Settings] = {
     "llama-rearc": _REARC,
@@ -175,6 +187,7 @@ RECIPES: dict[str, Settings] = {
     "starter-rows": {**_SMALL, "mix.arc1d": 96_000},
     "starter-small": _STARTER_SMALL,
     "starter": _STARTER,
+    "starter-long": _STARTER_LONG,
 }
 
 # These are the base models of Table 3. Unless they are given one, the others start from nothing.
