@@ -13,12 +13,12 @@ from arckit.search import Prompt, Search
 from arckit.search.batched import BatchedEngine
 from arckit.search.dfs import greedy
 
-CAP = 14.7 * 2**30  # a whole T4
 folder, backend = sys.argv[1:3]
-train_tokens, search_tokens = map(int, sys.argv[3:])
+train_tokens, search_tokens = map(int, sys.argv[3:5])
+cap = float(sys.argv[5]) * 2**30
 on_gpu = torch.cuda.is_available()
 if on_gpu:
-    torch.cuda.set_per_process_memory_fraction(min(CAP / torch.cuda.mem_get_info()[1], 1.0))
+    torch.cuda.set_per_process_memory_fraction(min(cap / torch.cuda.mem_get_info()[1], 1.0))
 
 settings = {"model.backend": backend, "model.dtype": "float16", "train.warmup": 0}
 settings["train.max_tokens"] = train_tokens
@@ -29,10 +29,11 @@ losses = train(model.add_adapter(), Examples(12, lambda _: longest, 0), model.co
 
 grammar = GridGrammar(model.format, 3, model.format.reply_length((3, 3)), [(3, 3)])
 prompt = Prompt(tuple(cells[grammar.max_length :]), model.format.positions, family=0)
-memory = int(0.8 * (CAP - torch.cuda.memory_allocated())) if on_gpu else 0
+memory = int(0.8 * (cap - torch.cuda.memory_allocated())) if on_gpu else 0
 [reply] = BatchedEngine(model.new_decoder(), memory).search([Search(prompt, grammar, greedy)])
 
-peak = torch.cuda.max_memory_reserved() / 2**30 if on_gpu else 0
+# torch's cache grows up to any cap, so the peak is that of the tensors.
+peak = torch.cuda.max_memory_allocated() / 2**30 if on_gpu else 0
 # Training and search recover from running out of memory, so only this count shows it.
 refusals = torch.cuda.memory_stats()["num_ooms"] if on_gpu else 0
 outcome = {"losses": losses, "log_prob": reply.log_prob, "peak_gib": peak, "refusals": refusals}

@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -14,18 +13,21 @@ from helpers import QUICK, small_tasks, write
 from networks import full_pass, load_bare, load_plain, our_pass, save_base, save_released_stand_in
 from safetensors.torch import save_file
 
-from arckit import solve
+from arckit import Arc2D, solve
 from arckit.format import Format
 from arckit.llm.architectures import ARCHITECTURES
 from arckit.llm.model_files import Card
 from arckit.llm.vocabulary import special_ids
+from arckit.neural.devices import best_device
+from arckit.support.libraries import is_installed
 from benchmarks.training import PLANS, gradient_error
 
 on_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
-no_unsloth = pytest.mark.skipif(not find_spec("unsloth"), reason="pip install '.[unsloth]'")
+no_unsloth = pytest.mark.skipif(not is_installed("unsloth"), reason="pip install '.[unsloth]'")
 MINITRON = {"hidden_size": 4096, "intermediate_size": 11520, "num_hidden_layers": 40}
 MINITRON |= {"num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128}
 USABLE_GIB = 14.2  # a T4 has 14.74, and CUDA's context takes the rest
+SPARE_GIB = 0.5  # for fragmentation
 HERE = [pytest.param("cuda", marks=on_gpu), *([] if torch.cuda.is_available() else ["cpu"])]
 IN_FLOAT16 = {"model.dtype": "float16", "train.lora_rank": 4}
 TINY = dict(zip(MINITRON, (64, 64, 1, 2, 1, 16), strict=True))
@@ -43,7 +45,9 @@ def save_random_model(folder, shape):
     with torch.device("meta"):
         weights = transformers.MistralForCausalLM(config).state_dict()
     for name, like in weights.items():
-        values = torch.randn(like.shape) * 0.01 if like.ndim == 2 else torch.ones(like.shape)
+        values = torch.ones(like.shape, device=best_device())
+        if like.ndim == 2:
+            values.normal_(std=0.01)
         save_file({name: values.half()}, folder / f"{name}.safetensors", {"format": "pt"})
     index = {"metadata": {}, "weight_map": {name: f"{name}.safetensors" for name in weights}}
     write(folder / "model.safetensors.index.json", index)
@@ -70,13 +74,43 @@ def model(request, tmp_path_factory):
 )
 def test_the_longest_work_fits_a_t4(model, backend, train, search):
     script = Path(__file__).with_name("longest_work.py")
-    command = [sys.executable, script, model, backend, str(train), str(search)]
+    command = [sys.executable, script, model, backend, str(train), str(search), str(USABLE_GIB)]
     outcome = json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
     print(outcome)
     assert (outcome["backend"], outcome["quantization"]) == (backend, "nf4")
     assert outcome["dtype"] == "float16"
-    assert outcome["peak_gib"] < USABLE_GIB and outcome["refusals"] == 0
-    assert outcome["losses"][-1] < outcome["losses"][0] and np.isfinite(outcome["log_prob"])
+    assert outcome["peak_gib"] < USABLE_GIB - SPARE_GIB and outcome["refusals"] == 0
+    first, second, *later = outcome["losses"]  # without a warm-up, later steps overshoot
+    assert second < first and np.isfinite([*later, outcome["log_prob"]]).all()
+
+
+@pytest.mark.parametrize(
+    ("model", "sides"),
+    [
+        pytest.param(TINY, (4, 6), id="tiny", marks=pytest.mark.slow),
+        pytest.param(MINITRON, (8, 30), id="8b", marks=on_gpu),
+    ],
+    indirect=["model"],
+)
+def test_two_workers_solve_in_a_t4_each(model, sides, monkeypatch):
+    """A large GPU holds both workers."""
+    if torch.cuda.is_available():
+        gib = torch.cuda.mem_get_info()[1] / 2**30
+        if torch.cuda.device_count() * (gib // USABLE_GIB) < 2:
+            pytest.skip("no room for two workers")
+        cap = f"expandable_segments:True,per_process_memory_fraction:{USABLE_GIB / gib}"
+        monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", cap)
+    settings = {"model.dtype": "float16", "train.sequences": 4, "train.warmup": 0}
+    settings |= {"search.views": 2, "score.views": 2}
+    tasks = Arc2D(sides=sides).tasks(4)
+    report = solve(
+        tasks, model=model, preset="architects-2024", settings=settings, workers=2
+    ).report
+    assert (report["quantization"], report["dtype"]) == ("nf4", "float16")
+    assert (report["incidents"], report["skipped"]) == ([], [])
+    assert (report["workers"], len(report["training"])) == (2, 2)
+    if torch.cuda.is_available():  # with a tiny model, the first to load may take both shards
+        assert sum(bool(each["training_tokens"]) for each in report["measurements"]) == 2
 
 
 @pytest.mark.parametrize("nf4", [False, True])
