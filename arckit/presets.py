@@ -54,6 +54,7 @@ PRESETS: dict[str, Settings] = {
         "train.lora_rank": 0,
         "train.optimizer": "muon",
         "train.muon_rounds": 3,
+        "train.muon_momentum": 0.8,
         "train.learning_rate": 2e-3,
         "train.embedding_learning_rate": 1e-3,
         "train.schedule": "linear",

@@ -12,7 +12,7 @@
 # The paper's initial training is one of five recipes: `llama-rearc`, `llama-mix`, `nemo-mix`,
 # `nemo-full` and `nemo-heavy`. Each has its base model and its mix of datasets, and wants a large
 # GPU. The default, `starter-rows`, trains a small Llama from nothing on a CPU. The starter
-# comes from `starter-small`, and then `starter` with that model as `base`.
+# comes from `starter-small`, `starter` and `starter-long`, each with the model before as `base`.
 #
 # Run it again after an interruption, and it resumes exactly. For several GPUs or machines, run
 # the same job as `torchrun ... -m arckit pretrain`.

@@ -178,12 +178,12 @@ def test_the_setting_is_asked_about_each_test_input():
 
     def only(task, test):
         assert task.test[test].output is None
-        return Constraint([(2, 2)]) if test else None
+        return Constraint([(7, 2)]) if test else None
 
     model = arckit.load_model(settings={"search.constraint": only})
     first, second = model.search(task, test="all", method="greedy").candidates
-    assert first[0].grid.shape != second[0].grid.shape == (2, 2)
-    assert model.sample(task, test=1)[0].grid.shape == (2, 2)
+    assert first[0].grid.shape != second[0].grid.shape == (7, 2)
+    assert model.sample(task, test=1)[0].grid.shape == (7, 2)
 
 
 @pytest.mark.parametrize(

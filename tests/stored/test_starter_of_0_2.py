@@ -87,10 +87,10 @@ def test_a_run_merges_with_a_new_one_and_reranks():
     assert lab.rerank(merged.run, "sum_log_prob", "reranked").score == 1
 
 
-def test_the_model_of_a_run_keeps_its_whole_prompts(earlier_starter):
+def test_the_model_of_a_run_takes_no_newer_setting_from_the_preset(earlier_starter):
     run = lab.open_run("run", "tasks.json")
     config = run.model(run.tasks[0].id, earlier_starter).config
-    assert (config.train.context, config.search.context) == (None, None)
+    assert (config.train.context, config.search.context, config.train.muon_momentum) == (None,) * 3
 
 
 def test_an_own_solver_resumes_and_is_told_of_the_change():
