@@ -3,13 +3,13 @@
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from filelock import BaseFileLock, FileLock
+from filelock import FileLock
 
 from arckit.candidates import Result
 from arckit.run.journal import Incident, Journal
@@ -52,6 +52,7 @@ _WRITING_SHARE = 0.02  # of the time at most, however large the submission is
 
 T = TypeVar("T")
 OnPublish = Callable[[Mapping[str, Result]], None]
+Reporter = Callable[[], dict[str, Any]]
 
 
 class RunFolder:
@@ -137,7 +138,7 @@ class RunFolder:
         self._failures.pop(self._reserve, None)
         self.publish()
 
-    def conclude(self, report: dict[str, Any]) -> None:
+    def conclude(self, report: Reporter) -> None:
         """Write the report. If anything is still not saved, try elsewhere, and say so."""
         self._try(self.path / REPORT, partial(self._write_report, report))
         if not self._failures:
@@ -149,7 +150,7 @@ class RunFolder:
         lost = f"{self.path}: could not save {', '.join(names) or 'its journal'} ({cause})"
         for parent in (Path.cwd, Path.home, tempfile.gettempdir):
             try:
-                other = self._rescue(Path(parent()), report)
+                other = self._rescue(Path(parent()), report())
             except (OSError, RuntimeError):
                 continue
             raise RunError(f"{lost}; all but the adapters is saved in {other}")
@@ -195,20 +196,22 @@ class RunFolder:
         return True
 
     def _write_submission(self, path: Path) -> None:
-        # Under the lock, the node that writes last has seen all that the others saved.
-        with self._lock_among_nodes():
-            if self.node.count > 1:
-                self._collect()
+        with self._turn_among_nodes():
             make_submission(self.tasks, self.results).save(path)
         if self._on_publish:
             self._on_publish(self.results)
 
-    def _write_report(self, report: dict[str, Any], path: Path) -> None:
-        with self._lock_among_nodes():
-            write_json(path, report, indent=1)
+    def _write_report(self, report: Reporter, path: Path) -> None:
+        with self._turn_among_nodes():
+            write_json(path, report(), indent=1)
 
-    def _lock_among_nodes(self) -> BaseFileLock:
-        return FileLock(self.path / ".submission.lock", timeout=30)
+    @contextmanager
+    def _turn_among_nodes(self) -> Iterator[None]:
+        """The nodes write one at a time, so the last has seen all that the others saved."""
+        with FileLock(self.path / ".submission.lock", timeout=30):
+            if self.node.count > 1:
+                self._collect()
+            yield
 
     def _save_result(self, task_id: str) -> None:
         if self.save(result_path(self.path, task_id), self.results[task_id]):

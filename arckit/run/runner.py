@@ -10,7 +10,7 @@ from arckit.llm.description import seen_tasks
 from arckit.run.budget import Pace
 from arckit.run.clock import Clock
 from arckit.run.display import displaying
-from arckit.run.folder import MANIFEST, OUTPUTS, OnPublish, RunFolder, has_work, release
+from arckit.run.folder import MANIFEST, OUTPUTS, OnPublish, Reporter, RunFolder, has_work, release
 from arckit.run.identity import Identity, Start, choose_folder
 from arckit.run.journal import GAVE_UP
 from arckit.run.machine import Node, background_environments, worker_environments
@@ -192,12 +192,16 @@ class Runner:
 
 
 @contextmanager
-def finishing(
-    folder: RunFolder, options: RunOptions, report: Callable[[], dict[str, Any]]
-) -> Iterator[Run]:
+def finishing(folder: RunFolder, options: RunOptions, report: Reporter) -> Iterator[Run]:
     """However the work ends, the run gets its last submission and its report."""
     clock = options.clock
     run = Run(folder.path, options.tasks, folder.results, {})
+
+    def last_report() -> dict[str, Any]:
+        time_limit = clock.limit if clock.is_limited else None
+        run.report.update(report(), seed=options.seed, time_limit=time_limit)
+        return run.report
+
     is_refused = False
     try:
         yield run
@@ -207,9 +211,7 @@ def finishing(
     finally:
         folder.journal.seconds += clock.now() - clock.started
         folder.close()
-        time_limit = clock.limit if clock.is_limited else None
-        run.report.update(report(), seed=options.seed, time_limit=time_limit)
-        folder.conclude(run.report)
+        folder.conclude(last_report)
         if is_refused and not has_work(folder.path):  # the corrected command may use the folder
             release(folder.path)
 

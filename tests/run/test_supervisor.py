@@ -279,6 +279,22 @@ def test_a_worker_on_a_cpu_keeps_to_its_threads(gpus, workers, threads, expected
     assert [int(each["OMP_NUM_THREADS"]) for each in environments] == expected
 
 
+def test_the_node_that_reports_last_counts_what_another_has_just_finished(stage, monkeypatch):
+    def solve_as_node(rank, **options):
+        node = {"RANK": rank, "WORLD_SIZE": 2, "LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 1}
+        for name, value in node.items():
+            monkeypatch.setenv(name, str(value))
+        return solve(**options)
+
+    def overtake(results):
+        if len(results) == 3:
+            solve_as_node(1)
+
+    report = solve_as_node(0, on_publish=overtake)
+    assert report["tasks_answered"] == read("out/report.json")["tasks_answered"] == 6
+    assert len(report["measurements"]) == 2
+
+
 @pytest.mark.slow
 def test_two_torchrun_launchers_share_the_tasks(stage):
     with socket.create_server(("127.0.0.1", 0)) as probe:
