@@ -31,13 +31,13 @@ check_parameters(globals(), cutoff=float, candidate=int)
 # %% [markdown]
 # ## The task
 #
-# The generated one composes two of our families: cells fall, and then change color.
+# In the generated one, parts slide until they meet the edge or other cells.
 
 # %%
 import arckit
 from arckit import lab, plots
 
-generator = arckit.Arc2D(families=("fall+map_colors",), demonstrations=3, sides=(5,))
+generator = arckit.Arc2D(families=("slide",), demonstrations=3, sides=(5,))
 chosen = arckit.load_tasks(tasks, solutions) if tasks else generator.tasks(1, seed)
 task = chosen[0] if task_id is None else chosen.find(task_id)
 plots.task(task)
